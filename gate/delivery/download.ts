@@ -8,6 +8,37 @@ import type { Source } from './source.ts';
 /** A source that breaks off is asked for the rest, if it got this much further. */
 const RESUME_BYTES = 64 * 1024;
 
+export interface DownloadTimes {
+  /** How long a download that has begun may go without progress. */
+  outageMs: number;
+}
+
+export interface DownloaderOptions {
+  /** In order. */
+  sources: readonly Source[];
+  signal: AbortSignal;
+  /** `bytes` of this blob have come so far. */
+  progress?(blob: Descriptor, source: string, bytes: number): void;
+  /** Is given the cause when the download begins to wait out an outage, and undefined when bytes flow again. */
+  interrupted?(error: DeliveryError | undefined): void;
+  times?: Partial<DownloadTimes>;
+}
+
+/** Downloads the blobs of one model, several at once if it is asked to. */
+export class Downloader {
+  readonly #options: DownloaderOptions;
+
+  constructor(options: DownloaderOptions) {
+    this.#options = options;
+  }
+
+  /** `write` takes the bytes, and must discard them if they end in an error. It is called anew after a wrong hash. */
+  download(blob: Descriptor, write: (bytes: AsyncIterable<Buffer>) => Promise<void>): Promise<void> {
+    const { sources, signal, progress } = this.#options;
+    return download(blob, { sources, signal, write, progress: (source, bytes) => progress?.(blob, source, bytes) });
+  }
+}
+
 export interface DownloadOptions {
   /** In order. */
   sources: readonly Source[];

@@ -4,7 +4,7 @@ import { short } from '../../core/upstream/pin.ts';
 import { formatBytes } from '../../core/util/bytes.ts';
 import { settledWithin } from '../../core/util/wait.ts';
 import { type Blobs, needsHashing, problemOf } from '../store/blobs.ts';
-import { download } from './download.ts';
+import { Downloader } from './download.ts';
 import { DeliveryError } from './error.ts';
 import { OllamaAdmin } from './ollama-admin.ts';
 import type { BlobStates } from './plan.ts';
@@ -63,9 +63,17 @@ export class Server {
     const room = this.store && (await statfs(this.store.path).catch(() => undefined));
     if (room) this.#checkRoom(needed, room.bavail * room.bsize);
     this.#reserved.add(needed);
+    const downloader = new Downloader({
+      sources: fetch.sources,
+      signal: fetch.signal,
+      progress(blob, source, bytes) {
+        needed.set(blob.digest, blob.size - bytes);
+        fetch.progress(blob, source, bytes);
+      },
+    });
     try {
       for (const blob of blobs.toSorted((a, b) => a.size - b.size)) {
-        await this.#fetchOne(blob, fetch, needed);
+        await this.#fetchOne(blob, downloader, fetch.signal);
         needed.delete(blob.digest);
         await fetch.fetched(blob);
       }
@@ -92,8 +100,8 @@ export class Server {
   }
 
   /** Two pins on the same weights download them once. */
-  async #fetchOne(blob: Descriptor, { sources, signal, progress }: Fetch, needed: Map<string, number>): Promise<void> {
-    const { digest, size } = blob;
+  async #fetchOne(blob: Descriptor, downloader: Downloader, signal: AbortSignal): Promise<void> {
+    const { digest } = blob;
     for (let other = this.#downloads.get(digest); other; other = this.#downloads.get(digest)) {
       await settledWithin(other, ABORT_POLL_MS);
       signal.throwIfAborted();
@@ -101,15 +109,7 @@ export class Server {
     const run = async (): Promise<void> => {
       signal.throwIfAborted();
       if (await this.ollama.hasBlob(digest)) return;
-      await download(blob, {
-        sources,
-        signal,
-        write: (bytes) => this.ollama.upload(digest, bytes, signal),
-        progress(source, bytes) {
-          needed.set(digest, size - bytes);
-          progress(blob, source, bytes);
-        },
-      });
+      await downloader.download(blob, (bytes) => this.ollama.upload(digest, bytes, signal));
     };
     const running = run().finally(() => this.#downloads.delete(digest));
     this.#downloads.set(digest, running);
