@@ -9,7 +9,9 @@ test.each([
   ['mistral:local', 'mistral:latest'],
   ['mistral:7b:local', 'mistral:7b'],
   ['registry.ollama.ai/team/mistral', 'team/mistral:latest'],
-  ['ollama.com/library/mistral', 'ollama.com/library/mistral:latest'],
+  ['ollama.com/library/mistral', 'mistral:latest'],
+  ['https://Ollama.com/team/mistral:7b', 'team/mistral:7b'],
+  ['ollama.com:443/library/mistral', 'ollama.com:443/library/mistral:latest'],
   ['registry.lan:5000/library/mistral', 'registry.lan:5000/library/mistral:latest'],
   ['hf.co/Org/Repo-GGUF:Q4_K_M', 'hf.co/org/repo-gguf:q4_k_m'],
 ])('%j is %s', (name, canonical) => {

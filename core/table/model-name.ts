@@ -1,8 +1,9 @@
-const DEFAULT_HOST = 'registry.ollama.ai';
+/** One host from Ollama 0.40. Before that they are two, and their names are then judged together, as two cases are. */
+const DEFAULT_HOSTS = ['registry.ollama.ai', 'ollama.com'];
 const DEFAULT_NAMESPACE = 'library';
 
 /**
- * The one spelling of a model name, for comparing: `mistral`, `Mistral:latest` and
+ * The one spelling of a model name, for comparing: `mistral`, `Mistral:latest`, `ollama.com/library/mistral` and
  * `registry.ollama.ai/library/mistral` all give `mistral:latest`, as Ollama reads them.
  */
 export function canonicalName(name: string): string {
@@ -12,7 +13,7 @@ export function canonicalName(name: string): string {
     .replace(/:local$/, '')
     .replace(/^[a-z]+:\/\//, '');
   const parts = withTag(bare).split('/');
-  if (parts.length === 3 && parts[0] === DEFAULT_HOST) parts.shift();
+  if (parts.length === 3 && DEFAULT_HOSTS.includes(parts[0] ?? '')) parts.shift();
   if (parts.length === 2 && parts[0] === DEFAULT_NAMESPACE) parts.shift();
   return parts.join('/');
 }
