@@ -4,6 +4,8 @@ import { BaseSequencer, type TestSpecification } from 'vitest/node';
 
 // Workers and the programs that tests start inherit this. It halves the start of a command that runs from source.
 process.env.NODE_COMPILE_CACHE ??= join(import.meta.dirname, 'node_modules/.cache/compile');
+// A gate that a test starts must not remember its hashes in the developer's own state folder.
+process.env.XDG_STATE_HOME = join(import.meta.dirname, 'node_modules/.cache/state');
 
 /** Vitest goes by file size, which leaves short but slow files to run alone at the end. Unit tests fill that gap. */
 class IntegrationFirst extends BaseSequencer {

@@ -17,22 +17,24 @@ import { printable } from './printable.ts';
 import { createProgress } from './progress.ts';
 import { type RegistryFlags, registryFrom, withRegistryFlags } from './registry-flags.ts';
 import { modelsFor } from './sync/models.ts';
-import { outcomesOf } from './sync/outcomes.ts';
+import { keptLines, outcomesOf } from './sync/outcomes.ts';
 import { storeFolder } from './values.ts';
 
 interface Options extends RegistryFlags {
   filename: string[];
   url: string;
   store?: string;
+  trial: boolean;
   backend?: string;
   namespace?: string;
   var?: Variables;
 }
 
 const DETAILS = `
-Each locked pin's digest is put under its name, from the pin's repositories. A pin
-with no lock is only checked. The backends need not be in the files. The exit code
-is 1 if a pin does not hold at the end.
+Each locked pin's digest is put under its name, from the pin's repositories. A version
+replaces a model only after it has loaded and answered, and a model that sync did
+not put there is kept under another name. A pin with no lock is only checked. The
+backends need not be in the files. The exit code is 1 if a pin does not hold at the end.
 
 Examples:
   modelpin sync -f models/ --url localhost:11434
@@ -46,6 +48,7 @@ export function command(): Command {
     .requiredOption('-f, --filename <path...>', 'files, directories (recursive), or - for standard input')
     .requiredOption('--url <url>', 'the Ollama to change: a URL, or host[:port]', parseUrl)
     .option('--store <folder>', 'its models folder, so that corrupt blobs are found and room is checked', storeFolder)
+    .option('--no-trial', 'replace a model without loading the new version first')
     .option('--backend <name>', "only this backend's pins, with its names and digests (default: all)")
     .option('-n, --namespace <name>', 'for resources that name none', checkedBy(namespaceName))
     .option('--var <name=value>', 'the value of a Flux variable; may be repeated', parseVariable);
@@ -76,6 +79,7 @@ async function run(options: Options): Promise<void> {
   for (const { resource, model, state, message } of outcomes) {
     console[state === 'failed' ? 'error' : 'log'](printable(`${model} (${resource}): ${message}`));
   }
+  for (const line of keptLines(results)) console.log(printable(line));
   const [failed = 0, synced = 0] = ['failed', 'synced'].map(
     (is) => outcomes.filter(({ state }) => state === is).length,
   );
@@ -98,17 +102,19 @@ async function deliver(models: Model[], options: Options): Promise<SyncResult[] 
     interrupt.abort();
   };
   const bars = createProgress();
-  const progress = ({ model, digest, state, source, bytesDone, bytesTotal }: PinReport): void => {
+  const progress = ({ model, digest, state, source, bytesDone, bytesTotal, error }: PinReport): void => {
     const label = `${model} ${short(digest)}`;
     if (state !== 'Delivering') bars.finish(label);
-    else if (bytesTotal)
-      bars.update(label, { status: source ? `from ${source}` : 'connecting', bytesDone, bytesTotal });
-    else bars.update(label, { status: source ? 'installing' : 'checking' });
+    else if (bytesTotal) {
+      const status = error ? `waiting (${error.reason})` : source ? `from ${source}` : 'connecting';
+      bars.update(label, { status, bytesDone, bytesTotal });
+    } else bars.update(label, { status: source ? 'installing' : 'checking' });
   };
 
   process.once('SIGINT', stop).once('SIGTERM', stop);
   try {
-    return await syncModels({ url: options.url, store: options.store, models, registry, signal, progress });
+    const { url, store, trial } = options;
+    return await syncModels({ url, store, trial, models, registry, signal, progress });
   } catch (error) {
     if (!signal.aborted) throw error;
     return undefined;

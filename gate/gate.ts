@@ -1,5 +1,6 @@
 // The sidecar's request path in front of one Ollama, with what only the server's side can know.
 import type { SecureContext } from 'node:tls';
+import { DEFAULT_CALLER_PRIORITY } from '../core/table/gate.ts';
 import type { Table } from '../core/table/table.ts';
 import { Connection } from '../core/upstream/connection.ts';
 import { createDialer } from '../core/upstream/dialer.ts';
@@ -8,16 +9,19 @@ import { EVERY_ADDRESS, type Sidecar, type SidecarOptions, SYSTEM_DNS, startSide
 import { createGuard, OPEN_ROUTES } from './callers/guard.ts';
 import type { Keys } from './callers/keys.ts';
 import { Delivery, type DeliveryOptions } from './delivery/delivery.ts';
+import { OllamaAdmin } from './delivery/ollama-admin.ts';
 import { preload } from './delivery/preload.ts';
 import { withDelivery } from './delivery/protocol.ts';
 import { Server } from './delivery/server.ts';
 import { sourcesOf } from './delivery/sources.ts';
+import { folderStore } from './delivery/store.ts';
 import { FairQueue } from './queue/fair-queue.ts';
 import { listLoaded } from './queue/list-loaded.ts';
 import { RegistryClient } from './registry/client.ts';
 import { resolve } from './resolve.ts';
 import { deliveryRoutes } from './routes/delivery.ts';
 import { gateApis } from './routes/index.ts';
+import { StoreFaults } from './store/faults.ts';
 import { withWeights } from './store/protocol.ts';
 import { Weights } from './store/weights.ts';
 import { acceptTls } from './tls.ts';
@@ -36,22 +40,33 @@ export interface GateOptions extends SidecarOptions {
   certificate?: (() => SecureContext) | undefined;
   registry?: RegistryClient | undefined;
   deliveryTimes?: DeliveryOptions['times'];
+  downloadTimes?: DeliveryOptions['downloadTimes'];
 }
+
+const TRIAL_CALLER = { name: 'trial', label: 'trial', priority: DEFAULT_CALLER_PRIORITY };
 
 export async function startGate(options: GateOptions): Promise<Sidecar> {
   const { upstream, table, host = EVERY_ADDRESS, keys = () => undefined, certificate } = options;
   const { store, stateDir, log } = options;
   const connect = () => new Connection(createDialer(), { url: upstream });
   const weights = store === undefined ? undefined : new Weights({ store, stateDir, connect, log });
-  const server = new Server(upstream, weights);
+  const admin = new OllamaAdmin(upstream);
+  const server = new Server({
+    ollama: admin,
+    store: weights && folderStore(weights.blobs),
+    isDelivered: (name) => delivery.of(name) !== undefined,
+  });
+  const faults = weights && server.store && new StoreFaults(weights, server.store.proof, log);
   const { registry = new RegistryClient(), dns = SYSTEM_DNS, credentials, gateToken } = options;
   const network = { dial: createDialer({ resolve: dns.addresses }), dns, credentials, gateToken };
-  const delivery = new Delivery({
+  const delivery: Delivery = new Delivery({
     server,
     sources: (pins) => sourcesOf(pins, registry, network),
+    slot: (model, signal) => queue.turn({ caller: TRIAL_CALLER, model, signal }),
     preload: (pin) => preload(gate.state, pin),
     log,
     times: options.deliveryTimes,
+    downloadTimes: options.downloadTimes,
   });
   let concurrency = concurrencyOf(table);
   const queue = new FairQueue({
@@ -61,16 +76,17 @@ export async function startGate(options: GateOptions): Promise<Sidecar> {
     loaded: () => listLoaded(upstream),
   });
   const usage = new Usage();
-  const routes = deliveryRoutes(delivery, weights);
+  const routes = deliveryRoutes({ delivery, server, blobs: weights?.blobs, faults });
 
   const gate: Sidecar = await startSidecar(
     { ...options, host, table: table && aimedAt(upstream, table) },
     {
       queue,
-      protocols: { Ollama: withDelivery(weights ? withWeights(ollama, weights) : ollama, delivery) },
+      protocols: { Ollama: withDelivery(weights && faults ? withWeights(ollama, weights, faults) : ollama, delivery) },
       guard: createGuard(keys),
       hooks: { resolve, ended: (route, record, outcome) => OPEN_ROUTES.has(route) || usage.add(record, outcome) },
-      apis: (own, state, dial) => gateApis(own, { state, upstream: { url: upstream, dial }, queue, weights, routes }),
+      apis: (own, state, dial) =>
+        gateApis(own, { state, upstream: { url: upstream, dial }, queue, lists: { faults, delivery }, routes }),
       metrics: () => usage.metrics(queue.waitingByCaller()) + delivery.metrics(),
       serverStatus: () =>
         server.ollama.version().then(
@@ -82,6 +98,7 @@ export async function startGate(options: GateOptions): Promise<Sidecar> {
   );
   const loadModels = (next: Table): void => {
     weights?.load(next);
+    void faults?.proving();
     delivery.load(next);
   };
   if (table) loadModels(table);
@@ -93,6 +110,7 @@ export async function startGate(options: GateOptions): Promise<Sidecar> {
   const close = (): void => {
     delivery.close();
     weights?.close();
+    admin.close();
   };
   return { ...gate, load, stop: (graceMs) => gate.stop(graceMs).finally(close) };
 }

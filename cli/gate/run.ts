@@ -1,5 +1,7 @@
+import { hash } from 'node:crypto';
 import { existsSync } from 'node:fs';
-import { join } from 'node:path';
+import { homedir } from 'node:os';
+import { join, resolve } from 'node:path';
 import { type Command, InvalidArgumentError } from 'commander';
 import { codeOf } from '../../core/util/errors.ts';
 import { keysDir } from '../../gate/callers/keys.ts';
@@ -29,7 +31,7 @@ export function withGateFlags(command: Command): Command {
   command
     .requiredOption('--upstream <url>', "Ollama's address, which nobody else should be able to reach", upstream)
     .option('--store <folder>', "Ollama's models folder, so that the weights are hashed")
-    .option('--state-dir <folder>', 'where to remember those hashes between runs')
+    .option('--state-dir <folder>', 'where to remember those hashes between runs (default: ~/.local/state/modelpin)')
     .option('--parallel <count>', "Ollama's OLLAMA_NUM_PARALLEL", upTo(1024), 1)
     .option('--keys-dir <folder>', 'holds one file for each caller, named for it, with its key')
     .option('--tls-cert <file>', 'with --tls-key, the port takes HTTPS too')
@@ -43,7 +45,15 @@ export function withGateFlags(command: Command): Command {
 }
 
 export async function runGate(source: TableSource, flags: GateFlags): Promise<void> {
-  const { upstream, store, stateDir, parallel, tlsCert, tlsKey, registryAuth } = flags;
+  const {
+    upstream,
+    store,
+    stateDir = store && defaultStateDir(store, upstream),
+    parallel,
+    tlsCert,
+    tlsKey,
+    registryAuth,
+  } = flags;
   if (!tlsCert !== !tlsKey) throw new Error('give both --tls-cert and --tls-key, or neither');
   if (store && existsSync(join(store, 'models/blobs')) && !existsSync(join(store, 'blobs'))) {
     throw new Error(`--store takes the folder that holds blobs and manifests: give ${join(store, 'models')}`);
@@ -73,6 +83,13 @@ export async function runGate(source: TableSource, flags: GateFlags): Promise<vo
       },
     };
   });
+}
+
+/** Each server has a folder of its own there. A pod has no home to write to. */
+function defaultStateDir(store: string, upstream: string): string | undefined {
+  if (process.env.KUBERNETES_SERVICE_HOST) return undefined;
+  const home = process.env.XDG_STATE_HOME || join(homedir(), '.local/state');
+  return join(home, 'modelpin', hash('sha256', `${resolve(store)} ${upstream}`).slice(0, 16));
 }
 
 function upstream(text: string): string {

@@ -1,4 +1,3 @@
-import { readFile } from 'node:fs/promises';
 import { digestOf } from '../../core/registry/manifest.ts';
 import { MANIFESTS_PATH } from '../../core/table/delivery.ts';
 import type { Access } from '../../core/upstream/access.ts';
@@ -6,6 +5,7 @@ import type { Dialer } from '../../core/upstream/dialer.ts';
 import { short } from '../../core/upstream/pin.ts';
 import { readReply } from '../../core/upstream/short-reply.ts';
 import { messageOf } from '../../core/util/errors.ts';
+import { ORIGINS, versionName } from '../../gate/delivery/names.ts';
 import { lookUp } from '../../gate/store/manifests.ts';
 import { printable } from '../printable.ts';
 import { askServer, type ServedModel } from './server.ts';
@@ -73,17 +73,18 @@ function placesOf(model: string, digest: string, repositories: readonly string[]
     return [tagged.value];
   };
   return [
-    ...(store ? [{ name: store, read: () => inStore(store, model) }] : []),
+    ...(store ? [{ name: store, read: () => inStore(store, model, digest) }] : []),
     { name: url, read: () => atGate(model, sources) },
     ...repositories.map((name) => ({ name, published: true, read: () => inRepository(name) })),
   ];
 }
 
-async function inStore(store: string, model: string): Promise<string[]> {
-  const { manifests, otherLayout } = lookUp(store, model);
-  if (otherLayout) throw new Error('has a layout that modelpin does not know');
-  if (manifests.length === 0) throw new Error('has no such model');
-  return Promise.all(manifests.map(({ stamp }) => readFile(stamp.path, 'utf8')));
+/** In any layout, and under a second name too, where a gate has put the pinned version back under the name. */
+async function inStore(store: string, model: string, digest: string): Promise<string[]> {
+  const { manifests, problem } = lookUp(store, model);
+  const kept = ORIGINS.flatMap((origin) => lookUp(store, versionName(model, digest, origin)).manifests);
+  if (manifests.length + kept.length === 0) throw new Error(problem ?? 'has no such model');
+  return [...manifests, ...kept].map(({ text }) => text);
 }
 
 async function atGate(model: string, { dial, url, access }: ManifestSources): Promise<string[]> {

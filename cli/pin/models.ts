@@ -6,7 +6,7 @@ import { readTags } from '../../core/upstream/ollama-api.ts';
 import { messageOf } from '../../core/util/errors.ts';
 import { clip } from '../../core/util/text.ts';
 import { modelName } from '../../crds/src/fields.ts';
-import { isDeliveryName } from '../../gate/delivery/names.ts';
+import { ownerOf } from '../../gate/delivery/names.ts';
 import { printable } from '../printable.ts';
 import { askServer, observe, type ServedModel } from './server.ts';
 
@@ -32,7 +32,7 @@ export async function observeAll(
   const tags = await askServer(dial, url, readTags, access);
   const observed: ServedModel[] = [];
   // The names that delivery made are no models of their own.
-  for (const key of [...tags.keys()].filter((key) => !isDeliveryName(key)).sort()) {
+  for (const key of [...tags.keys()].filter((key) => !ownerOf(key)).sort()) {
     const name = tags.get(key)?.[0]?.name ?? key;
     try {
       const { error } = modelName.safeParse(name);

@@ -1,7 +1,9 @@
+import { removalCommand } from '../../core/table/delivery.ts';
 import { canonicalName } from '../../core/table/model-name.ts';
 import type { Model, Target } from '../../core/table/table.ts';
 import type { Tags } from '../../core/upstream/ollama-api.ts';
 import { judgePin, short } from '../../core/upstream/pin.ts';
+import { formatBytes } from '../../core/util/bytes.ts';
 import type { SyncResult } from '../../gate/delivery/sync.ts';
 
 export interface Outcome {
@@ -24,6 +26,18 @@ export function outcomesOf(models: readonly Model[], results: readonly SyncResul
   );
 }
 
+/** One for each model that is on the server only because delivery would not remove it. */
+export function keptLines(results: readonly SyncResult[]): string[] {
+  const lines = results.flatMap(({ model, kept = [] }) =>
+    kept.map(
+      (each) =>
+        `kept: ${short(each.digest)} (${formatBytes(each.bytes ?? 0)}), which had the name ${model}; ` +
+        `to remove it: ${removalCommand(each)}`,
+    ),
+  );
+  return [...new Set(lines)];
+}
+
 function judge(
   { model, digests }: Target,
   result: SyncResult | undefined,
@@ -43,6 +57,6 @@ function judge(
   }
   if (!result?.changed) return { state: 'unchanged', message: `is at ${short(listing.digest)}` };
   const source = result.source && result.source !== 'store' ? `, from ${result.source}` : '';
-  const warning = result.error ? `; ${result.error.message}` : '';
+  const warning = result.error && result.error.reason !== 'ModelReplaced' ? `; ${result.error.message}` : '';
   return { state: 'synced', message: `is now at ${short(listing.digest)}${source}${warning}` };
 }

@@ -4,6 +4,8 @@ import { bareDigest } from '../upstream/ollama-api.ts';
 import { describeIssues, parseObject } from '../util/json.ts';
 
 export const MANIFEST_TYPE = 'application/vnd.docker.distribution.manifest.v2+json';
+/** Docker's type for a config, which Ollama uses, and OCI's. */
+export const CONFIG_TYPE = /\.(container\.image|image\.config)\.v1\+json$/;
 
 const descriptor = z.object({
   mediaType: z.string(),

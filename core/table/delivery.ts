@@ -62,6 +62,18 @@ export type FailureReason =
   | 'AddressForbidden'
   | 'DiskFull'
   | 'StoreUnreadable'
+  /** The folder that was given as the store is not the one that Ollama uses. */
+  | 'StoreMismatch'
+  /** Ollama cannot write to its store. */
+  | 'StoreReadOnly'
+  /** Another gate, or `sync`, has put another version under the name. */
+  | 'StoreShared'
+  /** The model's config asks for a newer Ollama. */
+  | 'RuntimeTooOld'
+  /** The new version did not load and answer, so it has not been given the name. */
+  | 'TrialFailed'
+  /** Ollama rewrites this model when it loads it, and then lists other digests. */
+  | 'ModelConverted'
   | 'PreloadFailed'
   /** Someone else's model had the name, and is kept under another. */
   | 'ModelReplaced'
@@ -70,6 +82,11 @@ export type FailureReason =
 
 const words = z.string().transform((text) => text.slice(0, 1024));
 const bytes = z.int().min(0).optional();
+
+const problem = z.object({ reason: z.string().regex(/^[A-Za-z]{1,64}$/), message: words });
+
+/** A model that delivery did not put on the server, and that now has only this name. It stays until it is removed. */
+const keptModel = z.object({ name: z.string(), digest: z.string(), bytes });
 
 /** One target of one pin. Its reasons are open, as a gate may be newer than the operator. */
 const pinReport = z.object({
@@ -85,9 +102,21 @@ const pinReport = z.object({
   bytesDone: bytes,
   bytesTotal: bytes,
   /** The last one. On a pin that has converged it is a warning, such as of a failed preload. */
-  error: z.object({ reason: z.string().regex(/^[A-Za-z]{1,64}$/), message: words }).optional(),
+  error: problem.optional(),
+  kept: z.array(keptModel).optional(),
 });
 
-export const deliveryReport = z.object({ pins: z.array(pinReport) });
+export const deliveryReport = z.object({
+  pins: z.array(pinReport),
+  /** The pinned names, locked or not, that Ollama has but the gate refuses because of their files. */
+  refused: z.array(problem.extend({ model: z.string() })).optional(),
+});
 
+/** It has to reach Ollama's own port, as a gate passes no request for such a name. */
+export function removalCommand({ name }: Pick<KeptModel, 'name'>): string {
+  return `ollama rm ${name}`;
+}
+
+export type KeptModel = z.output<typeof keptModel>;
+export type DeliveryReport = z.output<typeof deliveryReport>;
 export type PinReport = z.output<typeof pinReport>;

@@ -5,8 +5,8 @@ import { settledWithin, startTimeout } from '../../core/util/wait.ts';
 import type { DeliveredPin } from './pins.ts';
 import type { Reconciler } from './reconciler.ts';
 
-/** Requests wait for this much of a download. After that they fail at once, so that a sidecar goes elsewhere. */
-const DOWNLOAD_WAIT_MS = 10_000;
+/** Requests wait for this much of a download or a trial. After that they fail at once, so that a sidecar goes elsewhere. */
+const JOB_WAIT_MS = 10_000;
 
 export type Preload = (pin: DeliveredPin) => Promise<void>;
 
@@ -19,7 +19,7 @@ export class DeliveredModel {
   #preloaded: { pin: DeliveredPin; done: boolean; problem?: string } | undefined;
   /** As it was at the end of the last pass, by when a preload or a fallback has begun. */
   #settled = false;
-  #watched: Promise<void> | undefined;
+  readonly #watched = new WeakSet<Promise<void>>();
   #timer: NodeJS.Timeout | undefined;
   #stopped = false;
 
@@ -28,19 +28,22 @@ export class DeliveredModel {
     this.#preload = preload;
   }
 
-  /** It has nothing more to offer a gate that is starting. */
+  /** True once this model no longer blocks readiness. */
   get settled(): boolean {
     return this.#settled && this.#preloaded?.done !== false;
   }
 
   /** Resolves when the model has been put right, or when waiting longer is not worth a request's while. */
-  async repair(): Promise<void> {
+  async repair(holdsSlot: boolean): Promise<void> {
+    const { state, jobs } = this.reconciler;
     for (;;) {
       await this.reconcile();
-      const { download, holds } = this.reconciler.state;
-      if (holds || !download || download.isRetry) return;
-      const leftMs = download.progress.startedAt + DOWNLOAD_WAIT_MS - performance.now();
-      if (leftMs <= 0 || !(await settledWithin(download.ended, leftMs))) return;
+      const { running, holds } = state;
+      if (holds || !running || running.isRetry) return;
+      const leftMs = running.startedAt + JOB_WAIT_MS - performance.now();
+      if (leftMs <= 0) return;
+      if (holdsSlot) jobs.lendSlot();
+      if (!(await settledWithin(running.ended, leftMs))) return;
     }
   }
 
@@ -59,11 +62,13 @@ export class DeliveredModel {
   async #pass(): Promise<void> {
     await this.reconciler.pass();
     if (this.#stopped) return;
-    const { download, retryAt, holds, failedForGood } = this.reconciler.state;
+    const { download, finishing, retryAt, holds, failedForGood } = this.reconciler.state;
     clearTimeout(this.#timer);
     if (retryAt) this.#timer = startTimeout(this.reconcile, retryAt - performance.now() + 1);
-    if (download && download.ended !== this.#watched) void download.ended.then(this.reconcile);
-    this.#watched = download?.ended;
+    for (const { ended } of [download ?? [], finishing ?? []].flat()) {
+      if (!this.#watched.has(ended)) void ended.then(this.reconcile);
+      this.#watched.add(ended);
+    }
     this.#loadOnce();
     this.#settled = holds || failedForGood;
   }

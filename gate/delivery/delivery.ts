@@ -5,10 +5,11 @@ import { messageOf } from '../../core/util/errors.ts';
 import type { Logger } from '../../core/util/log.ts';
 import { counter, gauge, type Sample, Tally } from '../../core/util/metrics.ts';
 import { DeliveredModel, type Preload } from './delivered-model.ts';
-import { ownerId, ownerOf } from './names.ts';
+import { ownerId, ownerOf, REPAIR_OWNER } from './names.ts';
 import { PEER_PREFIX } from './peers.ts';
 import { pinsByName } from './pins.ts';
 import { Reconciler, type Surroundings } from './reconciler.ts';
+import { lostWith } from './safeguard.ts';
 import type { Server } from './server.ts';
 import { TagLock } from './tag-lock.ts';
 
@@ -19,9 +20,8 @@ const DELIVERY_TIMES = {
   sweepMs: 3_600_000,
 };
 
-export interface DeliveryOptions {
+export interface DeliveryOptions extends Pick<Surroundings, 'sources' | 'slot' | 'downloadTimes'> {
   server: Server;
-  sources: Surroundings['sources'];
   preload: Preload;
   log: Logger;
   times?: Partial<typeof DELIVERY_TIMES> | undefined;
@@ -41,15 +41,13 @@ export class Delivery {
   #unclaimed = new Set<string>();
   #settled = false;
 
-  constructor({ server, sources, preload, log, times }: DeliveryOptions) {
+  constructor({ preload, times, ...shared }: DeliveryOptions) {
     const { checkMs, sweepMs } = { ...DELIVERY_TIMES, ...times };
     this.#preload = preload;
     this.#around = {
-      server,
-      sources,
-      log,
+      ...shared,
       serving: true,
-      isDelivered: (name) => this.of(name) !== undefined,
+      trials: 'all',
       received: (source, bytes) => this.#bytes.add(source.startsWith(PEER_PREFIX) ? 'peer' : 'registry', bytes),
       failed: ({ reason }) => this.#failures.add(reason),
     };
@@ -106,7 +104,7 @@ export class Delivery {
     return [
       gauge('modelpin_gate_delivery_converged', 'Whether the server has the pinned digest, whole.', converged),
       counter('modelpin_gate_delivery_bytes_total', 'Bytes of blobs downloaded.', this.#bytes.samples('source')),
-      counter('modelpin_gate_delivery_repairs_total', 'Tags put back, and corrupt blobs removed.', repairs),
+      counter('modelpin_gate_delivery_repairs_total', 'Tags put back, and corrupt blobs replaced.', repairs),
       counter('modelpin_gate_delivery_failures_total', 'Tries that failed.', this.#failures.samples('reason')),
     ].join('');
   }
@@ -123,18 +121,21 @@ export class Delivery {
 
   async #sweep(): Promise<void> {
     const { server, log } = this.#around;
+    // Another gate on the same volume may have pins that this one lacks.
     const isUnclaimed = (name: string): boolean => {
       const owner = ownerOf(name);
-      return owner !== undefined && this.#claimed?.has(owner) === false;
+      const ordinary = owner !== undefined && owner !== REPAIR_OWNER;
+      return ordinary && this.#claimed?.has(owner) === false && !server.names.others.active;
     };
     try {
-      const names = [...(await server.ollama.tags()).values()].flat().map(({ name }) => name);
+      const tags = await server.tags();
+      const names = [...tags.values()].flatMap(([row]) => row?.name ?? []);
       const before = this.#unclaimed;
-      this.#unclaimed = new Set(names.filter(isUnclaimed));
+      this.#unclaimed = new Set(names.filter((name) => isUnclaimed(name) && !lostWith(name, tags)));
       for (const name of this.#unclaimed) {
         if (!before.has(name) || !isUnclaimed(name)) continue;
-        await server.ollama.remove(name);
-        log.info({ name }, 'removed a version that no pin claims');
+        await server.names.remove(name);
+        log.info({ name }, 'removed a second name that no pin claims');
       }
     } catch (error) {
       log.warn({ problem: messageOf(error) }, 'cannot remove the versions that no pin claims');

@@ -13,11 +13,11 @@ const LOADS: Inference[] = [
 ];
 
 /** By the request path, so that it takes its turn and has the very options that a request will have. */
-export async function preload(state: ProxyState, { resource, model, digest, tokens }: DeliveredPin): Promise<void> {
+export async function preload(state: ProxyState, { resource, model, digest, trial }: DeliveredPin): Promise<void> {
   const terms = {
     resource,
     digests: [digest],
-    tokens,
+    tokens: trial.tokens,
     outputAtMost: true,
     truncateEmbeddings: false,
     thinkIfAble: false,

@@ -5,7 +5,6 @@ import type { PinCheck, Protocol, Purpose, Session } from '../../sidecar/protoco
 import { whileConnected } from '../store/protocol.ts';
 import type { DeliveredModel } from './delivered-model.ts';
 import type { Delivery } from './delivery.ts';
-import { versionName } from './names.ts';
 
 export function withDelivery(ollama: Protocol, delivery: Pick<Delivery, 'of' | 'lockOf'>): Protocol {
   return { ...ollama, open: (dial, address) => wrap(ollama.open(dial, address), delivery) };
@@ -43,7 +42,7 @@ function wrap(inner: Session, delivery: Pick<Delivery, 'of' | 'lockOf'>): Sessio
 
   /**
    * A sidecar's table and the gate's change at different moments, and a version that both accept can still answer.
-   * Other callers may be reading the digest from the list of models, so they get only what the tag names.
+   * Other callers may be reading the digest from the list of models, so they get only what that list shows.
    */
   async function underSecondName(
     { reconciler }: DeliveredModel,
@@ -51,9 +50,9 @@ function wrap(inner: Session, delivery: Pick<Delivery, 'of' | 'lockOf'>): Sessio
     backend: Backend,
     { accepted }: Purpose,
   ) {
-    for (const digest of target.digests?.filter((each) => accepted?.includes(each)) ?? []) {
+    for (const { name, digest } of reconciler.state.servable(target.digests, accepted)) {
       reconciler.versionUsers += 1;
-      const version = { ...target, model: versionName(target.model, digest), digests: [digest] };
+      const version = { ...target, model: name, digests: [digest] };
       const result = await check(version, backend, () => reconciler.versionUsers--);
       if (!(result instanceof UpstreamError)) return result;
     }
@@ -67,7 +66,8 @@ function wrap(inner: Session, delivery: Pick<Delivery, 'of' | 'lockOf'>): Sessio
       if (!drifted && (!purpose.accepted || purpose.accepted.includes(tag.digest ?? ''))) return tag;
       release();
       const model = delivery.of(target.model);
-      const repair = drifted && !repaired ? model?.repair() : undefined;
+      const due = drifted && !repaired && !model?.reconciler.state.yielding;
+      const repair = due ? model?.repair(Boolean(purpose.forCall)) : undefined;
       const version = model && (await underSecondName(model, target, backend, purpose));
       if (version) return version;
       // Admission refuses it, and says that the sidecar's table is the cause.

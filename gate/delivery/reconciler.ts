@@ -1,30 +1,21 @@
 import { isDeepStrictEqual } from 'node:util';
-import type { Descriptor } from '../../core/registry/manifest.ts';
 import type { PinReport } from '../../core/table/delivery.ts';
 import { messageOf } from '../../core/util/errors.ts';
-import type { Logger } from '../../core/util/log.ts';
 import { DeliveryError } from './error.ts';
 import { installedOf } from './installed.ts';
-import { ModelDownload } from './model-download.ts';
+import { type JobSurroundings, Jobs } from './jobs.ts';
+import { type Observer, observe } from './observe.ts';
 import { type DeliveredPin, isDelivered, type Pin } from './pins.ts';
-import { isWhole, nextStep, type Step } from './plan.ts';
+import type { Change, Job, Step } from './plan.ts';
 import { failureAfter } from './retries.ts';
-import type { Server } from './server.ts';
-import type { Source } from './source.ts';
+import { Outdated } from './safeguard.ts';
 import { DeliveryState, type Track } from './state.ts';
 import { perform } from './steps.ts';
 import type { TagLock } from './tag-lock.ts';
-import { accepts, blobsOf, chooseWanted, fallbackOf, type Wanted } from './wanted.ts';
+import { accepts, chooseWanted, fallbackOf, type Wanted } from './wanted.ts';
 
-export interface Surroundings {
-  server: Server;
-  /** A gate serves the models. */
-  serving: boolean;
-  sources(pins: readonly DeliveredPin[]): Promise<Source[]>;
-  isDelivered(name: string): boolean;
-  received?(source: string, bytes: number): void;
+export interface Surroundings extends JobSurroundings, Pick<Observer, 'serving' | 'trials'> {
   failed?(error: DeliveryError): void;
-  log: Logger;
 }
 
 interface Plan {
@@ -34,24 +25,30 @@ interface Plan {
 }
 
 /** The steps that an earlier version is worth. */
-const FALLBACK_STEPS: readonly Step['kind'][] = ['discard', 'fetch', 'install', 'move'];
+const FALLBACK_STEPS: readonly Step['kind'][] = ['fetch', 'save', 'install', 'trial', 'move'];
+/** A step that finds the server changed is planned anew at once, but not for ever. */
+const MAX_OUTDATED = 3;
 
 /** Brings one name on one server to its pins' digest. Passes must not overlap. */
 export class Reconciler {
   readonly state = new DeliveryState();
+  readonly jobs: Jobs;
   /** The requests that are being answered from a second name. */
   versionUsers = 0;
   readonly #around: Surroundings;
+  readonly #observer: Observer;
   readonly #lock: TagLock;
   #pins: readonly Pin[];
   #cancel = new AbortController();
-  /** The digest that the tag was last known to have. To move it there again is a repair. */
-  #placed: string | undefined;
+  /** The last step that Ollama accepted. If the next plan has it again, it changed nothing. */
+  #last: Step | undefined;
 
   constructor(pins: readonly Pin[], lock: TagLock, around: Surroundings) {
     this.#lock = lock;
     this.#pins = pins;
     this.#around = around;
+    this.#observer = { ...around, versionInUse: () => this.versionUsers > 0 };
+    this.jobs = new Jobs(around, this.state);
   }
 
   /** Returns whether they are other pins. A download goes on unless its digest or one of its repositories has gone. */
@@ -61,7 +58,9 @@ export class Reconciler {
     this.#pins = pins;
     state.failure = undefined;
     state.fallback = undefined;
+    state.readOnly = undefined;
     state.converged = false;
+    state.history.displacedAt = undefined;
     const same = pins.filter(isDelivered).filter(({ digest }) => digest === state.wanted?.digest);
     const left = repositoriesOf(same);
     if (same.length === 0 || !repositoriesOf(state.wanted?.pins ?? []).every((name) => left.includes(name))) {
@@ -74,30 +73,30 @@ export class Reconciler {
 
   cancel(): void {
     this.#cancel.abort();
+    this.jobs.endTurn();
   }
 
   /** Takes steps until none is left that can be taken now. */
   async pass(): Promise<void> {
     const { state } = this;
     state.retryAt = undefined;
-    for (let last: Step | undefined; !this.#cancel.signal.aborted; ) {
-      const [pins, { signal }, downloading] = [this.#pins, this.#cancel, state.download];
+    for (let outdated = 0; !this.#cancel.signal.aborted; ) {
+      const [pins, { signal }, { download, finishing }] = [this.#pins, this.#cancel, state];
       const startedAt = performance.now();
       let plan: Plan | undefined;
       try {
         plan = await this.#plan(pins);
-        // What was seen may be older than a new table, or than the end of a download.
-        if (pins !== this.#pins || downloading !== state.download) continue;
-        if (!(await this.#take(plan, last, signal))) return;
-        last = plan.step;
+        // What was seen may be older than a new table, or than the end of a job.
+        if (pins !== this.#pins || download !== state.download || finishing !== state.finishing) continue;
+        if (!(await this.#take(plan, signal))) break;
       } catch (error) {
-        if (pins !== this.#pins || signal.aborted) continue;
+        if (pins !== this.#pins || signal.aborted || (error instanceof Outdated && ++outdated < MAX_OUTDATED)) continue;
         this.#fail(plan?.track ?? state, plan?.step.kind ?? 'observe', error, startedAt);
-        if (plan?.track !== state) return;
         // Once more, for an earlier version.
-        last = undefined;
+        if (plan?.track !== state) break;
       }
     }
+    if (!state.finishing) this.jobs.endTurn();
   }
 
   reports(): PinReport[] {
@@ -106,100 +105,127 @@ export class Reconciler {
 
   async #plan(pins: readonly Pin[]): Promise<Plan> {
     const { state } = this;
-    const wanted = chooseWanted(pins, installedOf(pins[0]?.model ?? '', await this.#around.server.ollama.tags()));
+    const { server, serving } = this.#around;
+    // Only pins that disagree need the server's list to choose among them.
+    const agree = state.wanted && pins.every(({ digest }) => digest === pins[0]?.digest);
+    const before = installedOf(pins[0]?.model ?? '', agree ? new Map() : await server.tags());
+    const wanted = chooseWanted(pins, before);
+    // After a start, earlier versions can answer while the wanted one is still being hashed.
+    if (!state.wanted) state.versions = before.versions;
     state.wanted = wanted;
-    const { step, installed } = await this.#observe(wanted);
-    if (pins === this.#pins) state.converged = step.kind === 'done' || (state.converged && step.kind === 'remove');
-    if (state.failure?.step === 'observe' || step.kind === 'done') state.failure = undefined;
+    const { step, installed } = await observe(wanted, state, this.#observer);
+    const settled = step.kind === 'done' || step.kind === 'yield';
+    if (pins === this.#pins) {
+      // While it yields, the tag's version answers if that is accepted, and the wanted one if it is not.
+      const served = step.kind === 'yield' && !accepts(wanted, installed.rows[0]?.digest);
+      state.converged = step.kind === 'done' || served || (state.converged && step.kind === 'remove');
+    }
+    if (state.failure?.step === 'observe' || settled) state.failure = undefined;
 
-    const { failure, download } = state;
-    const stuck = failure?.step === step.kind && (failure.retryAt > performance.now() || download !== undefined);
-    const earlier = stuck && this.#around.serving ? fallbackOf(wanted, installed) : undefined;
-    const fallback = earlier && (await this.#observe(earlier)).step;
+    const { failure, running } = state;
+    const stuck = failure?.step === step.kind && (failure.retryAt > performance.now() || running !== undefined);
+    const earlier = stuck && serving ? fallbackOf(wanted, installed) : undefined;
+    const fallback = earlier && (await observe(earlier, state, this.#observer, false)).step;
     if (earlier && fallback && FALLBACK_STEPS.includes(fallback.kind)) {
       state.fallback ??= {};
-      if (!download) state.retryAt = failure?.retryAt;
+      if (!running) state.retryAt = failure?.retryAt;
       return { step: fallback, wanted: earlier, track: state.fallback };
     }
     if (stuck || !failure) state.fallback = undefined;
     return { step, wanted, track: state };
   }
 
-  async #observe(wanted: Wanted) {
-    const { state } = this;
-    const { server, serving } = this.#around;
-    const blobs = await server.inspect(blobsOf(wanted));
-    // Listed afterwards, as hashing can take minutes.
-    const installed = installedOf(wanted.model, await server.ollama.tags());
-    const tag = installed.rows[0]?.digest;
-    state.holds = accepts(wanted, tag) && (isWhole(blobs) || tag !== wanted.digest);
-    state.replaced = installed.replaced;
-    if (state.holds) this.#placed = tag;
-    const around = { now: Date.now(), serving, takingOver: !this.#placed, versionInUse: this.versionUsers > 0 };
-    return { step: nextStep(wanted, installed, blobs, around), installed };
-  }
-
   /** Returns whether to plan again at once. */
-  async #take(plan: Plan, last: Step | undefined, signal: AbortSignal): Promise<boolean> {
+  async #take(plan: Plan, signal: AbortSignal): Promise<boolean> {
     const { state } = this;
-    const { step, wanted, track } = plan;
-    const { server, log, isDelivered } = this.#around;
-    if (step.kind === 'done' || (step.kind === 'fetch' && state.download)) return false;
-    if (step.kind !== 'move' && isDeepStrictEqual(step, last)) {
+    const { step, track } = plan;
+    const last = this.#last;
+    this.#last = undefined;
+    if (step.kind === 'done' || step.kind === 'yield') return false;
+    // Beside an install or a trial, only the tag is looked after.
+    const aboutTag = step.kind === 'save' || step.kind === 'move';
+    if ((state.finishing && !aboutTag) || (state.download && step.kind === 'fetch')) return false;
+    if (isDeepStrictEqual(step, last)) {
       throw new DeliveryError('OllamaError', `Ollama accepted the step "${step.kind}", which changed nothing`);
     }
-    const repair = step.kind === 'discard' || (step.kind === 'move' && step.digest === this.#placed);
     const now = performance.now();
     const failure = track.failure?.step === step.kind ? track.failure : undefined;
-    const dueAt = Math.max(failure?.retryAt ?? now, repair ? state.repairs.dueAt(now) : now);
+    const dueAt = Math.max(failure?.retryAt ?? now, this.#isRepair(step) ? state.repairs.dueAt(now) : now);
     if (dueAt > now) {
       state.retryAt = Math.min(dueAt, state.retryAt ?? dueAt);
       return false;
     }
     if (step.kind === 'refuse') throw step.error;
-    if (step.kind === 'fetch') {
-      this.#startDownload(plan, step.blobs, signal);
+    if (step.kind === 'fetch' || step.kind === 'install' || step.kind === 'trial') {
+      this.#start(step, plan, signal);
       return false;
     }
-    const change = () => perform(server, wanted, step, isDelivered);
-    await (step.kind === 'move' || step.kind === 'discard' ? this.#lock.exclusively(change, signal) : change());
-    if (step.kind === 'move') {
-      this.#placed = step.digest;
-      state.source ??= 'store';
-    }
-    if (repair) state.repairs.made(performance.now());
-    if (failure) track.failure = undefined;
-    state.changed = true;
-    const facts = { model: wanted.model, step: step.kind, digest: 'digest' in step ? step.digest : wanted.digest };
-    log[repair ? 'warn' : 'info']({ ...facts, name: 'name' in step ? step.name : undefined, repair }, 'delivery step');
+    await this.#change(step, plan, signal);
     return true;
   }
 
-  #startDownload({ wanted, track }: Plan, missing: Descriptor[], signal: AbortSignal): void {
+  #start(job: Job, { wanted, track }: Plan, signal: AbortSignal): void {
     const { state } = this;
-    const { server, log } = this.#around;
-    const received = (source: string, bytes: number): void => {
-      state.source = source;
-      this.#around.received?.(source, bytes);
-    };
-    const sources = this.#around.sources(wanted.pins);
-    const progress = new ModelDownload({ server, wanted, missing, sources, signal, received });
-    const facts = { model: wanted.model, digest: wanted.digest, bytes: progress.bytesTotal - progress.bytesDone };
-    const isRetry = track.failure?.step === 'fetch';
-    if (!isRetry) log.info(facts, 'download started');
-    const run = async (): Promise<void> => {
-      try {
-        await progress.run();
-        const ms = Math.round(performance.now() - progress.startedAt);
-        log.info({ ...facts, source: state.source, ms }, 'download ended');
+    const repair = this.#isRepair(job);
+    this.jobs.start(job, {
+      wanted,
+      signal,
+      isRetry: track.failure?.step === job.kind,
+      succeeded: () => {
         track.failure = undefined;
         state.changed = true;
+        if (repair) state.repairs.made(performance.now());
+        if (job.kind === 'install') this.#last = job;
+      },
+      failed: (error, startedAt) => this.#fail(track, job.kind, error, startedAt),
+    });
+  }
+
+  async #change(step: Change, { wanted, track }: Plan, signal: AbortSignal): Promise<void> {
+    const { state } = this;
+    const { server, log } = this.#around;
+    const { model } = wanted;
+    const repair = this.#isRepair(step);
+    if (step.kind === 'move') {
+      // Its wait for running requests must not hold up other models.
+      if (this.#lock.inUse) this.jobs.endTurn();
+      await this.#lock.exclusively(() => this.#move(step, wanted), signal);
+    } else {
+      try {
+        await perform(server, wanted, step);
       } catch (error) {
-        if (!signal.aborted) this.#fail(track, 'fetch', error, progress.startedAt);
+        if (!state.holds || !(error instanceof DeliveryError) || error.reason !== 'StoreReadOnly') throw error;
+        if (state.readOnly) throw error;
+        state.readOnly = error;
+        log.warn({ model, problem: error.message }, 'the model is served, but cannot be repaired or changed');
+        return;
       }
-      state.download = undefined;
-    };
-    state.download = { progress, isRetry, ended: run() };
+      this.#last = step;
+    }
+    if (repair) state.repairs.made(performance.now());
+    if (track.failure?.step === step.kind) track.failure = undefined;
+    state.readOnly = undefined;
+    state.changed = true;
+    const digest = step.kind === 'move' ? step.version.digest : step.kind === 'save' ? step.digest : wanted.digest;
+    const name = step.kind === 'save' ? step.as : step.kind === 'remove' ? step.name : undefined;
+    log[repair ? 'warn' : 'info']({ model, step: step.kind, digest, name, repair }, 'delivery step');
+  }
+
+  async #move(step: Extract<Change, { kind: 'move' }>, wanted: Wanted): Promise<void> {
+    const { server, log } = this.#around;
+    const { model } = wanted;
+    await perform(server, wanted, step);
+    this.state.history.moved(step.version.digest, Date.now());
+    this.state.source ??= 'store';
+    // Ollama would go on with the runner of a model that has the same weights, and with that model's template.
+    await server.ollama.unload(model).catch((error: unknown) => {
+      log.warn({ model, problem: messageOf(error) }, 'cannot unload the version before');
+    });
+  }
+
+  #isRepair(step: Step): boolean {
+    if (step.kind === 'move') return step.version.digest === this.state.history.placed;
+    return step.kind === 'fetch' && step.blobs.corrupt.length > 0;
   }
 
   #fail(track: Track, step: string, cause: unknown, startedAt: number): void {
@@ -208,9 +234,9 @@ export class Reconciler {
     const last = track.failure;
     track.failure = failureAfter(last, step, error, performance.now() - startedAt);
     // When a source comes back, the pinned version should be the first to ask.
-    track.failure.retryAt = Math.max(track.failure.retryAt, state.failure?.retryAt ?? 0);
+    if (state.failure?.step === 'fetch') track.failure.retryAt = Math.max(track.failure.retryAt, state.failure.retryAt);
     state.converged = false;
-    state.retryAt = state.failure?.retryAt;
+    state.retryAt = Math.min(track.failure.retryAt, state.failure?.retryAt ?? Number.POSITIVE_INFINITY);
     this.#around.failed?.(error);
     if (last?.error.message === error.message) return;
     const facts = { model: this.#pins[0]?.model, reason: error.reason, problem: error.message };

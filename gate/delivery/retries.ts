@@ -4,6 +4,8 @@ import { type Backoff, backoffDelay } from '../../core/util/backoff.ts';
 import { DeliveryError } from './error.ts';
 
 const BACKOFF: Backoff = { firstMs: 1000, maxMs: 60_000 };
+/** A trial may evict the model that serves. */
+const TRIAL_BACKOFF: Backoff = { firstMs: 5000, maxMs: 900_000 };
 /** About seven seconds' worth, in which a peer may yet get the table. */
 const FAILURES_FOR_GOOD = 4;
 /** A gate that waited out every outage would keep its other models out of the Service. */
@@ -24,6 +26,11 @@ const LASTING: readonly FailureReason[] = [
   'Conflict',
   'BlobMismatch',
   'DiskFull',
+  'StoreMismatch',
+  'StoreReadOnly',
+  'RuntimeTooOld',
+  'TrialFailed',
+  'ModelConverted',
 ];
 const FREE_REPAIRS = 5;
 /** A model that stays whole for this long starts with a clean record. */
@@ -41,8 +48,8 @@ export interface Failure {
 export function failureAfter(last: Failure | undefined, step: string, error: DeliveryError, tookMs: number): Failure {
   const count = last?.step === step ? last.count + 1 : 1;
   const waitMs = Math.max(
-    backoffDelay(count, BACKOFF),
-    // A lie is found only at a blob's end, and must not keep the network full.
+    backoffDelay(count, error.reason === 'TrialFailed' ? TRIAL_BACKOFF : BACKOFF),
+    // A hash mismatch costs a full download, so back off longer.
     error.reason === 'BlobMismatch' ? 3 * tookMs : 0,
   );
   const now = performance.now();

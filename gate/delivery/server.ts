@@ -1,122 +1,89 @@
-import { statfs } from 'node:fs/promises';
 import type { Descriptor } from '../../core/registry/manifest.ts';
-import { short } from '../../core/upstream/pin.ts';
-import { formatBytes } from '../../core/util/bytes.ts';
-import { settledWithin } from '../../core/util/wait.ts';
-import { type Blobs, needsHashing, problemOf } from '../store/blobs.ts';
-import { Downloader } from './download.ts';
-import { DeliveryError } from './error.ts';
-import { OllamaAdmin } from './ollama-admin.ts';
+import type { Tags } from '../../core/upstream/ollama-api.ts';
+import { shared } from '../../core/util/shared.ts';
+import { eachAtOnce, Turns } from '../../core/util/turns.ts';
+import { BlobFetcher } from './blob-fetcher.ts';
+import { ownedBy } from './installed.ts';
+import { REPAIR_OWNER, TRANSIT_OWNER } from './names.ts';
+import type { OllamaApi } from './ollama-admin.ts';
 import type { BlobStates } from './plan.ts';
-import type { Source } from './source.ts';
+import { Repairer } from './repair.ts';
+import { Safeguard } from './safeguard.ts';
+import type { Store } from './store.ts';
 
-/** For manifests, and the last block of each file. */
-const SPARE_BYTES = 1024 * 1024;
-const ABORT_POLL_MS = 500;
+const QUESTIONS_AT_ONCE = 8;
+/** A repair that cannot be ended, as on a full disk, copies a whole blob at each try. */
+const RESUME_RETRY_MS = 30_000;
 
-export interface Store {
-  path: string;
-  blobs: Blobs;
+export interface ServerOptions {
+  ollama: OllamaApi;
+  /** Opens its models folder. Without one, corruption and a full disk are not seen in advance. */
+  store?: ((names: Safeguard) => Store) | undefined;
+  /** Whether a locked pin has this name. */
+  isDelivered(name: string): boolean;
 }
 
-export interface Fetch {
-  sources: readonly Source[];
-  signal: AbortSignal;
-  /** `bytes` of this blob have come so far. */
-  progress(blob: Descriptor, source: string, bytes: number): void;
-  fetched(blob: Descriptor): Promise<void>;
-}
-
-/** One Ollama's blobs, which all its models share. With no store, corruption and a full disk are not seen in advance. */
+/** One Ollama: what all the models that are delivered to it share. */
 export class Server {
-  readonly ollama: OllamaAdmin;
+  readonly ollama: Pick<OllamaApi, 'version' | 'trial' | 'unload'>;
+  readonly names: Safeguard;
   readonly store: Store | undefined;
-  /** For each fetch under way, the bytes that each of its blobs still needs. */
-  readonly #reserved = new Set<Map<string, number>>();
-  readonly #downloads = new Map<string, Promise<unknown>>();
+  readonly fetcher: BlobFetcher;
+  /** Few models are downloaded at once, and few installed and tried, so that the first serves long before the last. */
+  readonly turns = { download: new Turns(4, 2000), finish: new Turns(2, 30_000) };
+  readonly #hasBlob: OllamaApi['hasBlob'];
+  readonly #repairer: Repairer | undefined;
+  readonly #resume = shared(async () => this.#repairer?.resume());
+  #resumeAt = 0;
 
-  constructor(url: string, store: Store | undefined) {
-    this.ollama = new OllamaAdmin(url);
-    this.store = store;
+  constructor({ ollama, store, isDelivered }: ServerOptions) {
+    this.ollama = ollama;
+    this.#hasBlob = (digest) => ollama.hasBlob(digest);
+    this.names = new Safeguard(ollama, (name) => this.store?.under(name));
+    this.store = store?.(this.names);
+    this.#repairer = this.store && new Repairer({ ollama, names: this.names, store: this.store, isDelivered });
+    this.fetcher = new BlobFetcher(ollama, this.names, this.store, this.#repairer);
+  }
+
+  /** Ollama's list, once any repair that was cut off has been ended, so that it has the names which that took away. */
+  async tags(): Promise<Tags> {
+    const tags = await this.names.tags();
+    const unfinished = [REPAIR_OWNER, TRANSIT_OWNER].some((owner) => ownedBy(owner, tags).scratch.length > 0);
+    if (!unfinished || !this.#repairer || this.#repairer.swapping || performance.now() < this.#resumeAt) return tags;
+    await this.store?.proof.check();
+    // If it fails, the pins that it concerns find their blob missing, and report what keeps that from arriving.
+    await this.#resume().catch(() => {
+      this.#resumeAt = performance.now() + RESUME_RETRY_MS;
+    });
+    return this.names.tags();
   }
 
   async inspect(blobs: readonly Descriptor[]): Promise<BlobStates> {
-    const states: BlobStates = { missing: [], corrupt: [] };
-    this.store?.blobs.checkFolder();
-    for (const blob of blobs) {
-      const state = await this.#stateOf(blob);
-      if (state !== 'sound') states[state].push(blob);
+    const { store } = this;
+    await store?.proof.check();
+    // All at once, so that the hasher can take the smallest first.
+    const hashed = await Promise.all(blobs.map(({ digest }) => store?.stateOf(digest) ?? 'absent'));
+    const states = new Map(blobs.map((blob, at) => [blob, hashed[at]]));
+    for (const blob of await this.present(blobs.filter((each) => states.get(each) === 'absent'))) {
+      // It may have arrived, or gone, only just now.
+      const state = (await store?.stateOf(blob.digest)) ?? 'sound';
+      if (store && state === 'absent' && (await this.#hasBlob(blob.digest))) throw store.whyAbsent(blob.digest);
+      states.set(blob, state);
     }
-    return states;
+    // Until a repair has put its names back, a pin that shares the blob waits as it would for a download.
+    const stateOf = (blob: Descriptor) => (blob.digest === this.#repairer?.swapping ? 'absent' : states.get(blob));
+    return {
+      missing: blobs.filter((blob) => stateOf(blob) === 'absent'),
+      corrupt: blobs.filter((blob) => stateOf(blob) === 'corrupt'),
+    };
   }
 
   /** Those that Ollama has, whole or not. */
   async present(blobs: readonly Descriptor[]): Promise<Descriptor[]> {
     const present: Descriptor[] = [];
-    for (const blob of blobs) if (await this.ollama.hasBlob(blob.digest)) present.push(blob);
+    await eachAtOnce(blobs, QUESTIONS_AT_ONCE, async (blob) => {
+      if (await this.#hasBlob(blob.digest)) present.push(blob);
+    });
     return present;
   }
-
-  /** The small ones first, so that a source's refusal comes before the long wait. */
-  async fetch(blobs: readonly Descriptor[], fetch: Fetch): Promise<void> {
-    const needed = new Map(blobs.map(({ digest, size }) => [digest, size]));
-    const room = this.store && (await statfs(this.store.path).catch(() => undefined));
-    if (room) this.#checkRoom(needed, room.bavail * room.bsize);
-    this.#reserved.add(needed);
-    const downloader = new Downloader({
-      sources: fetch.sources,
-      signal: fetch.signal,
-      progress(blob, source, bytes) {
-        needed.set(blob.digest, blob.size - bytes);
-        fetch.progress(blob, source, bytes);
-      },
-    });
-    try {
-      for (const blob of blobs.toSorted((a, b) => a.size - b.size)) {
-        await this.#fetchOne(blob, downloader, fetch.signal);
-        needed.delete(blob.digest);
-        await fetch.fetched(blob);
-      }
-    } finally {
-      this.#reserved.delete(needed);
-    }
-  }
-
-  async #stateOf({ digest }: Descriptor): Promise<'sound' | keyof BlobStates> {
-    const blob = this.store?.blobs.current(digest);
-    // Ollama has the last word, or a wrong --store would have every blob fetched for ever.
-    if (!blob?.stamp.value) return (await this.ollama.hasBlob(digest)) ? 'sound' : 'missing';
-    if (needsHashing(blob)) await this.store?.blobs.hash(blob);
-    if (blob.hash) return blob.hash === digest ? 'sound' : 'corrupt';
-    throw new DeliveryError('StoreUnreadable', problemOf(blob) ?? `blob ${short(digest)} changed while it was read`);
-  }
-
-  #checkRoom(needed: ReadonlyMap<string, number>, free: number): void {
-    const all = new Map([...needed, ...[...this.#reserved].flatMap((other) => [...other])]);
-    const [own, total] = [sum(needed.values()), sum(all.values())];
-    if (total + SPARE_BYTES <= free) return;
-    const others = total > own ? `, other downloads ${formatBytes(total - own)},` : '';
-    throw new DeliveryError('DiskFull', `it needs ${formatBytes(own)}${others} and ${formatBytes(free)} is free`);
-  }
-
-  /** Two pins on the same weights download them once. */
-  async #fetchOne(blob: Descriptor, downloader: Downloader, signal: AbortSignal): Promise<void> {
-    const { digest } = blob;
-    for (let other = this.#downloads.get(digest); other; other = this.#downloads.get(digest)) {
-      await settledWithin(other, ABORT_POLL_MS);
-      signal.throwIfAborted();
-    }
-    const run = async (): Promise<void> => {
-      signal.throwIfAborted();
-      if (await this.ollama.hasBlob(digest)) return;
-      await downloader.download(blob, (bytes) => this.ollama.upload(digest, bytes, signal));
-    };
-    const running = run().finally(() => this.#downloads.delete(digest));
-    this.#downloads.set(digest, running);
-    await running;
-  }
-}
-
-export function sum(values: Iterable<number>): number {
-  return [...values].reduce((total, value) => total + value, 0);
 }

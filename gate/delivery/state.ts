@@ -1,5 +1,8 @@
-import type { PinReport } from '../../core/table/delivery.ts';
+import { type KeptModel, type PinReport, removalCommand } from '../../core/table/delivery.ts';
+import { formatBytes } from '../../core/util/bytes.ts';
 import { DeliveryError } from './error.ts';
+import { History } from './history.ts';
+import type { Version } from './installed.ts';
 import type { ModelDownload } from './model-download.ts';
 import type { DeliveredPin } from './pins.ts';
 import { type Failure, isForGood, Repairs } from './retries.ts';
@@ -10,27 +13,47 @@ export interface Track {
   failure?: Failure | undefined;
 }
 
+/** A step that runs beside the passes, so that the version which serves meanwhile is still repaired. */
+export interface Running {
+  startedAt: number;
+  isRetry: boolean;
+  /** It never rejects. */
+  ended: Promise<void>;
+}
+
 /** What a Reconciler has found and done. Only it writes here. */
 export class DeliveryState implements Track {
   /** By the last plan. Undefined until Ollama has answered. */
   wanted: Wanted | undefined;
   /** The last plan had nothing left to do. */
   converged = false;
-  /** An accepted version was under the name, if not yet the wanted one. */
+  /** Requests can be answered: an accepted version was there, if not yet the wanted one. */
   holds = false;
+  /** The tag is left to another gate, and requests are answered from a second name. */
+  yielding = false;
   /** A step has changed the server. */
   changed = false;
-  /** It runs beside the passes, so that the version which serves meanwhile is still repaired. */
-  download: { progress: ModelDownload; isRetry: boolean; ended: Promise<void> } | undefined;
+  download: (Running & { progress: ModelDownload }) | undefined;
+  /** An install or a trial. */
+  finishing: Running | undefined;
   source: string | undefined;
   failure: Failure | undefined;
   /** While an earlier version is being delivered in place of the wanted one. */
   fallback: Track | undefined;
-  /** Someone else's models that had the name. */
-  replaced: readonly string[] = [];
+  /** Ollama's refusal to give the model a second name. It serves without one. */
+  readOnly: DeliveryError | undefined;
+  versions: readonly Version[] = [];
+  /** The models that had the name, that delivery did not put there, and that the pins do not accept. */
+  kept: KeptModel[] = [];
   /** When a step that was put off is due. */
   retryAt: number | undefined;
   readonly repairs = new Repairs();
+  readonly history = new History();
+
+  /** The one that ends first, as a rule. */
+  get running(): Running | undefined {
+    return this.finishing ?? this.download;
+  }
 
   get ollamaIsDown(): boolean {
     return this.failure?.step === 'observe' && this.failure.error.reason === 'OllamaError';
@@ -41,33 +64,52 @@ export class DeliveryState implements Track {
     return !this.ollamaIsDown && tracks.every(({ failure }) => failure && isForGood(failure));
   }
 
+  /**
+   * The versions that may answer under their second names, in the pin's order. `asked` are the digests that a sidecar
+   * accepts. The wanted version needs a passed trial, and an earlier one must not have failed its own.
+   */
+  servable(pinned: readonly string[] | null, asked: readonly string[] | null | undefined): Version[] {
+    const { trials } = this.history;
+    const allowed = asked ?? (this.yielding ? pinned : undefined);
+    return (pinned ?? [])
+      .filter((digest) => allowed?.includes(digest) && (trials.get(digest) ?? digest !== pinned?.[0]))
+      .flatMap((digest) => this.versions.find((version) => version.digest === digest) ?? []);
+  }
+
   /** `patient` is for a gate, which starts before its Ollama. */
   reports(pins: readonly DeliveredPin[], patient: boolean): PinReport[] {
     const { wanted, source, converged } = this;
-    const { bytesDone, bytesTotal, flowing } = this.download?.progress ?? {};
-    const error =
-      this.failure?.error ??
-      this.repairs.warning(performance.now()) ??
-      (converged ? this.#replacedWarning() : undefined);
+    const { bytesDone, bytesTotal, flowing, outage } = this.download?.progress ?? {};
+    const problem = outage ?? this.failure?.error ?? this.repairs.warning(performance.now());
+    const error = problem ?? this.#warning();
     const starting = patient && this.ollamaIsDown && !wanted;
-    const state = converged
-      ? 'Converged'
-      : error && !(flowing && !this.fallback) && !starting
-        ? 'Failed'
-        : 'Delivering';
+    const failed = problem && !(flowing && !this.fallback) && !starting;
+    const state = converged ? 'Converged' : failed ? 'Failed' : 'Delivering';
+    const kept = this.kept.length > 0 ? this.kept : undefined;
     // There is none while the last plan is of an earlier table's pins.
     const leader = wanted?.pins.find((pin) => pins.includes(pin));
     return pins.map(({ resource, model, digest }) =>
       leader && leader.digest !== digest
         ? { resource, model, digest, state: 'Failed', error: plain(conflict(model, leader)) }
-        : { resource, model, digest, state, source, bytesDone, bytesTotal, error: error && plain(error) },
+        : { resource, model, digest, state, source, bytesDone, bytesTotal, error: error && plain(error), kept },
     );
   }
 
-  #replacedWarning(): DeliveryError | undefined {
-    if (this.replaced.length === 0) return undefined;
-    const names = this.replaced.join(' and ');
-    return new DeliveryError('ModelReplaced', `the model that had this name is kept as ${names}, until you remove it`);
+  #warning(): DeliveryError | undefined {
+    if (this.yielding) {
+      return new DeliveryError(
+        'StoreShared',
+        'another gate or command has put another version under this name, which is left there for now: ' +
+          'if replicas share a volume, give each its own',
+      );
+    }
+    const [first] = this.kept;
+    if (!this.converged || !first) return this.converged ? this.readOnly : undefined;
+    const more = this.kept.length > 1 ? `, and ${this.kept.length - 1} more` : '';
+    return new DeliveryError(
+      'ModelReplaced',
+      `a model that had this name is kept (${formatBytes(first.bytes ?? 0)}${more}): '${removalCommand(first)}' removes it`,
+    );
   }
 }
 

@@ -1,14 +1,15 @@
-import { setTimeout as sleep } from 'node:timers/promises';
 import type { PinReport } from '../../core/table/delivery.ts';
 import { canonicalName } from '../../core/table/model-name.ts';
 import type { Model } from '../../core/table/table.ts';
 import { createLogger } from '../../core/util/log.ts';
 import type { RegistryClient } from '../registry/client.ts';
 import { Blobs } from '../store/blobs.ts';
+import { OllamaAdmin } from './ollama-admin.ts';
 import { pinsByName } from './pins.ts';
 import { Reconciler, type Surroundings } from './reconciler.ts';
 import { Server } from './server.ts';
 import { sourcesOf } from './sources.ts';
+import { folderStore } from './store.ts';
 import { TagLock } from './tag-lock.ts';
 
 const PROGRESS_MS = 100;
@@ -21,6 +22,8 @@ export interface SyncOptions {
   /** Those of a gate's table. One with no `delivery` is left alone, and is not reported. */
   models: readonly Model[];
   registry: RegistryClient;
+  /** Whether a version must load and answer before it replaces a model. */
+  trial: boolean;
   signal: AbortSignal;
   progress(report: PinReport): void;
 }
@@ -31,18 +34,24 @@ export type SyncResult = PinReport & { changed: boolean };
 export async function syncModels(options: SyncOptions): Promise<SyncResult[]> {
   const { url, store, registry, signal, progress } = options;
   const groups = pinsByName(options.models);
-  const server = new Server(url, store === undefined ? undefined : { path: store, blobs: new Blobs(store, []) });
+  const ollama = new OllamaAdmin(url);
+  const blobs = store === undefined ? undefined : new Blobs(store, []);
+  const server = new Server({
+    ollama,
+    store: blobs && folderStore(blobs),
+    isDelivered: (name) => groups.has(canonicalName(name)),
+  });
   const around: Surroundings = {
     server,
     serving: false,
+    trials: options.trial ? 'replacements' : 'none',
     sources: (pins) => sourcesOf(pins, registry),
-    isDelivered: (name) => groups.has(canonicalName(name)),
     log: createLogger('silent'),
   };
   const reconcilers = [...groups.values()].map((pins) => new Reconciler(pins, new TagLock(), around));
   const stop = (): void => {
     for (const reconciler of reconcilers) reconciler.cancel();
-    server.store?.blobs.close();
+    blobs?.close();
   };
   const timer = setInterval(() => {
     for (const report of reconcilers.flatMap((each) => each.reports())) progress(report);
@@ -57,19 +66,17 @@ export async function syncModels(options: SyncOptions): Promise<SyncResult[]> {
     signal.removeEventListener('abort', stop);
     clearInterval(timer);
     stop();
+    ollama.close();
   }
 }
 
-async function converge(reconciler: Reconciler): Promise<void> {
+/** Takes steps until the name is on its pin, or one has failed. */
+export async function converge(reconciler: Reconciler): Promise<void> {
   const { state } = reconciler;
   await reconciler.pass();
-  // Another pin on the same corrupt blob has to let go of it first.
-  if (state.failure?.error.reason === 'BlobInUse') {
-    await sleep((state.retryAt ?? 0) - performance.now() + 1);
-    await reconciler.pass();
-  }
-  while (state.download) {
-    await state.download.ended;
+  while (state.running) {
+    await state.running.ended;
     if (state.retryAt === undefined) await reconciler.pass();
   }
+  reconciler.jobs.endTurn();
 }

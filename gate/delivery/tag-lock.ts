@@ -10,6 +10,10 @@ export class TagLock {
     return this.#change;
   }
 
+  get inUse(): boolean {
+    return this.#users > 0;
+  }
+
   /**
    * Returns what leaves again, or undefined if `change` has to be waited for. A `brief` user may go ahead of a change
    * that is only waiting, since a request that holds the lock may be waiting for it.

@@ -1,7 +1,7 @@
 // What peers, the operator and `modelpin pin --lock` ask of a gate.
 import { open } from 'node:fs/promises';
 import { digestOf, MANIFEST_TYPE } from '../../core/registry/manifest.ts';
-import { BLOBS_PATH, DELIVERY_PATH, MANIFESTS_PATH } from '../../core/table/delivery.ts';
+import { BLOBS_PATH, DELIVERY_PATH, type DeliveryReport, MANIFESTS_PATH } from '../../core/table/delivery.ts';
 import { canonicalName } from '../../core/table/model-name.ts';
 import { collectAsBytesPass } from '../../core/util/garbage.ts';
 import { quoted } from '../../core/util/text.ts';
@@ -10,9 +10,11 @@ import type { Handler, HttpApi } from '../../sidecar/listeners/http/api.ts';
 import type { Exchange } from '../../sidecar/listeners/http/exchange.ts';
 import type { Route } from '../../sidecar/routing/route-table.ts';
 import type { Delivery } from '../delivery/delivery.ts';
-import type { Store } from '../delivery/server.ts';
+import type { Server } from '../delivery/server.ts';
 import { isConsumerOf, isPinned } from '../resolve.ts';
-import { lookUp } from '../store/manifests.ts';
+import type { Blobs } from '../store/blobs.ts';
+import type { StoreFaults } from '../store/faults.ts';
+import { asListed, lookUp } from '../store/manifests.ts';
 import { checkName } from './decide.ts';
 import { checkConsumer, passes } from './pass.ts';
 
@@ -20,22 +22,46 @@ import { checkConsumer, passes } from './pass.ts';
 const MAX_SENDING = 8;
 const READ_BYTES = 256 * 1024;
 
-export function deliveryRoutes(delivery: Pick<Delivery, 'reports'>, store: Store | undefined): HttpApi['routes'] {
+export interface DeliveryParts {
+  delivery: Pick<Delivery, 'reports'>;
+  server: Pick<Server, 'names'>;
+  /** These two are undefined with no store. */
+  blobs: Blobs | undefined;
+  faults: StoreFaults | undefined;
+}
+
+export function deliveryRoutes(parts: DeliveryParts): HttpApi['routes'] {
   return {
-    [`GET ${DELIVERY_PATH}`]: ({ reply }) => reply.json({ pins: delivery.reports() }),
-    [`GET ${BLOBS_PATH}/*`]: sendBlob(store),
-    [`GET ${MANIFESTS_PATH}/*`]: (exchange, params) => sendManifest(exchange, String(params['*']), store),
+    [`GET ${DELIVERY_PATH}`]: async (exchange) => exchange.reply.json(await report(exchange, parts)),
+    [`GET ${BLOBS_PATH}/*`]: sendBlob(parts.blobs),
+    [`GET ${MANIFESTS_PATH}/*`]: (exchange, params) => sendManifest(exchange, String(params['*']), parts),
   };
 }
 
-function sendBlob(store: Store | undefined): Handler {
+/** Delivery looks only every few seconds, so the gate's own refusals have the last word. */
+async function report({ state }: Exchange, { delivery, server, faults }: DeliveryParts): Promise<DeliveryReport> {
+  const tags = faults && (await server.names.tags().catch(() => undefined));
+  const found = state.table.routes.flatMap(({ model: { resource, targets } }) =>
+    targets.flatMap((target) => {
+      const fault = faults?.ofModel(target, tags?.get(canonicalName(target.model)) ?? []);
+      return fault ? { resource, model: target.model, fault } : [];
+    }),
+  );
+  const pins = delivery.reports().map((pin) => {
+    const { fault } = found.find(({ resource, model }) => resource === pin.resource && model === pin.model) ?? {};
+    return fault && pin.state === 'Converged' ? { ...pin, state: 'Failed' as const, error: fault } : pin;
+  });
+  return { pins, refused: found.map(({ model, fault }) => ({ model, ...fault })) };
+}
+
+function sendBlob(blobs: Blobs | undefined): Handler {
   let sending = 0;
   return async (exchange, params) => {
     const name = String(params['*']);
     const digest = /^sha256:([0-9a-f]{64})$/.exec(name)?.[1];
     if (!digest) throw invalid(`${quoted(name)} is not sha256: and 64 hex digits`);
     checkMayHave(exchange, digest);
-    const blob = store?.blobs.current(digest);
+    const blob = blobs?.current(digest);
     if (!blob?.stamp.value || (blob.hash ?? digest) !== digest) throw noBlob();
     const { range } = exchange.request.headers;
     const start = range === undefined ? 0 : Number(/^bytes=(\d+)-$/.exec(range)?.[1]);
@@ -80,7 +106,7 @@ function noBlob(): ProxyError {
   return new ProxyError('not_found', 'no delivered pin here has this blob, whole');
 }
 
-function sendManifest(exchange: Exchange, name: string, store: Store | undefined): void {
+async function sendManifest(exchange: Exchange, name: string, { server, blobs }: DeliveryParts): Promise<void> {
   const { state, context, reply } = exchange;
   const unpinned = passes(state.table) && !isPinned(state.table, name);
   if (unpinned) {
@@ -89,7 +115,8 @@ function sendManifest(exchange: Exchange, name: string, store: Store | undefined
   }
   const onServer = unpinned ? [name] : context.resolve(name).targets.map(({ spec }) => spec.model);
   const model = onServer.find((each) => canonicalName(each) === canonicalName(name)) ?? onServer[0] ?? name;
-  const [manifest, second] = store ? lookUp(store.path, model).manifests : [];
+  const listed = ((await server.names.tags()).get(canonicalName(model)) ?? []).map(({ digest }) => digest);
+  const [manifest, second] = (blobs && asListed(lookUp(blobs.store, model), listed)) ?? [];
   if (!manifest || second) throw new ProxyError('not_found', `this gate cannot read the manifest of ${quoted(name)}`);
   reply.send(MANIFEST_TYPE, manifest.text);
 }

@@ -4,7 +4,7 @@ import type { HttpApis } from '../../sidecar/sidecar.ts';
 import type { FairQueue } from '../queue/fair-queue.ts';
 import { isPinned } from '../resolve.ts';
 import { checkName, RULES } from './decide.ts';
-import { Lists, type WeightsReport } from './lists.ts';
+import { type ListSources, Lists } from './lists.ts';
 import { Ollama, type OllamaAddress } from './ollama.ts';
 import { passBlob, passes, passNamed } from './pass.ts';
 
@@ -12,16 +12,16 @@ export interface GateParts {
   state: ProxyState;
   upstream: OllamaAddress;
   queue: Pick<FairQueue, 'turn'>;
-  weights?: WeightsReport | undefined;
+  lists: ListSources;
   /** The gate's own, which do not reach Ollama. */
   routes: HttpApi['routes'];
 }
 
 /** The sidecar's routes as a gate serves them. No other path reaches Ollama. */
 export function gateApis([first, ...rest]: HttpApis, parts: GateParts): HttpApis {
-  const { state, upstream, queue, weights, routes } = parts;
+  const { state, upstream, queue, routes } = parts;
   const ollama = new Ollama(upstream);
-  const lists = new Lists(state, ollama, weights);
+  const lists = new Lists(state, ollama, parts.lists);
 
   function handlerFor(route: string, ordinary: Handler): Handler {
     const rule = RULES[route];

@@ -6,28 +6,31 @@ import { ProxyError } from '../../sidecar/errors.ts';
 import type { Exchange } from '../../sidecar/listeners/http/exchange.ts';
 import type { ProxyState } from '../../sidecar/pipeline/state.ts';
 import type { RouteTable } from '../../sidecar/routing/route-table.ts';
-import { versionName } from '../delivery/names.ts';
+import type { Delivery } from '../delivery/delivery.ts';
 import { isPinned, resolve } from '../resolve.ts';
+import type { StoreFaults } from '../store/faults.ts';
 import { Cards } from './cards.ts';
 import type { Ollama } from './ollama.ts';
 import { passes } from './pass.ts';
 import { type Row, type Visibility, visibleRows } from './rows.ts';
 
-export interface WeightsReport {
-  problem(digest: string): string | undefined;
+/** What the gate knows beyond Ollama's list. */
+export interface ListSources {
+  faults: Pick<StoreFaults, 'ofModel' | 'proving'> | undefined;
+  delivery: Pick<Delivery, 'of'>;
 }
 
 /** The routes that list models. A sidecar's lists come from its table; these say what Ollama has now. */
 export class Lists {
   readonly #state: ProxyState;
   readonly #ollama: Ollama;
-  readonly #weights: WeightsReport | undefined;
+  readonly #sources: ListSources;
   readonly #cards: Cards;
 
-  constructor(state: ProxyState, ollama: Ollama, weights: WeightsReport | undefined) {
+  constructor(state: ProxyState, ollama: Ollama, sources: ListSources) {
     this.#state = state;
     this.#ollama = ollama;
-    this.#weights = weights;
+    this.#sources = sources;
     this.#cards = new Cards(ollama);
   }
 
@@ -37,7 +40,9 @@ export class Lists {
 
   async ps({ reply }: Exchange): Promise<void> {
     const loaded = Map.groupBy(await this.#ollama.loaded(), ({ name }) => canonicalName(name));
-    reply.json({ models: this.#visible(loaded).map(({ name, listing }) => ({ ...listing, name, model: name })) });
+    reply.json({
+      models: this.#visible(loaded, () => false).map(({ name, listing }) => ({ ...listing, name, model: name })),
+    });
   }
 
   async models(exchange: Exchange): Promise<void> {
@@ -52,20 +57,25 @@ export class Lists {
   }
 
   async #installed(accepted?: readonly string[]): Promise<Row<Listing>[]> {
-    const tags = await this.#ollama.tags();
-    const rows = this.#visible(accepted ? asServedTo(accepted, tags, this.#state.table) : tags);
+    const { faults, delivery } = this.#sources;
+    await faults?.proving();
+    const { tags, sources } = asServed(await this.#ollama.tags(), accepted, this.#state.table, delivery);
+    const rows = this.#visible(tags, (target, listings) => {
+      const model = sources.get(canonicalName(target.model)) ?? target.model;
+      return faults?.ofModel({ ...target, model }, listings) !== undefined;
+    });
     await this.#cards.learn(rows.filter(({ route }) => route).map(({ listing }) => listing));
     return rows;
   }
 
   /** With no table, a probe still learns that Ollama is up, and nobody learns of a model. */
-  #visible<T extends Listing>(byName: ReadonlyMap<string, readonly T[]>): Row<T>[] {
+  #visible<T extends Listing>(byName: ReadonlyMap<string, readonly T[]>, isRefused: Visibility['isRefused']): Row<T>[] {
     if (this.#state.revision === undefined) return [];
     const { table } = this.#state;
     return visibleRows(byName, {
       pinned: pinnedNames(table),
       passes: (name) => passes(table) && !isPinned(table, name) && !isCloudName(name),
-      isCorrupt: (digest) => this.#weights?.problem(digest) !== undefined,
+      isRefused,
     });
   }
 
@@ -94,15 +104,24 @@ function pinnedNames(table: RouteTable): Visibility['pinned'] {
   return [...distinct.values()].map((name) => ({ name, route: resolve(table, name, {}) }));
 }
 
-/** Where a sidecar does not accept a tag's model, the kept version that would answer it stands under that name. */
-function asServedTo(accepted: readonly string[], tags: Tags, table: RouteTable): Tags {
-  const served = new Map(tags);
+/** Where the tag's model would not answer this caller, the version that would stands under its name. `sources` has its own. */
+function asServed(
+  listed: Tags,
+  accepted: readonly string[] | undefined,
+  table: RouteTable,
+  delivery: ListSources['delivery'],
+): { tags: Tags; sources: Map<string, string> } {
+  const [tags, sources] = [new Map(listed), new Map<string, string>()];
   for (const { model, digests } of table.routes.flatMap(({ model }) => (model.delivery ? model.targets : []))) {
-    const both = digests?.filter((digest) => accepted.includes(digest)) ?? [];
-    const rows = tags.get(canonicalName(model)) ?? [];
-    if (rows.length > 0 && rows.every(({ digest }) => both.includes(digest))) continue;
-    const [kept] = both.flatMap((digest) => tags.get(canonicalName(versionName(model, digest))) ?? []);
-    if (kept) served.set(canonicalName(model), [{ ...kept, name: rows[0]?.name ?? withTag(model) }]);
+    const name = canonicalName(model);
+    const rows = listed.get(name) ?? [];
+    const answers = ({ digest }: Listing) => digests?.includes(digest) && (accepted?.includes(digest) ?? true);
+    if (rows.length > 0 && rows.every(answers)) continue;
+    const versions = delivery.of(model)?.reconciler.state.servable(digests, accepted) ?? [];
+    const [version] = versions.flatMap((each) => listed.get(canonicalName(each.name)) ?? []).filter(answers);
+    if (!version) continue;
+    tags.set(name, [{ ...version, name: rows[0]?.name ?? withTag(model) }]);
+    sources.set(name, version.name);
   }
-  return served;
+  return { tags, sources };
 }

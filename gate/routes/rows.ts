@@ -1,4 +1,5 @@
 import { canonicalName, withTag } from '../../core/table/model-name.ts';
+import type { Target } from '../../core/table/table.ts';
 import type { Listing } from '../../core/upstream/ollama-api.ts';
 import type { Route } from '../../sidecar/routing/route-table.ts';
 
@@ -14,7 +15,8 @@ export interface Visibility {
   /** Every name that a pin answers to, with the route that a request for it takes. */
   pinned: readonly { name: string; route: Route }[];
   passes(name: string): boolean;
-  isCorrupt(digest: string): boolean;
+  /** Whether the gate would refuse this model of a pin, because of its files. */
+  isRefused(target: Target, listings: readonly Listing[]): boolean;
 }
 
 export function isRemote({ remote_host, remote_model }: Listing): boolean {
@@ -24,21 +26,20 @@ export function isRemote({ remote_host, remote_model }: Listing): boolean {
 /** Each name has the rows of the model that would answer to it now, on its pin or not: the reader judges that. */
 export function visibleRows<T extends Listing>(
   byName: ReadonlyMap<string, readonly T[]>,
-  { pinned, passes, isCorrupt }: Visibility,
+  { pinned, passes, isRefused }: Visibility,
 ): Row<T>[] {
-  // Any of a name's rows may answer, so one takes the others with it.
-  const sound = (listings: readonly T[] = []) => (listings.some(({ digest }) => isCorrupt(digest)) ? [] : listings);
   const ofPins = pinned.flatMap(({ name, route }) =>
-    [...new Set(route.targets.map(({ spec }) => canonicalName(spec.model)))].flatMap((target) =>
-      sound(byName.get(target)).map((listing) => ({
+    [...new Map(route.targets.map(({ spec }) => [canonicalName(spec.model), spec]))].flatMap(([target, spec]) => {
+      const listings = byName.get(target) ?? [];
+      return (isRefused(spec, listings) ? [] : listings).map((listing) => ({
         name: target === canonicalName(name) ? listing.name : withTag(name),
         listing,
         route,
-      })),
-    ),
+      }));
+    }),
   );
   const others = [...byName]
     .filter(([name, listings]) => passes(name) && !listings.some(isRemote))
-    .flatMap(([, listings]) => sound(listings).map((listing) => ({ name: listing.name, listing })));
+    .flatMap(([, listings]) => listings.map((listing) => ({ name: listing.name, listing })));
   return [...ofPins, ...others];
 }

@@ -2,14 +2,12 @@ import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { UpstreamError } from '../../core/upstream/error.ts';
 import { short } from '../../core/upstream/pin.ts';
-import { codeOf, messageOf } from '../../core/util/errors.ts';
 import type { Transport } from '../../sidecar/protocols/protocol.ts';
 import { Hasher } from './hasher.ts';
 import type { Remembered } from './remembered.ts';
 import { ambiguousMs, isCurrent, type Stamp, stampOf, wasMoved } from './stamp.ts';
+import { explainUnreadable } from './unreadable.ts';
 
-/** Files below this have a thread of their own, so that a changed template does not wait for another model's weights. */
-const SMALL_BYTES = 64 * 1024 * 1024;
 /** A failed read may be the disk's passing trouble. A wrong hash stands until the file changes. */
 const REREAD_MS = 10_000;
 
@@ -19,7 +17,8 @@ export interface Blob {
   readonly stamp: Stamp;
   hash?: string | undefined;
   hashing?: Promise<void> | undefined;
-  failure?: { reason: string; at: number } | undefined;
+  cancelHashing?: (() => void) | undefined;
+  failure?: { message: string; at: number } | undefined;
   /** No runner is left that read an earlier state of the file. */
   unloaded: boolean;
   replaced: boolean;
@@ -29,12 +28,15 @@ export interface Blob {
 
 /** What is known of the files in blobs/, by the digests that name them. */
 export class Blobs {
+  /** Ollama's models folder. */
+  readonly store: string;
   #folder: Stamp;
   readonly #known = new Map<string, Blob>();
-  readonly #hashers = { small: new Hasher(), large: new Hasher() };
+  readonly #hasher = new Hasher();
   #closed = false;
 
   constructor(store: string, remembered: Remembered) {
+    this.store = store;
     this.#folder = stampOf(join(store, 'blobs'));
     for (const { digest, stamp, hash, unloaded } of remembered) {
       const blob = this.current(digest);
@@ -78,19 +80,25 @@ export class Blobs {
 
   close(): void {
     this.#closed = true;
-    for (const hasher of Object.values(this.#hashers)) void hasher.stop();
+    this.#hasher.stop();
   }
 
   async #read(blob: Blob): Promise<void> {
     const { stamp } = blob;
     const wanted = (): boolean => !this.#closed && isCurrent(stamp);
-    await sleep(ambiguousMs(stamp));
+    const ambiguous = ambiguousMs(stamp);
+    if (ambiguous > 0) await sleep(ambiguous);
+    if (!wanted()) return;
     try {
-      const hash = await this.#hashers[stamp.size < SMALL_BYTES ? 'small' : 'large'].hash(stamp.path, wanted);
+      const job = this.#hasher.hash(stamp.path, stamp.size);
+      blob.cancelHashing = job.cancel;
+      const hash = await job.hash;
       blob.failure = undefined;
       if (wanted()) blob.hash = hash;
     } catch (error) {
-      blob.failure = { reason: codeOf(error) ?? messageOf(error), at: performance.now() };
+      blob.failure = { message: explainUnreadable(stamp.path, error), at: performance.now() };
+    } finally {
+      blob.cancelHashing = undefined;
     }
   }
 }
@@ -98,6 +106,7 @@ export class Blobs {
 /** The calls that relied on it fail at once, which also frees their runner. */
 function retire(blob: Blob): void {
   blob.replaced = true;
+  blob.cancelHashing?.();
   for (const transport of blob.users) transport.close(changed(blob));
 }
 
@@ -105,11 +114,19 @@ export function needsHashing({ stamp, hash, failure }: Blob): boolean {
   return stamp.value !== '' && !hash && (!failure || performance.now() - failure.at > REREAD_MS);
 }
 
-export function problemOf({ digest, stamp, hash, failure }: Blob): string | undefined {
+/** Why a model is not served, in the terms of a status. */
+export interface Fault {
+  reason: 'BlobCorrupt' | 'StoreUnreadable' | 'StoreMismatch';
+  message: string;
+}
+
+export function faultOf({ digest, stamp, hash, failure }: Blob): Fault | undefined {
   if (hash === digest) return undefined;
-  if (hash) return `blob ${short(digest)} is corrupt: its content hashes to ${short(hash)}`;
-  if (!stamp.value) return `blob ${short(digest)} is missing from the store`;
-  return failure && `blob ${short(digest)} cannot be read (${failure.reason})`;
+  if (hash) {
+    return { reason: 'BlobCorrupt', message: `blob ${short(digest)} is corrupt: its content hashes to ${short(hash)}` };
+  }
+  const message = stamp.value ? failure?.message : explainUnreadable(stamp.path);
+  return message === undefined ? undefined : { reason: 'StoreUnreadable', message };
 }
 
 export function changed({ digest }: Blob): UpstreamError {

@@ -1,18 +1,21 @@
 // Ollama's protocol, with each check of a pin taken down to the files in its store.
 import type { Backend, Target } from '../../core/table/table.ts';
 import { UpstreamError } from '../../core/upstream/error.ts';
-import { isManifestList, rowsOf, short } from '../../core/upstream/pin.ts';
+import { rowsOf } from '../../core/upstream/pin.ts';
 import { settledWithin } from '../../core/util/wait.ts';
 import type { PinCheck, Protocol, Session } from '../../sidecar/protocols/protocol.ts';
 import { type Blob, changed, needsHashing } from './blobs.ts';
+import type { StoreFaults } from './faults.ts';
 import type { Lookup } from './manifests.ts';
 import { wasMoved } from './stamp.ts';
-import { firstProblem, type Weights } from './weights.ts';
+import { firstFault, type Weights } from './weights.ts';
 
 /** For this long, unchanged files stand in for Ollama's list, which costs it a read of every manifest. */
 const LIST_MAX_AGE_MS = 3000;
 /** A file that changes during this many hashes is being written. */
 const HASH_TRIES = 2;
+/** A name that changes during this many lists is being written. */
+const LIST_TRIES = 3;
 const CLOSED_POLL_MS = 100;
 
 interface Listed {
@@ -30,8 +33,8 @@ interface Evidence {
 
 const EVIDENCE = new WeakMap<PinCheck, Evidence>();
 
-export function withWeights(ollama: Protocol, weights: Weights): Protocol {
-  return { ...ollama, open: (dial, address) => wrap(ollama.open(dial, address), weights) };
+export function withWeights(ollama: Protocol, weights: Weights, faults: StoreFaults): Protocol {
+  return { ...ollama, open: (dial, address) => wrap(ollama.open(dial, address), weights, faults) };
 }
 
 /** Waits for `work`, unless the session's connection is closed first, as it is when the client has left. */
@@ -42,7 +45,7 @@ export async function whileConnected(work: Promise<unknown> | undefined, session
 }
 
 /** It has no `recall`: every request looks at the files for itself. */
-function wrap(inner: Session, weights: Weights): Session {
+function wrap(inner: Session, weights: Weights, faults: StoreFaults): Session {
   const { transport } = inner;
   const lists = new WeakMap<Target, Listed>();
 
@@ -52,40 +55,46 @@ function wrap(inner: Session, weights: Weights): Session {
     const recent = last?.backend === backend && at - last.at < LIST_MAX_AGE_MS && !transport.closed;
     if (recent && last.lookup === weights.lookUp(target)) return last;
     lists.delete(target);
-    const check = await inner.verify(target, backend, since);
-    return { check, backend, lookup: weights.lookUp(target), at };
+    // The list tells which of the store's manifests count, provided that they were the same before and after it.
+    for (let tries = 1, earlier = weights.lookUp(target); ; tries++) {
+      const check = await inner.verify(target, backend, since);
+      const lookup = weights.lookUp(target);
+      if (sameManifests(earlier, lookup)) return { check, backend, lookup, at };
+      if (tries === LIST_TRIES) throw new UpstreamError('drift', `the manifest of ${target.model} keeps changing`);
+      earlier = lookup;
+    }
   }
 
   async function before(target: Target, backend: Backend): Promise<PinCheck> {
+    await whileConnected(faults.proving(), inner);
     for (let tries = 0; ; tries++) {
       const listed = await list(target, backend);
       const { lookup } = listed;
-      if (!isInStore(listed, weights)) {
-        weights.warnUnhashed(target.model);
-        return { ...listed.check, verified: 'manifest' };
-      }
+      const digests = digestsOf(listed.check);
+      const refusal = (problem: string) => new UpstreamError('drift', `${target.model} is not served: ${problem}`);
+      const fault = faults.ofName(target.model, lookup, digests);
+      if (fault) throw refusal(fault.message);
       lists.set(target, listed);
-      const blobs = lookup.manifests.flatMap(({ digest }) => weights.blobsOf(digest));
+      const blobs = digests.flatMap((digest) => weights.blobsOf(digest));
       if (blobs.every((blob) => blob.hash === blob.digest && blob.unloaded)) {
         const check: PinCheck = { ...listed.check, verified: 'weights' };
         EVIDENCE.set(check, { lookup, blobs });
         return check;
       }
-      const known = blobs.some(needsHashing) ? undefined : firstProblem(blobs);
-      const problem = known ?? (tries === HASH_TRIES ? 'its files keep changing' : undefined);
-      if (problem) throw new UpstreamError('drift', `${target.model} is not served: ${problem}`);
-      await whileConnected(Promise.all(lookup.manifests.map(({ digest }) => weights.prepare(digest))), inner);
+      const known = blobs.some(needsHashing) ? undefined : faults.logged(target.model, firstFault(blobs));
+      if (known) throw refusal(known.message);
+      if (tries === HASH_TRIES) throw refusal('its files keep changing');
+      await whileConnected(Promise.all(digests.map((digest) => weights.prepare(digest))), inner);
     }
   }
 
   async function after(target: Target, backend: Backend, since: PinCheck): Promise<PinCheck> {
     const listed = await list(target, backend, since);
     const evidence = EVIDENCE.get(since);
-    if (evidence ? !sameManifests(evidence.lookup, listed.lookup) : isInStore(listed, weights)) {
+    if (!evidence || !sameManifests(evidence.lookup, listed.lookup)) {
       throw new UpstreamError('drift', `the manifest of ${target.model} changed on disk while it answered`);
     }
-    if (!evidence) return since;
-    for (const { digest } of listed.lookup.manifests) weights.blobsOf(digest);
+    for (const digest of digestsOf(since)) weights.blobsOf(digest);
     requireUnchanged(evidence.blobs);
     lists.set(target, listed);
     return since;
@@ -129,25 +138,17 @@ function wrap(inner: Session, weights: Weights): Session {
   };
 }
 
-/** False for a layout that is not known here. Throws if the store has other manifests than Ollama has just listed. */
-function isInStore(
-  { check: { model, listing }, lookup: { manifests, otherLayout } }: Listed,
-  weights: Weights,
-): boolean {
-  if (!listing || otherLayout || isManifestList(listing)) return false;
-  const listed = rowsOf(listing).map(({ digest }) => digest);
-  // One that was there before has been taken away, which must not lead to the weaker check.
-  if (manifests.length === 0 && !listed.some((digest) => weights.knows(digest))) return false;
-  const found = manifests.map(({ digest }) => digest);
-  if (found.toSorted().join() === listed.toSorted().join()) return manifests.every(({ layers }) => layers);
-  const [stored, shown] = [found, listed].map((digests) => digests.map(short).join(' and '));
-  throw new UpstreamError('drift', `Ollama lists ${model} as ${shown}, but the store has ${stored || 'no manifest'}`);
+function digestsOf({ listing }: PinCheck): string[] {
+  return listing ? rowsOf(listing).map(({ digest }) => digest) : [];
 }
 
 function sameManifests(before: Lookup, after: Lookup): boolean {
   if (before === after) return true;
-  const [was, is] = [before, after].map(({ manifests }) =>
-    manifests.map(({ digest, stamp }) => `${digest} ${stamp.value}`).join(),
+  const [was, is] = [before, after].map(({ names, manifests }) =>
+    [
+      ...manifests.map(({ digest }) => digest),
+      ...names.flatMap(({ stamps }) => stamps.map(({ value }) => value)),
+    ].join(),
   );
   return was === is && !before.folders.some((folder) => wasMoved(folder));
 }

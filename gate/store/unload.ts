@@ -27,11 +27,26 @@ export async function unload(ollama: HttpClient, store: string, model: string, b
       return suspect ? { name: held ? runner.name : model } : [];
     });
     if (holders.length === 0) return;
-    if (performance.now() > until)
-      throw new Error(`its runner is still there after ${formatDuration(UNLOAD_TIMEOUT_MS)}`);
+    if (performance.now() > until) throw stillThere();
     names = [...new Set([model, ...holders.map(({ name }) => name)])];
     await sleep(Math.min(wait, POLL_MS.most));
   }
+}
+
+/** Returns once the runner that a request for `model` would get has gone, whichever name loaded it. */
+export async function unloadModel(ollama: HttpClient, model: string): Promise<void> {
+  const until = performance.now() + UNLOAD_TIMEOUT_MS;
+  for (let wait = POLL_MS.first; (await readLoaded(ollama)).length > 0; wait *= 2) {
+    const askedAt = Date.now();
+    await expire(ollama, model);
+    if (!(await readLoaded(ollama)).some((runner) => expiresAround(runner, askedAt))) return;
+    if (performance.now() > until) throw stillThere();
+    await sleep(Math.min(wait, POLL_MS.most));
+  }
+}
+
+function stillThere(): Error {
+  return new Error(`its runner is still there after ${formatDuration(UNLOAD_TIMEOUT_MS)}`);
 }
 
 async function expire(ollama: HttpClient, model: string): Promise<number> {

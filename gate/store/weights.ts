@@ -1,17 +1,23 @@
 import { join } from 'node:path';
+import type { Descriptor } from '../../core/registry/manifest.ts';
 import type { Table, Target } from '../../core/table/table.ts';
 import { UpstreamError } from '../../core/upstream/error.ts';
 import type { HttpClient } from '../../core/upstream/short-reply.ts';
 import { messageOf } from '../../core/util/errors.ts';
 import type { Logger } from '../../core/util/log.ts';
 import type { ModelEndpoint } from '../../sidecar/routing/route-target.ts';
-import { type Blob, Blobs, needsHashing, problemOf } from './blobs.ts';
-import { type Layer, type Lookup, lookUp, type Manifest, stillHolds } from './manifests.ts';
+import { type Blob, Blobs, type Fault, faultOf, needsHashing } from './blobs.ts';
+import type { StoredManifest } from './manifest-file.ts';
+import { type Lookup, lookUp, stillHolds } from './manifests.ts';
 import { readRemembered, writeRemembered } from './remembered.ts';
 import { unload } from './unload.ts';
 
 /** The queue asks for every request that waits. What this misses, the check before the answer finds. */
 const READY_RECHECK_MS = 50;
+/** The file has every blob, so it is not written for each one. */
+const REMEMBER_MS = 1000;
+/** Ollama reads these anew for each request. Any other layer may stay in a runner's memory. */
+const READ_EACH_TIME = /\.(template|prompt|system|params|messages|license)$|\.container\.image\./;
 
 export interface WeightsOptions {
   /** Ollama's models folder. It need not exist yet. */
@@ -30,12 +36,11 @@ export class Weights {
   readonly blobs: Blobs;
   readonly #lookups = new Map<string, Lookup>();
   /** These three are by a manifest's digest. */
-  readonly #layers = new Map<string, { model: string; layers: Layer[] }>();
+  readonly #layers = new Map<string, { model: string; layers: Descriptor[] }>();
   readonly #preparing = new Map<string, Promise<void>>();
-  readonly #problems = new Map<string, string | undefined>();
+  readonly #problems = new Map<string, Fault | undefined>();
   readonly #readiness = new WeakMap<Target, number>();
-  readonly #warned = new Set<string>();
-  #targets: Target[] = [];
+  #remembering: NodeJS.Timeout | undefined;
   #closed = false;
 
   constructor(options: WeightsOptions) {
@@ -49,8 +54,7 @@ export class Weights {
   /** Starts on a table's pins, so that their first requests need not wait. Ollama need not be up. */
   load({ models }: Table): void {
     this.#lookups.clear();
-    this.#targets = models.flatMap(({ targets }) => targets);
-    for (const target of this.#targets) void this.#begin(target);
+    for (const target of models.flatMap(({ targets }) => targets)) void this.#begin(target);
   }
 
   /** A promise, which never rejects, only while the model is being hashed. */
@@ -63,13 +67,10 @@ export class Weights {
   }
 
   /** What is wrong with the blobs of a pinned manifest. A changed file is hashed, and till then the last word stands. */
-  problem(digest: string): string | undefined {
-    // It may have been pulled since the table came.
-    if (!this.knows(digest))
-      for (const target of this.#targets) if (target.digests?.includes(digest)) this.lookUp(target);
+  faultOf(digest: string): Fault | undefined {
     const blobs = this.blobsOf(digest);
     if (blobs.some(needsHashing)) void this.prepare(digest).catch(() => {});
-    const found = firstProblem(blobs);
+    const found = firstFault(blobs);
     return found ?? (blobs.every(({ hash }) => hash) ? undefined : this.#problems.get(digest));
   }
 
@@ -84,17 +85,12 @@ export class Weights {
     return lookup;
   }
 
-  /** Whether the manifest has ever been read in the store. */
-  knows(digest: string): boolean {
-    return this.#layers.has(digest);
-  }
-
   /** As they are on disk now. */
   blobsOf(digest: string): Blob[] {
     this.blobs.checkFolder();
     return (this.#layers.get(digest)?.layers ?? []).map((layer) => {
       const blob = this.blobs.current(layer.digest);
-      if (!layer.heldByRunner) blob.unloaded = true;
+      if (READ_EACH_TIME.test(layer.mediaType)) blob.unloaded = true;
       return blob;
     });
   }
@@ -106,20 +102,14 @@ export class Weights {
     return work;
   }
 
-  warnUnhashed(model: string): void {
-    if (this.#warned.has(model)) return;
-    this.#warned.add(model);
-    const { log, store } = this.#options;
-    log.warn({ model, store }, 'the store does not have this model in a known layout; only its manifest is checked');
-  }
-
   close(): void {
+    if (this.#remembering) this.#write();
     this.#closed = true;
     this.blobs.close();
   }
 
   #begin(target: Target): Promise<unknown> | undefined {
-    const isDue = ({ digest }: Manifest) =>
+    const isDue = ({ digest }: StoredManifest) =>
       target.digests?.includes(digest) && (this.#preparing.has(digest) || this.blobsOf(digest).some(needsHashing));
     const due = target.digests ? this.lookUp(target).manifests.filter(isDue) : [];
     return due.length > 0 ? Promise.allSettled(due.map(({ digest }) => this.prepare(digest))) : undefined;
@@ -136,11 +126,11 @@ export class Weights {
       log.info(facts, 'hashing started');
       await Promise.all(due.map((blob) => this.blobs.hash(blob)));
       if (this.#closed) return;
-      const problem = firstProblem(blobs);
+      const problem = firstFault(blobs);
       const whole = blobs.every(({ hash }) => hash);
       if (problem || whole) this.#problems.set(digest, problem);
       const ended = { ...facts, ms: Math.round(performance.now() - began) };
-      if (problem) log.error({ ...ended, problem }, 'hashing ended; the model is not served');
+      if (problem) log.error({ ...ended, problem: problem.message }, 'hashing ended; the model is not served');
       else log.info(ended, whole ? 'hashing ended' : 'hashing ended early; a file is still changing');
       this.#remember();
     }
@@ -162,10 +152,16 @@ export class Weights {
   }
 
   #remember(): void {
-    if (this.#file && !this.#closed) writeRemembered(this.#file, this.blobs.remembered(), this.#options.log);
+    if (!this.#closed) this.#remembering ??= setTimeout(() => this.#write(), REMEMBER_MS).unref();
+  }
+
+  #write(): void {
+    clearTimeout(this.#remembering);
+    this.#remembering = undefined;
+    if (this.#file) writeRemembered(this.#file, this.blobs.remembered(), this.#options.log);
   }
 }
 
-export function firstProblem(blobs: Blob[]): string | undefined {
-  return blobs.map(problemOf).find((problem) => problem !== undefined);
+export function firstFault(blobs: Blob[]): Fault | undefined {
+  return blobs.map(faultOf).find((fault) => fault !== undefined);
 }

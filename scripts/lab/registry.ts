@@ -1,6 +1,6 @@
 import { hash } from 'node:crypto';
 import { existsSync } from 'node:fs';
-import { copyFile, mkdir, readFile, writeFile } from 'node:fs/promises';
+import { copyFile, mkdir, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { type Descriptor, MANIFEST_TYPE, parseManifest } from '../../core/registry/manifest.ts';
 import { lookUp } from '../../gate/store/manifests.ts';
@@ -75,7 +75,7 @@ export async function startRegistry(options: { port?: number } = {}): Promise<Re
     async push({ store }, model, to) {
       const [found] = lookUp(store, model).manifests;
       if (!found) throw new Error(`${store} has no model ${model}`);
-      const { text, blobs } = parseManifest(await readFile(found.stamp.path, 'utf8'));
+      const { text, blobs } = parseManifest(found.text);
       for (const { digest } of blobs.filter((blob) => !existsSync(blobFile(blob.digest)))) {
         await copyFile(join(store, 'blobs', `sha256-${digest}`), blobFile(digest));
       }

@@ -53,11 +53,7 @@ function admit(request: Inference, model: Model, capacity: Capacity, target?: Ta
       { overflow: { window, input } },
     );
   }
-  const wideBatch =
-    request.kind === 'embedding' &&
-    capacity.embedsInOneBatch &&
-    window > EMBEDDING_BATCH &&
-    isRuntime(capacity, '>=0.30.0-0');
+  const wideBatch = request.kind === 'embedding' && needsWideBatch(window, capacity);
   return {
     admission,
     contextTokens: tokens,
@@ -73,6 +69,11 @@ function admit(request: Inference, model: Model, capacity: Capacity, target?: Ta
     truncateEmbeddings,
     tight: room <= 0 || mediaOf(request).length > 0,
   };
+}
+
+/** Whether an embedding that fills the window would not fit Ollama's usual batch. */
+export function needsWideBatch(window: number, capacity: Pick<Capacity, 'embedsInOneBatch' | 'runtime'>): boolean {
+  return Boolean(capacity.embedsInOneBatch) && window > EMBEDDING_BATCH && isRuntime(capacity, '>=0.30.0-0');
 }
 
 /** As `admit`, and in a gate also within what the asking sidecar's table allows. */
@@ -130,7 +131,7 @@ function isConstrained(request: Inference): boolean {
   return request.kind !== 'embedding' && Boolean(request.format || (request.kind === 'chat' && request.mustCall));
 }
 
-function isRuntime({ runtime }: Capacity, range: string): boolean {
+function isRuntime({ runtime }: Pick<Capacity, 'runtime'>, range: string): boolean {
   return runtime !== undefined && runtimeMatches(runtime, range);
 }
 

@@ -94,7 +94,7 @@ function dependsOnCard(request: Inference, runtime: string): boolean {
   );
 }
 
-function infoOf({ capabilities, trainedTokens, vocabulary, reply }: ModelCard): ModelInfo {
+export function infoOf({ capabilities, trainedTokens, vocabulary, reply }: ModelCard): ModelInfo {
   const info = isObject(reply.model_info) ? reply.model_info : {};
   const architecture = String(info['general.architecture']);
   const pooling = info[`${architecture}.pooling_type`];

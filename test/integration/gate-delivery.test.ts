@@ -1,7 +1,7 @@
 import { readFileSync, writeFileSync } from 'node:fs';
 import { afterAll, beforeAll, beforeEach, describe, expect, onTestFinished, test } from 'vitest';
 import { parseManifest } from '../../core/registry/manifest.ts';
-import { replacedName, versionName } from '../../gate/delivery/names.ts';
+import { versionName } from '../../gate/delivery/names.ts';
 import { tinyGguf } from '../../scripts/lab/gguf.ts';
 import { startOllama } from '../../scripts/lab/ollama.ts';
 import { startRegistry } from '../../scripts/lab/registry.ts';
@@ -253,7 +253,7 @@ describe('a roll', () => {
   test('gives a model that had the name, and that the pin does not accept, another name for good', async () => {
     const own = await ollama.create('tiny', { gguf: tinyGguf({ seed: 7 }) });
     const gate = await start(pin([v1], { keep: 0 }));
-    const name = replacedName('tiny', own);
+    const name = versionName('tiny', own, 'replaced');
     expect((await converged(gate, v1)).error).toEqual({
       reason: 'ModelReplaced',
       message: expect.stringContaining(name),
@@ -298,7 +298,7 @@ describe('a repair', () => {
     await expectAnswer(gate, v1);
     await ollama.create('tiny', { gguf: tinyGguf({ seed: 2 }) });
     await expectAnswer(gate, v1);
-    expect(await contentsOf(ollama)).toEqual(before);
+    expect(await contentsOf(ollama)).toEqual({ ...before, replaced: [foreign] });
     expect(before.tags['foreign:latest']).toBe(foreign);
     expect(gate.logs.filter(({ repair }) => repair)).toHaveLength(3);
   });
@@ -350,6 +350,7 @@ describe('a repair', () => {
     const { blobs } = exactly(v1);
     const whole = {
       blobs,
+      replaced: [],
       tags: { 'tiny:latest': v1.digest, 'twin:latest': v1.digest },
       versions: [v1.digest, v1.digest],
     };
@@ -425,7 +426,7 @@ test('the versions of a pin that has gone are removed in time, and its model sta
 
 test('Pass neither shows nor reaches a second name', async () => {
   const gate = await serving(v1, { more: { gate: { unpinned: 'Pass' } } });
-  const model = versionName('tiny', v1.digest).toUpperCase();
+  const model = versionName('tiny', v1.digest, 'delivered').toUpperCase();
   expect((await gate.call('/api/tags')).body.models.map(({ name }) => name)).toEqual(['tiny:latest']);
   expect((await gate.call('/api/delete', { model }, { method: 'DELETE' })).status).toBe(403);
   expect((await gate.call('/api/copy', { source: model, destination: 'mine' })).status).toBe(403);

@@ -3,7 +3,7 @@ import { readdirSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect } from 'vitest';
 import { parseManifest } from '../../core/registry/manifest.ts';
-import { ownerOf } from '../../gate/delivery/names.ts';
+import { originOf, ownerOf } from '../../gate/delivery/names.ts';
 import { tinyGguf } from '../../scripts/lab/gguf.ts';
 import { waitFor } from '../../scripts/lab/wait.ts';
 import { clientOf } from './sidecar.ts';
@@ -47,11 +47,17 @@ export const converged = (gate, { digest }, index) =>
 /** The names that Ollama lists with their digests, the digests under delivery's own names, and the blobs' files. */
 export async function contentsOf(ollama) {
   const { models } = (await clientOf(ollama.url).call('/api/tags')).body;
-  const { own = [], other = [] } = Object.groupBy(models, ({ name }) => (ownerOf(name) ? 'own' : 'other'));
+  const kindOf = ({ name }) => (originOf(name) === 'replaced' ? 'replaced' : ownerOf(name) ? 'own' : 'other');
+  const { own = [], replaced = [], other = [] } = Object.groupBy(models, kindOf);
+  // From Ollama 0.40, a manifest is a blob too.
+  const manifests = models.map(({ digest }) => `sha256-${digest}`);
   return {
     tags: Object.fromEntries(other.map(({ name, digest }) => [name, digest])),
     versions: own.map(({ digest }) => digest).sort(),
-    blobs: readdirSync(join(ollama.store, 'blobs')).sort(),
+    replaced: replaced.map(({ digest }) => digest).sort(),
+    blobs: readdirSync(join(ollama.store, 'blobs'))
+      .filter((file) => !manifests.includes(file))
+      .sort(),
   };
 }
 
@@ -60,12 +66,14 @@ export function exactly(...versions) {
   return {
     tags: { 'tiny:latest': versions[0].digest },
     versions: versions.map(({ digest }) => digest).sort(),
+    replaced: [],
     blobs: [...new Set(versions.flatMap(({ blobs }) => blobs.map(({ digest }) => `sha256-${digest}`)))].sort(),
   };
 }
 
 export function wipe({ store }) {
-  for (const folder of ['manifests', 'blobs']) rmSync(join(store, folder), { recursive: true, force: true });
+  for (const folder of ['manifests', 'manifests-v2', 'blobs'])
+    rmSync(join(store, folder), { recursive: true, force: true });
 }
 
 export const blobPath = ({ store }, { digest }) => join(store, 'blobs', `sha256-${digest}`);

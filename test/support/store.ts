@@ -2,8 +2,11 @@
 import { hash } from 'node:crypto';
 import { readFileSync, renameSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { isAtLeast } from '../../scripts/lab/ollama-versions.ts';
 
-export const manifestPath = ({ store }, name) => join(store, 'manifests/registry.ollama.ai/library', name, 'latest');
+const folderOf = (version) => (isAtLeast(version, '0.40') ? 'manifests-v2/ollama.com' : 'manifests/registry.ollama.ai');
+
+export const manifestPath = ({ store, version }, name) => join(store, folderOf(version), 'library', name, 'latest');
 
 /** From the manifest, since Ollama may rewrite the GGUF that a model is created from. */
 export function weightsPath(ollama, name) {

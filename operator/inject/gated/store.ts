@@ -9,6 +9,7 @@ const MOUNT_PATH = '/var/lib/modelpin/store';
 const ADVICE = 'set annotation modelpin.dev/gate-store to the path of the models folder, or to none';
 /** A mount that gives away a home folder. */
 const IN_HOME = /^(.*)\/\.ollama(?:\/models)?$|^(\/home\/[^/]+)$/;
+const STORE_FOLDERS = ['blobs', 'manifests', 'manifests-v2'];
 const NEVER_A_STORE = /^\/(?:tmp$|(?:dev|run|var\/run)\/)/;
 
 type Mount = NonNullable<Container['volumeMounts']>[number];
@@ -39,7 +40,7 @@ export function findStore(server: Server, annotation: string | undefined): Resol
     .sort((one, other) => other.mountPath.length - one.mountPath.length);
   if (
     folder &&
-    mounts.some(({ mountPath }) => ['blobs', 'manifests'].some((part) => contains(`${folder}/${part}`, mountPath)))
+    mounts.some(({ mountPath }) => STORE_FOLDERS.some((part) => contains(`${folder}/${part}`, mountPath)))
   ) {
     return failed(
       'Ambiguous',
