@@ -1,13 +1,16 @@
 import { existsSync } from 'node:fs';
+import { homedir } from 'node:os';
 import { join } from 'node:path';
 import { Command, InvalidArgumentError } from 'commander';
-import { parseRepository } from '../core/registry/repository.ts';
+import { parseRepository, type Repository } from '../core/registry/repository.ts';
 import { short } from '../core/upstream/pin.ts';
 import { formatBytes } from '../core/util/bytes.ts';
 import { messageOf } from '../core/util/errors.ts';
 import { isObject } from '../core/util/json.ts';
 import { modelSpec } from '../crds/src/pinned-model.ts';
+import { DownloadError } from '../gate/delivery/blob-download.ts';
 import { DeliveryError } from '../gate/delivery/error.ts';
+import { SavedUploads } from '../gate/registry/saved-uploads.ts';
 import { count, formatProblems } from './manifests/problem.ts';
 import { readManifests } from './manifests/read.ts';
 import { parseVariable, type Variables } from './manifests/variables.ts';
@@ -27,7 +30,8 @@ interface Options extends RegistryFlags {
 const DETAILS = `
 Each pin that has delivery goes to a repository under --to that is named after
 its model. Every manifest keeps its exact bytes and is tagged digest-HEX, and the
-pinned one also gets the model's tag. What the registry already has is skipped.
+pinned one also gets the model's tag. What the registry already has is skipped,
+and an upload that broke off goes on from where it was.
 The exit code is 1 if anything could not be copied.
 
 Examples:
@@ -70,6 +74,9 @@ async function mirror(options: Options): Promise<void> {
   for (const line of formatProblems(problems)) console.error(line);
   const errors = formatProblems(problems.filter(({ warning }) => !warning)).length;
   const store = options.store === undefined ? [] : [storeSource(options.store)];
+  const saved = new SavedUploads(
+    join(process.env.XDG_STATE_HOME || join(homedir(), '.local/state'), 'modelpin/uploads'),
+  );
   const { signal } = new AbortController();
   const progress = createProgress();
   const tagged = new Map<string, string>();
@@ -88,7 +95,7 @@ async function mirror(options: Options): Promise<void> {
       if (!spec) throw new Error('its spec could not be read, as said above');
       const plan = planMirror(modelSpec.parse(spec), options.to, tagged);
       const sources = [...store, ...plan.sources.map((repository) => registry.source(repository))];
-      if (!(await mirrorPin(label, plan, progress, { registry, sources, signal }))) failed++;
+      if (!(await mirrorPin(label, plan, progress, { registry, sources, saved, signal }))) failed++;
       else if (!plan.listed) additions.push(printable(`  ${label}: ${plan.destination.name}`));
     } catch (error) {
       progress.finish(label, `failed: ${messageOf(error)}`);
@@ -112,7 +119,7 @@ async function mirrorPin(
   label: string,
   { destination, versions, problems, warning }: Plan,
   progress: Progress,
-  copy: Pick<Copy, 'registry' | 'sources' | 'signal'>,
+  copy: Pick<Copy, 'registry' | 'sources' | 'saved' | 'signal'>,
 ): Promise<boolean> {
   let whole = problems.length === 0;
   for (const problem of problems) progress.finish(label, `failed: ${problem}`);
@@ -128,12 +135,17 @@ async function mirrorPin(
       });
       progress.finish(task, describe(uploaded));
     } catch (error) {
-      const advice = copy.sources.length === 0 && error instanceof DeliveryError ? ': give --store' : '';
-      progress.finish(task, `failed: ${messageOf(error)}${advice}`);
+      progress.finish(task, `failed: ${describeFailure(error, destination)}`);
       whole = false;
     }
   }
   return whole;
+}
+
+/** A failed download names its sources. The client's errors do not say which registry they are about. */
+function describeFailure(error: unknown, destination: Repository): string {
+  if (error instanceof DownloadError) return error.message + (error.reason === 'NoSource' ? ': give --store' : '');
+  return error instanceof DeliveryError ? `${destination.name}: ${error.message}` : messageOf(error);
 }
 
 function describe({ blobs, bytes, tags }: Uploaded): string {

@@ -1,18 +1,26 @@
 import { createReadStream } from 'node:fs';
 import { join } from 'node:path';
+import { type Descriptor, digestOf } from '../../core/registry/manifest.ts';
 import type { Repository } from '../../core/registry/repository.ts';
 import { codeOf, messageOf } from '../../core/util/errors.ts';
-import { download } from '../../gate/delivery/download.ts';
+import { Downloader } from '../../gate/delivery/download.ts';
 import { DeliveryError } from '../../gate/delivery/error.ts';
 import type { Source } from '../../gate/delivery/source.ts';
 import type { RegistryClient } from '../../gate/registry/client.ts';
+import type { SavedUploads } from '../../gate/registry/saved-uploads.ts';
+import { Uploader } from '../../gate/registry/uploader.ts';
 import type { TaskState } from '../progress.ts';
+import { checkTypes, explained } from './manifest-types.ts';
 import type { Version } from './plan.ts';
+
+/** An upload of less is over too soon to be worth asking first whether the manifest will be taken. */
+const CHECK_FIRST_BYTES = 8 * 1024 * 1024;
 
 export interface Copy {
   registry: RegistryClient;
   sources: Source[];
   destination: Repository;
+  saved: SavedUploads;
   progress(state: TaskState): void;
   signal: AbortSignal;
 }
@@ -25,34 +33,55 @@ export interface Uploaded {
 
 /** Blobs go first, so that no tag ever names a model that is not whole. */
 export async function copyVersion({ manifest, tags }: Version, copy: Copy): Promise<Uploaded> {
-  const { registry, sources, destination, signal } = copy;
-  /** A source's failure names the source. The client's errors do not say which registry they are about. */
-  const blame = (error: unknown): never => {
-    throw error instanceof DeliveryError ? new Error(`${destination.name}: ${error.message}`) : error;
-  };
+  const { registry, sources, destination: repository, saved, signal } = copy;
+  const uploaded = { blobs: 0, bytes: 0, tags: 0 };
+  let [bytesDone, bytesTotal] = [0, 0];
+  const show = (status: string): void => copy.progress({ status, bytesDone, bytesTotal });
+  const uploader = new Uploader({
+    registry,
+    repository,
+    saved,
+    signal,
+    interrupted: ({ message }) => show(`waiting for ${repository.name}: ${message}`),
+  });
+  const downloader = new Downloader({
+    sources,
+    signal,
+    progress(_blob, source, bytes) {
+      bytesDone = uploaded.bytes + bytes;
+      show(`from ${source}`);
+    },
+    interrupted: (error) => error && show(`waiting for ${error.message}`),
+  });
 
-  const missing = [];
+  const missing = new Set<Descriptor>();
   for (const blob of manifest.blobs) {
-    if (!(await registry.hasBlob(destination, blob, signal).catch(blame))) missing.push(blob);
+    if (!(await uploader.patiently(() => registry.hasBlob(repository, blob, signal)))) missing.add(blob);
   }
-  const bytesTotal = missing.reduce((sum, { size }) => sum + size, 0);
-  const uploaded = { blobs: missing.length, bytes: 0, tags: 0 };
-  for (const blob of missing) {
-    await download(blob, {
-      sources,
-      signal,
-      write: (bytes) => registry.pushBlob(destination, blob, bytes, signal).catch(blame),
-      progress: (source, done) =>
-        copy.progress({ status: `from ${source}`, bytesDone: uploaded.bytes + done, bytesTotal }),
-    });
+  for (const { size } of missing) bytesTotal += size;
+
+  async function upload(blob: Descriptor): Promise<void> {
+    if (!missing.delete(blob)) return;
+    await uploader.upload(blob, (write) => downloader.download(blob, write));
+    uploaded.blobs++;
     uploaded.bytes += blob.size;
   }
+  if (bytesTotal >= CHECK_FIRST_BYTES) {
+    await checkTypes(manifest, {
+      upload,
+      push: (text) => registry.pushManifest(repository, `sha256:${digestOf(text)}`, text, signal),
+      // Many registries allow no deletes. Garbage collection removes a manifest that has no tag.
+      remove: (text) => registry.removeManifest(repository, `sha256:${digestOf(text)}`, signal).catch(() => {}),
+    });
+  }
+  for (const blob of missing) await upload(blob);
 
   for (const tag of tags) {
     // Whatever keeps the tag from being read, the push will either mend or report.
-    const present = await registry.manifest(destination, tag, signal).catch(() => undefined);
+    const present = await registry.manifest(repository, tag, signal).catch(() => undefined);
     if (present === manifest.text) continue;
-    await registry.pushManifest(destination, tag, manifest.text, signal).catch(blame);
+    const push = (): Promise<void> => registry.pushManifest(repository, tag, manifest.text, signal);
+    await uploader.patiently(push).catch((error: unknown) => Promise.reject(explained(error)));
     uploaded.tags++;
   }
   return uploaded;

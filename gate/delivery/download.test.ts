@@ -2,7 +2,7 @@ import * as fc from 'fast-check';
 import { expect, test, vi } from 'vitest';
 import { forAll } from '../../test/support/property.ts';
 import { blobOf, signal } from '../../test/support/registry.ts';
-import { download } from './download.ts';
+import { Downloader } from './download.ts';
 import { DeliveryError } from './error.ts';
 
 const KB = 1024;
@@ -35,7 +35,7 @@ function source(
 }
 
 /** What the writer was given at each attempt. Like an HTTP client, it hides its input's error in one of its own. */
-async function run(sources, blob = BLOB, options = {}) {
+async function run(sources, blob = BLOB, { write: ownWrite, ...options } = {}) {
   const attempts = [];
   const write = async (bytes) => {
     const chunks = [];
@@ -47,7 +47,8 @@ async function run(sources, blob = BLOB, options = {}) {
       attempts.push(blobOf(Buffer.concat(chunks)));
     }
   };
-  const error = await download(blob, { sources, write, signal, ...options }).catch((error) => error);
+  const downloader = new Downloader({ sources, signal, times: { outageMs: 0 }, ...options });
+  const error = await downloader.download(blob, ownWrite ?? write).catch((error) => error);
   return { error, attempts };
 }
 
@@ -63,8 +64,8 @@ test('what one source began, the next continues', async () => {
   expect(await run(sources, BLOB, { progress })).toEqual({ attempts: [BLOB] });
   expect(sources.map(({ offsets }) => offsets)).toEqual([[0], [KB], []]);
   expect(progress.mock.calls).toEqual([
-    ['a', KB],
-    ['b', BLOB.size],
+    [BLOB, 'a', KB],
+    [BLOB, 'b', BLOB.size],
   ]);
 });
 
@@ -172,12 +173,12 @@ test('with any sources it ends, gives no wrong blob, and succeeds if one is soun
     piece: fc.constantFrom(20_000, 64 * KB, 1024 * KB),
   });
   await forAll(
-    [fc.array(behaviour, { maxLength: 4 })],
-    async (behaviours) => {
+    [fc.array(behaviour, { maxLength: 4 }), fc.constantFrom(0, 5000)],
+    async (behaviours, compareMs) => {
       const sources = behaviours.map(({ content, ...rest }, at) =>
         source(`s${at}`, { bytes: contents[content], ...rest }),
       );
-      const { error, attempts } = await run(sources);
+      const { error, attempts } = await run(sources, BLOB, { times: { outageMs: 0, compareMs } });
       if (behaviours.some(({ content, most }) => content === 0 && most >= 64 * KB)) expect(error).toBeUndefined();
       if (error) expect(error).toBeInstanceOf(DeliveryError);
       else expect(attempts.pop()).toEqual(BLOB);

@@ -12,7 +12,7 @@ import { settledWithin, startReplyTimeout } from '../../core/util/wait.ts';
 import { BALANCED_DIALS } from '../../sidecar/pipeline/attempt.ts';
 import { headlessUrls, type Network } from '../../sidecar/routing/upstream.ts';
 import { DeliveryError } from './error.ts';
-import { type Source, STALL_MS } from './source.ts';
+import { isPassingStatus, type Source, SourceFailure, STALL_MS } from './source.ts';
 
 export const PEER_PREFIX = 'peer ';
 
@@ -32,24 +32,42 @@ export async function peerSources(peer: Peer, { dial, dns, credentials, gateToke
   const urls = listing ? ((await settledWithin(listing, DNS_WAIT_MS)) ? await listing : []) : [address.url];
   const access = { ...accessTo(peer.backend, peer, credentials), gateToken: peer.gate ? gateToken : undefined };
   const dials = address.kind === 'balanced' ? BALANCED_DIALS : 1;
-  return urls.map((url) => ({
+  return urls.map((url) => peerSource(url, dials, () => new Connection(dial, { url, ...access })));
+}
+
+function peerSource(url: string, dials: number, connect: () => Connection): Source {
+  /** Each has delivered a blob, so it leads to a replica that is likely to have the next. */
+  const idle: Connection[] = [];
+  return {
     name: PEER_PREFIX + new URL(url).host,
     async *read(blob, offset, signal) {
       // Through a ClusterIP, each connection may reach another replica.
-      for (let left = dials; ; left--) {
+      for (let left = dials; ; ) {
+        const kept = idle.pop();
+        const connection = kept ?? connect();
+        let sent = false;
         try {
-          return yield* readFrom(new Connection(dial, { url, ...access }), blob, offset, signal);
+          for await (const piece of readFrom(connection, blob, offset, signal)) {
+            sent = true;
+            yield piece;
+          }
+          idle.push(connection);
+          return;
         } catch (error) {
           signal.throwIfAborted();
-          if (!(error instanceof Refusal) || left === 1) throw asDeliveryError(error);
+          // A kept connection may have been closed since its last blob.
+          const again = error instanceof Refusal ? --left > 0 : kept && !sent && !(error instanceof DeliveryError);
+          if (!again) throw asDeliveryError(error);
+        } finally {
+          if (!idle.includes(connection)) connection.close();
         }
       }
     },
-  }));
+  };
 }
 
 /** It came before any byte, from a server that answers. */
-class Refusal extends DeliveryError {}
+class Refusal extends SourceFailure {}
 
 async function* readFrom(connection: Connection, blob: Descriptor, offset: number, signal: AbortSignal) {
   const close = (): void => connection.close();
@@ -63,7 +81,7 @@ async function* readFrom(connection: Connection, blob: Descriptor, offset: numbe
   try {
     signal.throwIfAborted();
     // The pod's token is sent only once the server has shown itself to be a gate.
-    await readVersion(connection);
+    if (!connection.isGate) await readVersion(connection);
     if (!connection.isGate) throw new Refusal('BlobNotFound', 'has no gate');
     const path = `${BLOBS_PATH}/sha256:${blob.digest}`;
     const response = await inTime(connection.send({ method: 'GET', path, headers: { range: `bytes=${offset}-` } }));
@@ -71,17 +89,18 @@ async function* readFrom(connection: Connection, blob: Descriptor, offset: numbe
     for (let chunk = await inTime(response.read()); chunk; chunk = await inTime(response.read())) yield chunk;
   } finally {
     signal.removeEventListener('abort', close);
-    close();
   }
 }
 
 function checkStatus({ status }: UpstreamResponse): void {
-  if (status !== 206) throw new Refusal(...(REFUSALS[status] ?? ['SourceError', `answered ${status}`]));
+  if (status === 206) return;
+  const [reason, message] = REFUSALS[status] ?? ['SourceError', `answered ${status}`];
+  throw new Refusal(reason, message, { passing: isPassingStatus(status) });
 }
 
 /** A Service with no ready pod refuses connections. That is usual, and must not hide a registry's own failure. */
 function asDeliveryError(error: unknown): DeliveryError {
   if (error instanceof DeliveryError) return error;
   const refused = isUpstreamError(error, 'credential-missing', 'credential-refused');
-  return new DeliveryError(refused ? 'Unauthorized' : 'BlobNotFound', messageOf(error));
+  return new SourceFailure(refused ? 'Unauthorized' : 'BlobNotFound', messageOf(error), { passing: !refused });
 }

@@ -3,7 +3,7 @@ import { text } from 'node:stream/consumers';
 import { expect, test } from 'vitest';
 import { parseRepository } from '../../core/registry/repository.ts';
 import { blobOf, clientWith, readBlob, scripted, signal } from '../../test/support/registry.ts';
-import { download } from '../delivery/download.ts';
+import { Downloader } from '../delivery/download.ts';
 import { parseChallenges } from './challenge.ts';
 
 const BYTES = Buffer.alloc(200_000, 'weights');
@@ -83,7 +83,7 @@ test('a download that outlives its token resumes with a new one', async () => {
   });
   const chunks = [];
   const write = async (bytes) => void chunks.push(...(await Array.fromAsync(bytes)));
-  await download(BLOB, { sources: [clientWith({}).source(parseRepository(repository))], write, signal });
+  await new Downloader({ sources: [clientWith({}).source(parseRepository(repository))], signal }).download(BLOB, write);
   expect(blobOf(Buffer.concat(chunks))).toEqual(BLOB);
   expect(tokens.requests).toHaveLength(2);
   expect(requests.at(-1).headers.range).toBe('bytes=100000-199999');
@@ -105,9 +105,9 @@ test('an identity token is posted as a refresh token, and a registry token is se
 });
 
 test.each([
-  [401, 'Unauthorized', 'answered 401: its login is wrong, or does not allow this'],
-  [429, 'RateLimited', 'answered 429'],
-  [404, 'SourceError', 'answered 404'],
+  [401, 'Unauthorized', 'answered 401, saying "no: Basic [redacted]": its login is wrong, or does not allow this'],
+  [429, 'RateLimited', 'answered 429, saying "no: Basic [redacted]"'],
+  [404, 'SourceError', 'answered 404, saying "no: Basic [redacted]"'],
   [{}, 'SourceError', 'sent no token'],
   [{ token: 'a\r\nb: c' }, 'SourceError', 'sent no token'],
   [{ token: 'a'.repeat(70_000) }, 'SourceError', 'sent no token'],

@@ -1,15 +1,14 @@
 // Answers a registry's 401, by Docker's token protocol or with a basic login.
 import { parseObject } from '../../core/util/json.ts';
 import { type Challenge, parseChallenges } from './challenge.ts';
-import type { Network } from './connect.ts';
-import type { Call, Exchange } from './exchange.ts';
+import type { Call, Exchange, Network } from './exchange.ts';
 import { isToken, type Login } from './logins.ts';
 import { destinationOf, hostOf, send, statusError } from './send.ts';
 
 const MAX_TOKEN_BYTES = 64 * 1024;
 /** What the protocol says of a token with no expires_in. */
 const DEFAULT_LIFE_S = 60;
-/** A token must outlast the two requests of an upload, as the second cannot be sent again. */
+/** A token must outlast the two requests of a streamed upload, as the second cannot be sent again. */
 const MARGIN_S = 10;
 
 export interface Authorization {
@@ -58,7 +57,8 @@ export async function authorize(
 function tokenCall(refusal: Exchange, { parameters }: Challenge, login: Login, scope: string): Call {
   const destination = destinationOf(refusal, 'its token server', parameters.get('realm'));
   const { url } = destination;
-  const call = { ...destination, label: `token server ${hostOf(url)}`, signal: refusal.call.signal };
+  const { secrets, signal } = refusal.call;
+  const call = { ...destination, label: `token server ${hostOf(url)}`, secrets, signal };
   const scopes = [...new Set([...(parameters.get('scope')?.match(/\S+/g) ?? []), scope])];
   const service = parameters.get('service');
   if (login.identityToken) {

@@ -7,6 +7,7 @@ import { freePort } from '../../scripts/lab/ports.ts';
 import { startRegistry } from '../../scripts/lab/registry.ts';
 import { waitFor } from '../../scripts/lab/wait.ts';
 import { blobOf, manifestOf, readBlob, scripted, signal } from '../../test/support/registry.ts';
+import { Downloader } from '../delivery/download.ts';
 import { RegistryClient } from './client.ts';
 import { retryAfterMs } from './send.ts';
 
@@ -90,8 +91,8 @@ describe('ranges', () => {
     [416, {}, failure('SourceError', 'answered 416')],
   ])('%i with %j is refused', async (status, headers, error) => {
     const server = await scripted((_, reply) => reply.writeHead(status, headers).end('other'));
-    await expect(readBlob(client, server.repository, BLOB, 10)).rejects.toMatchObject(error);
-    await closed(server);
+    for (const _ of [1, 2]) await expect(readBlob(client, server.repository, BLOB, 10)).rejects.toMatchObject(error);
+    await waitFor('the first connection to be reused or closed', () => server.sockets.size <= 1);
   });
 });
 
@@ -137,12 +138,17 @@ describe('a busy server', () => {
 
 describe('a server that stops', () => {
   test.each([
-    ['before its headers', () => {}],
-    ['in a body with a length', (_, reply) => reply.writeHead(200, { 'content-length': BLOB.size }).write('a')],
-    ['in a body that ends with its connection', ({ socket }) => socket.write('HTTP/1.1 200 OK\r\n\r\na')],
-  ])('%s has stalled', async (_, handle) => {
+    ['before its headers', '600ms', () => {}],
+    ['before its body', '600ms', (_, reply) => reply.flushHeaders()],
+    [
+      'in a body with a length',
+      '100ms',
+      (_, reply) => reply.writeHead(200, { 'content-length': BLOB.size }).write('a'),
+    ],
+    ['in a body that ends with its connection', '100ms', ({ socket }) => socket.write('HTTP/1.1 200 OK\r\n\r\na')],
+  ])('%s has stalled after %s', async (_, time, handle) => {
     const server = await scripted(handle);
-    await expect(readBlob(impatient, server.repository, BLOB)).rejects.toMatchObject(failure('SourceStalled', '100ms'));
+    await expect(readBlob(impatient, server.repository, BLOB)).rejects.toMatchObject(failure('SourceStalled', time));
     await closed(server);
   });
 
@@ -190,7 +196,54 @@ describe('a server that stops', () => {
   });
 });
 
+describe('connections', () => {
+  test('are reused, also after a HEAD, a redirect and a refusal', async () => {
+    const { server, repository } = await scripted(({ url, method }, reply) => {
+      if (method === 'HEAD') reply.writeHead(404, { 'content-length': 9 }).end();
+      else if (url.endsWith(BLOB.digest)) reply.writeHead(307, { location: '/moved' }).end('see there');
+      else if (url === '/moved') reply.end(BYTES);
+      else reply.writeHead(404).end('no');
+    });
+    let connections = 0;
+    server.on('connection', () => connections++);
+    for (let round = 0; round < 20; round++) {
+      expect(await client.hasBlob(parseRepository(repository), BLOB, signal)).toBe(false);
+      expect(blobOf(await readBlob(client, repository, BLOB))).toEqual(BLOB);
+      await expect(readBlob(client, repository, blobOf('no'))).rejects.toMatchObject({ reason: 'BlobNotFound' });
+    }
+    expect(connections).toBe(1);
+  });
+
+  test('one that the server closes as it is reused is replaced', async () => {
+    const { repository, requests } = await scripted(({ socket }, reply) =>
+      requests.length === 2 ? socket.destroy() : reply.end(BYTES),
+    );
+    for (const _ of [1, 2]) expect(blobOf(await readBlob(client, repository, BLOB))).toEqual(BLOB);
+    expect(requests).toHaveLength(3);
+  });
+
+  test('a first byte that takes longer than a stall is waited for', async () => {
+    const { repository } = await scripted((_, reply) => setTimeout(() => reply.end(BYTES), 700));
+    expect(blobOf(await readBlob(new RegistryClient({ stallMs: 400 }), repository, BLOB))).toEqual(BLOB);
+  });
+});
+
 describe('a reader', () => {
+  test('that downloads a long blob keeps no spent pieces in memory', async () => {
+    const { repository } = await scripted(endless);
+    const downloader = new Downloader({ sources: [client.source(parseRepository(repository))], signal });
+    const held = [];
+    let received = 0;
+    await downloader.download({ ...BLOB, size: 2 ** 30 }, async (bytes) => {
+      for await (const { length } of bytes) {
+        received += length;
+        if (received > 20_000_000) held.push(process.memoryUsage().arrayBuffers);
+        if (received > 150_000_000) return;
+      }
+    });
+    expect(Math.max(...held) - Math.min(...held)).toBeLessThan(16_000_000);
+  });
+
   test('that pauses holds the server back and is no stall; one that leaves closes the connection', async () => {
     const server = await scripted(endless);
     const source = new RegistryClient({ stallMs: 300 }).source(parseRepository(server.repository));
@@ -207,7 +260,7 @@ describe('a reader', () => {
   test.each([
     ['the headers', () => {}],
     ['the body', (reply) => reply.write('a')],
-    ['a Retry-After', (reply) => reply.writeHead(429, { 'retry-after': '5' }).end()],
+    ['a Retry-After', (reply) => reply.writeHead(429, { 'retry-after': '5' }).write('a')],
   ])('that aborts while it waits for %s gets its own reason', async (_, handle) => {
     const controller = new AbortController();
     const reason = new Error('the pin changed');
@@ -249,10 +302,15 @@ describe('manifests and errors', () => {
   });
 
   test.each([
-    ['answered 500 (UNKNOWN)', (_, reply) => reply.end('{"errors":[{"code":"UNKNOWN","message":"secret"}]}')],
+    [
+      'answered 500 (UNKNOWN), saying "no disk"',
+      (_, reply) => reply.end('{"errors":[{"code":"UNKNOWN","message":"no disk"}]}'),
+    ],
+    ['answered 500, saying "split"', (_, reply) => reply.end('{"error":"split"}')],
+    ['answered 500, saying "split"', (_, reply) => reply.end('split\n')],
     ['answered 500', (_, reply) => reply.end('{"errors":[{"code":"\\u001b[2J"}]}')],
     ['answered 500', endless],
-  ])("of an error's body only its code is shown: %s", async (message, handle) => {
+  ])("an error has the registry's code and words: %s", async (message, handle) => {
     const server = await scripted((request, reply) => handle(request, reply.writeHead(500)));
     await expect(get(server)).rejects.toMatchObject({ reason: 'SourceError', message });
   });

@@ -7,10 +7,12 @@ import { quoted } from '../../core/util/text.ts';
 import { DeliveryError } from '../delivery/error.ts';
 import { type Source, STALL_MS } from '../delivery/source.ts';
 import { RegistryApi } from './api.ts';
-import { parseProxy } from './connect.ts';
+import { Connections } from './connections.ts';
 import type { Exchange } from './exchange.ts';
 import type { Logins } from './logins.ts';
-import { destinationOf, send, statusError } from './send.ts';
+import { parseProxy } from './proxy.ts';
+import { expectStatus, statusError } from './send.ts';
+import { type UploadPlace, UploadSession } from './upload-session.ts';
 
 const OCI_MANIFEST_TYPE = 'application/vnd.oci.image.manifest.v1+json';
 const OTHER_TYPES = `${OCI_MANIFEST_TYPE}, application/vnd.oci.image.index.v1+json`;
@@ -25,6 +27,8 @@ export interface RegistryOptions {
   logins?: (() => Logins | undefined) | undefined;
   /** The URL of an HTTP proxy for all registry traffic. The environment's is never used. */
   proxy?: string | undefined;
+  /** The proxy's `USER:PASSWORD`. Asked at each new connection. */
+  proxyLogin?: (() => string | undefined) | undefined;
   dial?: Dialer | undefined;
   stallMs?: number | undefined;
 }
@@ -35,8 +39,13 @@ export class RegistryClient {
   /** By origin: registries that asked for a wait. Other sources are tried meanwhile. */
   readonly #waits = new Map<string, { error: DeliveryError; until: number }>();
 
-  constructor({ logins = () => undefined, proxy, dial = createDialer(), stallMs = STALL_MS }: RegistryOptions = {}) {
-    this.#api = new RegistryApi({ dial, proxy: proxy ? parseProxy(proxy) : undefined, stallMs }, logins);
+  constructor(options: RegistryOptions = {}) {
+    const { logins = () => undefined, proxy, proxyLogin, dial = createDialer(), stallMs = STALL_MS } = options;
+    const connections = new Connections({
+      dial,
+      proxy: proxy ? { url: parseProxy(proxy), login: proxyLogin } : undefined,
+    });
+    this.#api = new RegistryApi({ connections, stallMs }, logins);
   }
 
   source(repository: Repository): Source {
@@ -72,31 +81,26 @@ export class RegistryClient {
   /** Asks with the right to push, so that a login which lacks it fails before anything is downloaded. */
   async hasBlob(repository: Repository, { digest }: Descriptor, signal: AbortSignal): Promise<boolean> {
     const path = `blobs/sha256:${digest}`;
-    return (
-      (await expect(await this.#api.call({ repository, path, ...PUSH, method: 'HEAD', signal }), 200, 404)) === 200
-    );
+    const reply = await this.#api.call({ repository, path, ...PUSH, method: 'HEAD', signal });
+    return (await expectStatus(reply, 200, 404)).status === 200;
   }
 
-  /** An error of `bytes` is passed on as it is, and the registry keeps no blob. */
+  openUpload(repository: Repository, signal: AbortSignal): Promise<UploadSession> {
+    return UploadSession.open(this.#api, repository, signal);
+  }
+
+  resumeUpload(repository: Repository, place: UploadPlace, signal: AbortSignal): UploadSession | undefined {
+    return UploadSession.resume(this.#api, repository, place, signal);
+  }
+
+  /** In one request. An error of `bytes` is passed on as it is, and the registry keeps no blob. */
   async pushBlob(
     repository: Repository,
-    { digest, size }: Descriptor,
+    blob: Descriptor,
     bytes: AsyncIterable<Buffer>,
     signal: AbortSignal,
   ): Promise<void> {
-    const opened = await this.#api.call({ repository, path: 'blobs/uploads/', ...PUSH, method: 'POST', signal });
-    await expect(opened, 202);
-    const { url, mayBeLoopback } = destinationOf(opened, 'its upload', opened.headers.location);
-    const authorization = url.origin === opened.call.url.origin && opened.call.headers?.authorization;
-    const headers = {
-      'content-type': 'application/octet-stream',
-      'content-length': String(size),
-      ...(authorization && { authorization }),
-    };
-    // The rest of the query may be signed, so it stays as it was written.
-    url.search += `${url.search ? '&' : ''}digest=sha256:${digest}`;
-    const reply = await send(this.#api.network, { method: 'PUT', url, mayBeLoopback, headers, body: bytes, signal });
-    await expect(reply, 201);
+    await (await this.openUpload(repository, signal)).finish(blob, bytes);
   }
 
   async pushManifest(repository: Repository, tag: string, text: string, signal: AbortSignal): Promise<void> {
@@ -104,11 +108,16 @@ export class RegistryClient {
     const type = parseObject(text)?.mediaType === MANIFEST_TYPE ? MANIFEST_TYPE : OCI_MANIFEST_TYPE;
     const request = { method: 'PUT', headers: { 'content-type': type }, body: text, signal };
     const reply = await this.#api.call({ repository, path: manifestPath(tag), ...PUSH, ...request });
-    await expect(reply, 201);
+    await expectStatus(reply, 201);
     const stored = reply.headers['docker-content-digest'];
     if (typeof stored === 'string' && stored.startsWith('sha256:') && stored !== `sha256:${digestOf(text)}`) {
       throw reply.error('ManifestRewritten', 'stored the manifest under another digest');
     }
+  }
+
+  async removeManifest(repository: Repository, reference: string, signal: AbortSignal): Promise<void> {
+    const path = manifestPath(reference);
+    await expectStatus(await this.#api.call({ repository, path, ...PUSH, method: 'DELETE', signal }), 202);
   }
 
   async *#readUnlessWaiting(
@@ -151,12 +160,6 @@ export class RegistryClient {
 function manifestPath(reference: string): string {
   if (REFERENCE.test(reference)) return `manifests/${reference}`;
   throw new DeliveryError('NoManifest', `${quoted(reference)} is not a tag or a digest`);
-}
-
-async function expect(reply: Exchange, ...statuses: number[]): Promise<number> {
-  if (!statuses.includes(reply.status)) throw await statusError(reply);
-  reply.close();
-  return reply.status;
 }
 
 /** Where in the blob a reply's body begins. A server may ignore Range, and send it all. */

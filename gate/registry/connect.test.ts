@@ -3,8 +3,9 @@ import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { parseRepository } from '../../core/registry/repository.ts';
 import { createDialer } from '../../core/upstream/dialer.ts';
 import { certify } from '../../test/support/guarded-nginx.ts';
+import { folderOf } from '../../test/support/manifests.ts';
 import { blobOf, clientWith, readBlob, scripted, signal } from '../../test/support/registry.ts';
-import { parseProxy } from './connect.ts';
+import { parseProxy, proxyLoginFile } from './proxy.ts';
 import { destinationOf } from './send.ts';
 
 const BYTES = Buffer.from('weights');
@@ -111,6 +112,15 @@ describe.each([
     },
   );
 
+  test('at a name for loopback does not get a connection that is open already', async () => {
+    const local = await scripted(serving);
+    const inside = `http://inside.test:${local.port}`;
+    const client = clientWith({}, { dial: dialerTo(await scripted(pointingTo(`${inside}/`)), local) });
+    expect(await readBlob(client, `${inside}/a`, BLOB)).toEqual(BYTES);
+    await expect(readBlob(client, REMOTE, BLOB)).rejects.toMatchObject({ reason: 'AddressForbidden' });
+    expect(local.requests).toHaveLength(1);
+  });
+
   test('at a name for loopback is not connected to', async () => {
     const local = await scripted(serving);
     const connected = vi.fn();
@@ -187,6 +197,35 @@ describe('a proxy', () => {
     expect(registry.requests[0].headers['proxy-authorization']).toBeUndefined();
   });
 
+  test('gets the login of the moment at each new connection, in place of the one in its URL', async () => {
+    const { port, requests } = await proxyTo(
+      await scripted((_, reply) => reply.setHeader('connection', 'close').end(BYTES)),
+    );
+    const logins = ['me:old%40', 'me:new'];
+    const client = clientWith({}, { proxy: `http://a:b@127.0.0.1:${port}`, proxyLogin: () => logins[requests.length] });
+    for (const _ of logins) await readBlob(client, REMOTE, BLOB);
+    expect(requests.map(({ headers }) => headers['proxy-authorization'])).toEqual(
+      logins.map((login) => `Basic ${btoa(login)}`),
+    );
+  });
+
+  test.each([
+    ['me:sé:cret', 'utf8'],
+    ['\ufeffme:sé:cret\r\n', 'utf8'],
+    ['\ufeffme:sé:cret\n', 'utf16le'],
+  ])('has its login read clean from %j in %s', async (text, encoding) => {
+    const folder = folderOf({ login: Buffer.from(text, encoding) });
+    expect(await proxyLoginFile(`${folder}/login`).read()).toBe('me:sé:cret');
+  });
+
+  test.each(['', 'secret', ':secret', 'me:secret\nyou:secret', Buffer.from('me:secret\xff', 'latin1')])(
+    'has the login file %j refused, and not quoted',
+    async (login) => {
+      const reading = proxyLoginFile(`${folderOf({ login })}/login`).read();
+      await expect(reading).rejects.toThrow(/^(?!.*secret).*USER:PASSWORD/);
+    },
+  );
+
   test('is not asked for a forbidden address', async () => {
     for (const host of ['169.254.0.1', 'localhost']) {
       const { url, requests } = await proxyTo(await scripted(redirecting(`http://${host}/`)));
@@ -201,7 +240,7 @@ describe('a proxy', () => {
     const { url } = await proxyTo(await scripted(serving), 407);
     await expect(readBlob(clientWith({}, { proxy: url }), REMOTE, BLOB)).rejects.toMatchObject({
       reason: 'Unauthorized',
-      message: 'the proxy: answered 407',
+      message: 'the proxy: answered 407: it wants a login',
     });
   });
 

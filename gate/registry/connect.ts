@@ -1,17 +1,19 @@
+// Opens the sockets that registry traffic uses, each to an address that the guard allows.
 import { once } from 'node:events';
-import { request } from 'node:http';
 import { isIP, type Socket } from 'node:net';
-import { unescape as decode } from 'node:querystring';
 import { forbiddenAddress, isLoopback, isUnspecified } from '../../core/upstream/address-guard.ts';
 import { type Dialer, hostAndPort } from '../../core/upstream/dialer.ts';
 import { transportError } from '../../core/upstream/open-socket.ts';
 import { codeOf } from '../../core/util/errors.ts';
 import { DeliveryError } from '../delivery/error.ts';
+import { detailsOf, SourceFailure } from '../delivery/source.ts';
+import { type HttpProxy, openTunnel } from './proxy.ts';
 
-export interface Network {
+const LASTING = { passing: false };
+
+export interface Route {
   dial: Dialer;
-  proxy: URL | undefined;
-  stallMs: number;
+  proxy: HttpProxy | undefined;
 }
 
 export interface Destination {
@@ -25,24 +27,17 @@ export interface Connected {
   onLoopback: boolean;
 }
 
-/** Throws in words that never quote the URL, which may hold a password. */
-export function parseProxy(text: string): URL {
-  const url = URL.parse(text.includes('://') ? text : `http://${text}`);
-  if (url && /^https?:$/.test(url.protocol) && url.pathname === '/') return url;
-  throw new Error('the registry proxy must be http://[USER:PASSWORD@]HOST:PORT, or the same with https');
-}
-
 /** The socket is destroyed when the signal aborts, also later. */
-export async function connect(network: Network, destination: Destination, signal: AbortSignal): Promise<Connected> {
+export async function connect(route: Route, destination: Destination, signal: AbortSignal): Promise<Connected> {
   const { url, mayBeLoopback } = destination;
   const { host } = hostAndPort(url.href);
   const refusal = refuse(host, mayBeLoopback);
   if (refusal) throw refusal;
-  if (network.proxy) {
-    const socket = await tunnel(network.dial, network.proxy, url, signal);
+  if (route.proxy) {
+    const socket = await tunnel(route.dial, route.proxy, url, signal);
     return { socket: await secure(socket, url, signal), onLoopback: isThisMachine(host) };
   }
-  const socket = await open(network.dial, destination, signal);
+  const socket = await open(route.dial, destination, signal);
   const onLoopback = isThisMachine(socket.remoteAddress ?? '');
   return { socket: await secure(socket, url, signal), onLoopback };
 }
@@ -50,7 +45,8 @@ export async function connect(network: Network, destination: Destination, signal
 /** For an error of a socket, or of HTTP on it. */
 export function networkError(error: unknown): DeliveryError {
   if (error instanceof DeliveryError) return error;
-  if (codeOf(error)?.startsWith('HPE_')) return new DeliveryError('SourceError', 'its reply is not valid HTTP');
+  if (error instanceof Error && error.name === 'HTTPParserError')
+    return new DeliveryError('SourceError', 'its reply is not valid HTTP');
   const { message } = transportError(error instanceof AggregateError ? error.errors[0] : error);
   return new DeliveryError(message.startsWith('not dialled') ? 'AddressForbidden' : 'SourceUnreachable', message);
 }
@@ -90,27 +86,27 @@ async function secure(socket: Socket, url: URL, signal: AbortSignal): Promise<So
   await once(tls, 'secureConnect', { signal }).catch((error: unknown) => {
     const code = codeOf(error);
     if (code === 'ERR_SSL_WRONG_VERSION_NUMBER' || code === 'ERR_SSL_PACKET_LENGTH_TOO_LONG') {
-      throw new DeliveryError('SourceUnreachable', 'it does not speak TLS: for plain HTTP, write http:// before it');
+      throw new SourceFailure(
+        'SourceUnreachable',
+        'it does not speak TLS: for plain HTTP, write http:// before it',
+        LASTING,
+      );
     }
     if (!tls.authorizationError) throw error;
     const problem = code === 'ERR_TLS_CERT_ALTNAME_INVALID' ? `is not for ${host}` : `is not trusted (${code})`;
-    throw new DeliveryError('SourceUnreachable', `its certificate ${problem}`);
+    throw new SourceFailure('SourceUnreachable', `its certificate ${problem}`, LASTING);
   });
   return tls;
 }
 
-async function tunnel(dial: Dialer, proxy: URL, url: URL, signal: AbortSignal): Promise<Socket> {
+async function tunnel(dial: Dialer, proxy: HttpProxy, target: URL, signal: AbortSignal): Promise<Socket> {
+  const { url } = proxy;
   try {
-    const socket = await secure(await open(dial, { url: proxy, mayBeLoopback: true }, signal), proxy, signal);
-    const path = `${url.hostname}:${hostAndPort(url.href).port}`;
-    const login = Buffer.from(decode(`${proxy.username}:${proxy.password}`)).toString('base64');
-    const headers = { host: path, ...(proxy.username && { 'proxy-authorization': `Basic ${login}` }) };
-    const asking = request({ method: 'CONNECT', path, headers, createConnection: () => socket });
-    const [{ statusCode }] = await once(asking.on('error', () => {}).end(), 'connect', { signal });
-    if (statusCode >= 200 && statusCode < 300) return socket;
-    throw new DeliveryError(statusCode === 407 ? 'Unauthorized' : 'SourceUnreachable', `answered ${statusCode}`);
-  } catch (error) {
-    const { reason, message } = networkError(error);
-    throw new DeliveryError(reason, `the proxy: ${message}`);
+    const socket = await secure(await open(dial, { url, mayBeLoopback: true }, signal), url, signal);
+    await openTunnel(socket, proxy, target);
+    return socket;
+  } catch (cause) {
+    const error = networkError(cause);
+    throw new SourceFailure(error.reason, `the proxy: ${error.message}`, detailsOf(error));
   }
 }

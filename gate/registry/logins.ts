@@ -51,6 +51,16 @@ export function parseLogins(bytes: Uint8Array, file: string): Logins {
   return ({ origin, path }) => logins.find(({ prefix }) => `${prefixOf(origin)}${path}/`.startsWith(prefix))?.login;
 }
 
+/** Each form in which a server could echo a login. */
+export function secretsOfLogin({ basic, identityToken, registryToken }: Login = {}): string[] {
+  const password =
+    basic &&
+    Buffer.from(basic, 'base64')
+      .toString()
+      .replace(/^[^:]*:/, '');
+  return [basic, password, identityToken, registryToken].flatMap((secret) => secret || []);
+}
+
 /** It can stand in a header. */
 export function isToken(value: unknown): value is string {
   return typeof value === 'string' && /^[!-~]+$/.test(value);

@@ -1,11 +1,12 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { FailureReason } from '../../core/table/delivery.ts';
 import { formatDuration } from '../../core/util/duration.ts';
-import { isObject, parseObject } from '../../core/util/json.ts';
 import { clip } from '../../core/util/text.ts';
 import type { DeliveryError } from '../delivery/error.ts';
-import type { Destination, Network } from './connect.ts';
-import { type Call, Exchange } from './exchange.ts';
+import { isPassingStatus } from '../delivery/source.ts';
+import type { Destination } from './connect.ts';
+import { type Call, Exchange, type Network } from './exchange.ts';
+import { explanationOf, secretsOf } from './explanation.ts';
 
 const REDIRECTS = [301, 302, 303, 307, 308];
 const MAX_REDIRECTS = 10;
@@ -20,7 +21,7 @@ export async function send(network: Network, first: Call): Promise<Exchange> {
   let call = first;
   for (let redirects = 0, retries = 0; ; ) {
     const reply = await Exchange.start(network, call);
-    if (typeof call.body === 'object') return reply;
+    if (isStream(call.body)) return reply;
     const waitMs = retryAfterMs(reply);
     if (waitMs !== undefined && waitMs <= SHORT_WAIT_MS && retries++ < MAX_RETRIES) {
       reply.close();
@@ -31,6 +32,11 @@ export async function send(network: Network, first: Call): Promise<Exchange> {
       call = redirected(reply);
     } else return reply;
   }
+}
+
+/** A stream cannot be sent a second time. */
+export function isStream(body: Call['body']): boolean {
+  return typeof body === 'object' && !Buffer.isBuffer(body);
 }
 
 /** A URL that a reply names: a redirect's, a token server's or an upload's. */
@@ -56,7 +62,7 @@ function redirected(reply: Exchange): Call {
   // A body may be a login too.
   if (call.body) throw reply.error('SourceError', `redirected a ${call.method} to ${hostOf(next.url)}, not followed`);
   const { authorization: _, ...headers } = call.headers ?? {};
-  return { ...call, ...next, headers, label: `redirected to ${hostOf(next.url)}` };
+  return { ...call, ...next, headers, secrets: secretsOf(call), label: `redirected to ${hostOf(next.url)}` };
 }
 
 /** Retry-After is seconds or a date. A date is read against the server's own clock. */
@@ -74,18 +80,27 @@ export function retryAfterMs({ status, headers }: Pick<Exchange, 'status' | 'hea
 
 const REASONS: Record<number, FailureReason> = { 401: 'Unauthorized', 403: 'Unauthorized', 429: 'RateLimited' };
 
-/** Of the body only the spec's error code is taken. The rest could echo a login or a signed URL. */
+/** A reply's status as an error, with the server's own explanation if it gave one. */
 export async function statusError(reply: Exchange, advice?: string, reason?: FailureReason): Promise<DeliveryError> {
-  const body = await reply.whole(MAX_ERROR_BYTES).catch(() => reply.call.signal.throwIfAborted());
-  const errors = parseObject(body?.toString() ?? '')?.errors;
-  const code: unknown = Array.isArray(errors) && isObject(errors[0]) && errors[0].code;
+  const { status, headers, call } = reply;
+  const body = await reply.whole(MAX_ERROR_BYTES).catch(() => call.signal.throwIfAborted());
+  const { code, words } = explanationOf(body ?? Buffer.alloc(0), headers['content-type'] ?? '', secretsOf(call));
   const waitMs = retryAfterMs(reply);
   const message = [
-    `answered ${reply.status}`,
-    typeof code === 'string' && /^[A-Z_]{1,40}$/.test(code) && ` (${code})`,
+    `answered ${status}`,
+    code && ` (${code})`,
+    words && `, saying "${words}"`,
     waitMs && `, and asked for a wait of ${formatDuration(waitMs)}`,
     advice && `: ${advice}`,
   ];
-  const usual = waitMs === undefined ? (REASONS[reply.status] ?? 'SourceError') : 'RateLimited';
-  return reply.error(reason ?? usual, message.filter(Boolean).join(''), waitMs);
+  const usual = waitMs === undefined ? (REASONS[status] ?? 'SourceError') : 'RateLimited';
+  const details = { status, code, retryAfterMs: waitMs, passing: isPassingStatus(status) };
+  return reply.error(reason ?? usual, message.filter(Boolean).join(''), details);
+}
+
+/** Closes a reply that has one of these statuses, and throws for any other. */
+export async function expectStatus(reply: Exchange, ...statuses: number[]): Promise<Exchange> {
+  if (!statuses.includes(reply.status)) throw await statusError(reply);
+  reply.close();
+  return reply;
 }

@@ -63,7 +63,7 @@ describe('a new version that cannot be had says why, and leaves the one that ser
   const from = async (sendWeights) => [v2, { repositories: [await faulty(sendWeights)] }];
   test.each([
     ['BlobMismatch', 'other bytes', () => from((response, bytes) => response.end(bytes.reverse()))],
-    ['SourceStalled', '/models/tiny: ', () => from((response, bytes) => response.write(bytes.subarray(0, 100)))],
+    ['SourceStalled', '/models/tiny: ', async () => [v2, { repositories: [`${await listen(() => {})}/models/tiny`] }]],
     ['AddressForbidden', 'redirect', () => from((response) => response.writeHead(307, { location: origin.url }).end())],
     ['RateLimited', '429', () => from((response) => response.writeHead(429, { 'retry-after': '600' }).end())],
     ['RegistryNotAllowed', 'allowedRegistries', () => [v2, { notAllowed: repositories }]],
@@ -77,7 +77,7 @@ describe('a new version that cannot be had says why, and leaves the one that ser
     const first = locked([v1], { repositories });
     // An address that the guard refuses, and that would be harmless to dial.
     const dial = createDialer({ listeners: () => [{ address: '127.0.0.1', port: origin.port }] });
-    const stallMs = reason === 'SourceStalled' ? 1000 : undefined;
+    const stallMs = reason === 'SourceStalled' ? 500 : undefined;
     const gate = await start(first, { registry: new RegistryClient({ dial, stallMs }) });
     await converged(gate, v1);
     const [version, delivery] = await prepare();

@@ -1,5 +1,5 @@
 import { randomBytes } from 'node:crypto';
-import { readFileSync } from 'node:fs';
+import { readdirSync, readFileSync } from 'node:fs';
 import { connect } from 'node:net';
 import { join } from 'node:path';
 import { afterAll, expect, onTestFinished, test } from 'vitest';
@@ -10,7 +10,8 @@ import { startOllama } from '../../scripts/lab/ollama.ts';
 import { callOllama } from '../../scripts/lab/ollama-api.ts';
 import { waitFor } from '../../scripts/lab/wait.ts';
 import { folderOf, modelpin } from '../support/manifests.ts';
-import { blobOf, clientWith, lockedYaml, readBlob, scripted, signal } from '../support/registry.ts';
+import { blobOf, clientWith, lockedYaml, manifestOf, readBlob, scripted, signal } from '../support/registry.ts';
+import { testUploads } from '../support/upload-cases.ts';
 import { LOGIN, startDockerRegistry, startTokenServer } from './lab.ts';
 
 const BYTES = randomBytes(300_000);
@@ -31,7 +32,10 @@ const unauthorized = (words) => ({ reason: 'Unauthorized', message: expect.strin
 /** With a Docker config of its own, where Docker keeps it. */
 function mirror(yaml, to, { args = ['--store', ollama.store], config = '{}', env } = {}) {
   const DOCKER_CONFIG = folderOf({ 'config.json': config });
-  return modelpin(['mirror', '-f', '-', '--to', to, ...args], { input: yaml, env: { DOCKER_CONFIG, ...env } });
+  return modelpin(['mirror', '-f', '-', '--to', to, ...args], {
+    input: yaml,
+    env: { DOCKER_CONFIG, XDG_STATE_HOME: folderOf({}), ...env },
+  });
 }
 
 test('a basic login pushes and pulls, whole and from an offset; a wrong or missing one is told apart', async () => {
@@ -160,4 +164,19 @@ test('Ollama cannot pull from a registry that serves blobs itself, though modelp
   for (const blob of parseManifest(NEW).blobs) {
     expect(blobOf(await readBlob(clientWith({}), `${url}/models/tiny`, blob)).digest).toBe(blob.digest);
   }
+});
+
+testUploads(startDockerRegistry);
+
+test('mirror sends a large blob in chunks with a token, and its check of the manifest leaves nothing behind', async () => {
+  const { url, root, log } = await startDockerRegistry({ auth: await startTokenServer() });
+  const blobs = [Buffer.from('{}'), randomBytes(20_000_000)];
+  const store = folderOf(Object.fromEntries(blobs.map((bytes) => [`blobs/sha256-${blobOf(bytes).digest}`, bytes])));
+  const text = manifestOf(...blobs.map(blobOf));
+  const config = JSON.stringify({ auths: { [url]: LOGIN } });
+  const result = await mirror(lockedYaml('a', 'big', [text]), `${url}/team`, { args: ['--store', store], config });
+  expect(result, result.stderr).toMatchObject({ code: 0 });
+  expect(log()).toMatch(/"PATCH /);
+  const revisions = join(root, 'docker/registry/v2/repositories/team/big/_manifests/revisions/sha256');
+  expect(readdirSync(revisions)).toEqual([digestOf(text)]);
 });

@@ -1,0 +1,101 @@
+import type { Descriptor } from '../../core/registry/manifest.ts';
+import type { Repository } from '../../core/registry/repository.ts';
+import { type ApiCall, locate, type RegistryApi } from './api.ts';
+import type { Destination } from './connect.ts';
+import type { Exchange } from './exchange.ts';
+import { destinationOf, expectStatus } from './send.ts';
+
+const BYTES_TYPE = { 'content-type': 'application/octet-stream' };
+
+type Send = (call: Pick<ApiCall, 'method' | 'path' | 'headers' | 'body'>) => Promise<Exchange>;
+
+export interface UploadPlace {
+  url: string;
+  offset: number;
+}
+
+/** One blob's upload, as the registry keeps it between requests. Each method makes one request. */
+export class UploadSession {
+  /** How many bytes the registry is known to hold. */
+  offset = 0;
+  /** The smallest chunk that the registry takes, other than the last. */
+  readonly minChunkBytes: number;
+  readonly #send: Send;
+  /** Each reply may name a new one. */
+  #location: Destination;
+
+  private constructor(send: Send, location: Destination, minChunkBytes = 0) {
+    this.#send = send;
+    this.#location = location;
+    this.minChunkBytes = minChunkBytes;
+  }
+
+  static async open(api: RegistryApi, repository: Repository, signal: AbortSignal): Promise<UploadSession> {
+    const send = sender(api, repository, signal);
+    const opened = await expectStatus(await send({ method: 'POST', path: 'blobs/uploads/' }), 202);
+    const { location, 'oci-chunk-min-length': least } = opened.headers;
+    return new UploadSession(send, destinationOf(opened, 'its upload', location), Number(least) || 0);
+  }
+
+  /** Only on the registry's own origin, since no reply of the registry vouches for the URL now. */
+  static resume(
+    api: RegistryApi,
+    repository: Repository,
+    place: UploadPlace,
+    signal: AbortSignal,
+  ): UploadSession | undefined {
+    const url = new URL(place.url);
+    if (url.origin !== locate(repository).origin) return undefined;
+    const session = new UploadSession(sender(api, repository, signal), { url, mayBeLoopback: true });
+    session.offset = place.offset;
+    return session;
+  }
+
+  get place(): UploadPlace {
+    return { url: this.#location.url.href, offset: this.offset };
+  }
+
+  async append(chunk: Buffer): Promise<void> {
+    const end = this.offset + chunk.length;
+    const headers = {
+      ...BYTES_TYPE,
+      'content-length': String(chunk.length),
+      'content-range': `${this.offset}-${end - 1}`,
+    };
+    // The spec says 202, but crane answers 204 and Amazon's registry 201.
+    await this.#call({ method: 'PATCH', headers, body: chunk }, 201, 202, 204);
+    this.offset = end;
+  }
+
+  /** Asks how much has arrived, after a request that broke. */
+  async refresh(): Promise<void> {
+    const { headers } = await this.#call({ method: 'GET' }, 204);
+    const last = /^(?:bytes=)?0-(\d+)$/.exec(headers.range ?? '')?.[1];
+    // An empty upload is reported as 0-0 too.
+    if (last !== undefined && last !== '0') this.offset = Number(last) + 1;
+  }
+
+  /** `rest` is all of the blob after `offset`, which may be nothing. */
+  async finish({ digest, size }: Descriptor, rest: Buffer | AsyncIterable<Buffer>): Promise<void> {
+    const url = new URL(this.#location.url);
+    // The rest of the query may be signed, so it stays as it was written.
+    url.search += `${url.search ? '&' : ''}digest=sha256:${digest}`;
+    const headers = { ...BYTES_TYPE, 'content-length': String(size - this.offset) };
+    await expectStatus(await this.#send({ method: 'PUT', path: { ...this.#location, url }, headers, body: rest }), 201);
+  }
+
+  /** Frees the registry's room. A failure does not matter, since registries drop idle uploads in time. */
+  async cancel(): Promise<void> {
+    await this.#call({ method: 'DELETE' }, 204).catch(() => {});
+  }
+
+  async #call(call: Omit<Parameters<Send>[0], 'path'>, ...statuses: number[]): Promise<Exchange> {
+    const reply = await expectStatus(await this.#send({ ...call, path: this.#location }), ...statuses);
+    if (reply.headers.location) this.#location = destinationOf(reply, 'its upload', reply.headers.location);
+    return reply;
+  }
+}
+
+function sender(api: RegistryApi, repository: Repository, signal: AbortSignal): Send {
+  return (call) => api.call({ ...call, repository, access: 'pull,push', signal });
+}
