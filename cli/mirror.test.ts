@@ -2,6 +2,7 @@ import { randomBytes } from 'node:crypto';
 import { afterAll, expect, test } from 'vitest';
 import { digestOf } from '../core/registry/manifest.ts';
 import { startRegistry } from '../scripts/lab/registry.ts';
+import { startLink, startNginx } from '../test/support/link.ts';
 import { backendYaml, folderOf, modelpin, modelYaml, stream } from '../test/support/manifests.ts';
 import { blobOf, lockedYaml, manifestOf, scripted } from '../test/support/registry.ts';
 import { planMirror } from './mirror/plan.ts';
@@ -14,7 +15,7 @@ const SOURCE = upstream.repository('library/any');
 const mirror = (input, ...args) =>
   modelpin(['mirror', '-f', '-', '--to', own.repository('models'), ...args], {
     input,
-    env: { DOCKER_CONFIG: folderOf({}) },
+    env: { DOCKER_CONFIG: folderOf({}), XDG_STATE_HOME: folderOf({}) },
   });
 const fetched = async (path) => Buffer.from(await (await fetch(`${own.url}/v2/models/${path}`)).arrayBuffer());
 const newBlob = () => upstream.pushBlob(randomBytes(100_000));
@@ -68,6 +69,57 @@ test('a pin or a version that fails stops no other, and gets no tag', async () =
   expect(String(await fetched(`lie/blobs/sha256:${corrupt.digest}`))).toContain('BLOB_UNKNOWN');
 });
 
+/** The pin of a model that is large enough for its manifest's types to be checked first. */
+async function largePin(name) {
+  const layer = {
+    ...(await upstream.pushBlob(randomBytes(9_000_000))),
+    mediaType: 'application/vnd.ollama.image.model',
+  };
+  const text = manifestOf(await newBlob(), layer);
+  return { text, layer, yaml: lockedYaml(name, name, [text], [SOURCE]) };
+}
+
+test('a model gets past an nginx that takes 6 MiB in a request', async () => {
+  const [{ text, layer, yaml }, nginx] = await Promise.all([
+    largePin('big'),
+    startNginx(own.port, 'client_max_body_size 6m;'),
+  ]);
+  const result = await mirror(yaml, '--to', `${nginx.url}/models`);
+  expect(result, result.stderr).toMatchObject({ code: 0 });
+  expect(nginx.log()).toContain('too large body');
+  expect(String(await fetched('big/manifests/latest'))).toBe(text);
+  expect(blobOf(await fetched(`big/blobs/sha256:${layer.digest}`)).digest).toBe(layer.digest);
+});
+
+const invalid = (message) => JSON.stringify({ errors: [{ code: 'MANIFEST_INVALID', detail: { message } }] });
+
+test.each([
+  [415, 'mediaType is not supported', 'add "docker2s2" to http.compat'],
+  [400, 'not one of the known layer types', "may not take Ollama's types of layer"],
+])(
+  'a registry that refuses the manifest with %i is explained before the weights are sent',
+  async (status, words, advice) => {
+    const refusal = `if ($uri ~ /manifests/) { return ${status} '${invalid(words)}'; }`;
+    const link = await startLink((await startNginx(own.port, `client_max_body_size 0; ${refusal}`)).port);
+    const { code, stderr } = await mirror((await largePin('refused')).yaml, '--to', link.url);
+    expect(code).toBe(1);
+    expect(stderr).toContain(`${link.url}/refused: answered ${status} (MANIFEST_INVALID), saying "${words}"`);
+    expect(stderr).toContain(advice);
+    expect(link.sent).toBeLessThan(200_000);
+  },
+);
+
+test('a registry that calls a manifest invalid only for a missing blob gets the model', async () => {
+  const { text, yaml } = await largePin('fussy');
+  const refusal = `if ($uri ~ /manifests/sha256:${digestOf(text)}) { return 400 '${invalid('unknown blob')}'; }`;
+  const nginx = await startNginx(own.port, `client_max_body_size 0; ${refusal}`);
+  const before = own.log().length;
+  const result = await mirror(yaml, '--to', `${nginx.url}/models`);
+  expect(result).toMatchObject({ code: 0, stderr: expect.stringContaining('uploaded 2 blobs') });
+  expect(String(await fetched('fussy/manifests/latest'))).toBe(text);
+  expect(own.log().slice(before)).toMatch(/PUT \S+\/manifests\/(sha256:\w+).*DELETE \S+\/manifests\/\1/s);
+});
+
 test.each([
   [[], 'no pin in these files has delivery'],
   [['--to', 'models/mine'], 'Give HOST/PATH'],
@@ -75,6 +127,11 @@ test.each([
   [['--to', 'own.test/Models'], 'no capitals'],
   [['--store', import.meta.dirname], 'no blobs folder'],
   [['--store', import.meta.filename], 'no blobs folder'],
+  [['--registry-proxy-auth', import.meta.filename], 'give --registry-proxy too'],
+  [
+    ['--registry-proxy', own.url, '--registry-proxy-auth', `${import.meta.dirname}/absent`],
+    'cannot read --registry-proxy-auth',
+  ],
   [['--registry-auth', `${import.meta.dirname}/absent.json`], 'cannot read the registry logins'],
 ])('bad input is refused in words: %#', async (args, words) => {
   const quiet = command()

@@ -3,24 +3,49 @@ import { homedir } from 'node:os';
 import { join } from 'node:path';
 import type { Command } from 'commander';
 import { codeOf, messageOf } from '../core/util/errors.ts';
+import type { Followed } from '../core/util/follow.ts';
 import { RegistryClient } from '../gate/registry/client.ts';
 import { type Logins, loginsFile } from '../gate/registry/logins.ts';
+import { proxyLoginFile } from '../gate/registry/proxy.ts';
 
 export interface RegistryFlags {
   registryAuth?: string | undefined;
   registryProxy?: string | undefined;
+  registryProxyAuth?: string | undefined;
 }
 
 export function withRegistryFlags(command: Command): Command {
+  command.option(
+    '--registry-auth <file>',
+    "a Docker config with registry logins (default: Docker's own, if there is one)",
+  );
+  return withRegistryProxyFlags(command);
+}
+
+export function withRegistryProxyFlags(command: Command): Command {
   return command
-    .option('--registry-auth <file>', "a Docker config with registry logins (default: Docker's own, if there is one)")
-    .option('--registry-proxy <url>', 'an HTTP proxy for registry traffic; HTTPS_PROXY is not read');
+    .option('--registry-proxy <url>', 'an HTTP proxy for registry traffic; HTTPS_PROXY is not read')
+    .option('--registry-proxy-auth <file>', "holds that proxy's login, as USER:PASSWORD");
+}
+
+/** Reads the file of --registry-proxy-auth, if there is one, in the caller's way: once, or at each change. */
+export async function readProxyLogin<T>(
+  { registryProxy, registryProxyAuth: path }: RegistryFlags,
+  read: (file: Followed<string>) => Promise<T>,
+): Promise<T | undefined> {
+  if (path === undefined) return undefined;
+  if (!registryProxy) throw new Error('--registry-proxy-auth is the login of a proxy: give --registry-proxy too');
+  return read(proxyLoginFile(path)).catch((error: unknown) => {
+    throw codeOf(error) ? new Error(`cannot read --registry-proxy-auth ${path} (${codeOf(error)})`) : error;
+  });
 }
 
 /** For a command that runs once, and so reads the logins once. */
-export async function registryFrom({ registryAuth, registryProxy }: RegistryFlags): Promise<RegistryClient> {
+export async function registryFrom(flags: RegistryFlags): Promise<RegistryClient> {
+  const { registryAuth, registryProxy } = flags;
+  const proxyLogin = await readProxyLogin(flags, (file) => file.read());
   const logins = registryAuth === undefined ? await dockerLogins() : await readLogins(registryAuth);
-  return new RegistryClient({ logins: () => logins, proxy: registryProxy });
+  return new RegistryClient({ logins: () => logins, proxy: registryProxy, proxyLogin: () => proxyLogin });
 }
 
 async function readLogins(path: string): Promise<Logins> {

@@ -52,7 +52,7 @@ function proxyOrigin(text: string): string {
   const url = URL.parse(text);
   if (url && /^https?:$/.test(url.protocol) && url.href === `${url.origin}/`) return url.origin;
   throw new Error(
-    "--registry-proxy must be http://HOST:PORT or https://HOST:PORT, with no login: it is written into each gate's pod",
+    "--registry-proxy must be http://HOST:PORT or https://HOST:PORT, with no login: it is written into each gate's pod. Name a Secret in the pod annotation modelpin.dev/gate-registry-proxy-auth",
   );
 }
 

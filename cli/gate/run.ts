@@ -7,12 +7,13 @@ import { startGate } from '../../gate/gate.ts';
 import { RegistryClient } from '../../gate/registry/client.ts';
 import { loginsFile } from '../../gate/registry/logins.ts';
 import { certificateFiles } from '../../gate/tls.ts';
+import { type RegistryFlags, readProxyLogin, withRegistryProxyFlags } from '../registry-flags.ts';
 import { host, type ServeFlags, withProxyFlags } from '../serve/options.ts';
 import { runSidecar } from '../serve/run.ts';
 import { keepRead, type TableSource } from '../serve/sources.ts';
 import { upTo } from '../values.ts';
 
-export interface GateFlags extends ServeFlags {
+export interface GateFlags extends ServeFlags, RegistryFlags {
   upstream: string;
   store?: string;
   stateDir?: string;
@@ -20,8 +21,6 @@ export interface GateFlags extends ServeFlags {
   keysDir?: string;
   tlsCert?: string;
   tlsKey?: string;
-  registryAuth?: string;
-  registryProxy?: string;
 }
 
 /** The flags of the gate, wherever its table comes from. */
@@ -35,11 +34,10 @@ export function withGateFlags(command: Command): Command {
     .option('--tls-cert <file>', 'with --tls-key, the port takes HTTPS too')
     .option('--tls-key <file>', "the certificate's private key")
     .option('--registry-auth <file>', 'a Docker config with the logins of registries')
-    .option('--registry-proxy <url>', 'an HTTP proxy for registry traffic; HTTPS_PROXY is not read')
     .option('--credentials-dir <folder>', 'holds a file NAMESPACE.NAME for each peer backend that has auth')
     .option('--gate-token-file <file>', "holds the pod's service-account token, to show to peers")
     .option('--listen <address>', "the gate's address (default: all)", host);
-  return withProxyFlags(command);
+  return withProxyFlags(withRegistryProxyFlags(command));
 }
 
 export async function runGate(source: TableSource, flags: GateFlags): Promise<void> {
@@ -62,13 +60,18 @@ export async function runGate(source: TableSource, flags: GateFlags): Promise<vo
           throw codeOf(error) ? new Error(`cannot read --registry-auth ${registryAuth} (${codeOf(error)})`) : error;
         })
       : undefined;
-    const registry = new RegistryClient({ logins: logins?.current, proxy: flags.registryProxy });
+    const proxyLogin = await readProxyLogin(flags, (file) => keepRead(file, 'proxy login', log));
+    const registry = new RegistryClient({
+      logins: logins?.current,
+      proxy: flags.registryProxy,
+      proxyLogin: proxyLogin?.current,
+    });
     const own = { registry, keys: (key: string) => keys?.current()(key), certificate: tls?.current };
     const gate = await startGate({ ...options, upstream, store, stateDir, parallel, ...own });
     return {
       ...gate,
       stop(graceMs) {
-        for (const followed of [keys, tls, logins]) followed?.stop();
+        for (const followed of [keys, tls, logins, proxyLogin]) followed?.stop();
         return gate.stop(graceMs);
       },
     };

@@ -71,6 +71,7 @@ const schema = z.object({
   'gate-tls': secret,
   'gate-registry-auth': secret,
   'gate-registry-ca': secret,
+  'gate-registry-proxy-auth': secret,
 });
 
 export type Annotations = z.output<typeof schema>;

@@ -26,6 +26,7 @@ export const GATE_NAME = 'modelpin-gate';
 const STATE_MOUNT: V1VolumeMount = { name: 'modelpin-state', mountPath: '/var/lib/modelpin/state' };
 const DOCKER_CONFIG_KEY = '.dockerconfigjson';
 const CA_KEY = 'ca.crt';
+const PROXY_LOGIN_KEY = 'login';
 
 /** The Secrets that annotations name. Where one key is read, only that is mounted, and the pod waits without it. */
 const SECRETS = [
@@ -33,6 +34,7 @@ const SECRETS = [
   { annotation: 'gate-tls', name: 'modelpin-tls', key: undefined },
   { annotation: 'gate-registry-auth', name: 'modelpin-registry-auth', key: DOCKER_CONFIG_KEY },
   { annotation: 'gate-registry-ca', name: 'modelpin-registry-ca', key: CA_KEY },
+  { annotation: 'gate-registry-proxy-auth', name: 'modelpin-registry-proxy-auth', key: PROXY_LOGIN_KEY },
 ] as const;
 
 export interface Gate {
@@ -72,7 +74,9 @@ export function gateVolumes({ backend, annotations, store, token }: Gate): V1Vol
 export function gateContainer(gate: Gate, pod: Pod, settings: SidecarSettings): V1Container {
   const { annotations, server, shared, store, token } = gate;
   const secrets = SECRETS.filter(({ annotation }) => annotations[annotation]);
-  const [keys, tls, logins, ca] = SECRETS.map(({ annotation, name }) => annotations[annotation] && `/etc/${name}`);
+  const [keys, tls, logins, ca, proxyLogin] = SECRETS.map(
+    ({ annotation, name }) => annotations[annotation] && `/etc/${name}`,
+  );
   const origins = new Set([...shared.origins, ...splitList(annotations['allow-origin'] ?? '')]);
   const flags = {
     listen: server.listen,
@@ -88,6 +92,7 @@ export function gateContainer(gate: Gate, pod: Pod, settings: SidecarSettings): 
     'gate-token-file': token ? GATE_TOKEN_FILE : undefined,
     'registry-auth': logins && `${logins}/${DOCKER_CONFIG_KEY}`,
     'registry-proxy': settings.registryProxy,
+    'registry-proxy-auth': settings.registryProxy && proxyLogin && `${proxyLogin}/${PROXY_LOGIN_KEY}`,
     'allow-origin': [...origins].join(',') || undefined,
   };
   const mounts = [

@@ -129,6 +129,19 @@ test('what delivery needs is mounted in the gate alone, where its flags point', 
   ]);
 });
 
+test("a proxy's login is read from a Secret, and is of no use without a proxy", () => {
+  const annotated = pod({}, { annotations: { 'gate-registry-proxy-auth': 'squid' } });
+  const { spec, gate, flags } = gated(annotated, { ...settings, registryProxy: 'http://proxy.lan:3128' });
+  const mount = gate.volumeMounts.find(({ mountPath }) => flags['registry-proxy-auth'] === `${mountPath}/login`);
+  expect(spec.volumes.find(({ name }) => name === mount.name).secret).toEqual({
+    secretName: 'squid',
+    items: [{ key: 'login', path: 'login' }],
+  });
+  const without = gated(annotated);
+  expect(without.flags).not.toHaveProperty('registry-proxy-auth');
+  expect(without.warnings).toContainEqual(expect.stringContaining("no effect without the chart's registryProxy"));
+});
+
 test('in admission, only a pod with a service account gets the token for peers', () => {
   const injected = (spec) => JSON.stringify(gated(pod({}, spec), settings, { admitting: true }).spec);
   expect(injected({ serviceAccountName: 'default' })).toContain('--gate-token-file=');

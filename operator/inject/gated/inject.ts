@@ -69,6 +69,8 @@ export function injectGate(pod: Pod, backend: string, settings: SidecarSettings,
   ];
   if (!store.value && !annotations['gate-store'])
     warnings.push("Ollama's models are on no volume, so the gate checks their manifests but cannot hash their weights");
+  if (annotations['gate-registry-proxy-auth'] && !settings.registryProxy)
+    warnings.push("annotation modelpin.dev/gate-registry-proxy-auth has no effect without the chart's registryProxy");
   if (lacksBackend(around, backend))
     warnings.push(
       `no InferenceBackend ${backend} was found in the pod's namespace, and the pod cannot start without one`,
