@@ -1,5 +1,4 @@
 import { existsSync } from 'node:fs';
-import { homedir } from 'node:os';
 import { join } from 'node:path';
 import { Command, InvalidArgumentError } from 'commander';
 import { parseRepository, type Repository } from '../core/registry/repository.ts';
@@ -7,6 +6,7 @@ import { short } from '../core/upstream/pin.ts';
 import { formatBytes } from '../core/util/bytes.ts';
 import { messageOf } from '../core/util/errors.ts';
 import { isObject } from '../core/util/json.ts';
+import { userStateDir } from '../core/util/state-dir.ts';
 import { modelSpec } from '../crds/src/pinned-model.ts';
 import { DownloadError } from '../gate/delivery/blob-download.ts';
 import { DeliveryError } from '../gate/delivery/error.ts';
@@ -74,9 +74,7 @@ async function mirror(options: Options): Promise<void> {
   for (const line of formatProblems(problems)) console.error(line);
   const errors = formatProblems(problems.filter(({ warning }) => !warning)).length;
   const store = options.store === undefined ? [] : [storeSource(options.store)];
-  const saved = new SavedUploads(
-    join(process.env.XDG_STATE_HOME || join(homedir(), '.local/state'), 'modelpin/uploads'),
-  );
+  const saved = new SavedUploads(userStateDir('uploads'));
   const { signal } = new AbortController();
   const progress = createProgress();
   const tagged = new Map<string, string>();

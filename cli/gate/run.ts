@@ -1,9 +1,9 @@
 import { hash } from 'node:crypto';
 import { existsSync } from 'node:fs';
-import { homedir } from 'node:os';
 import { join, resolve } from 'node:path';
 import { type Command, InvalidArgumentError } from 'commander';
 import { codeOf } from '../../core/util/errors.ts';
+import { userStateDir } from '../../core/util/state-dir.ts';
 import { keysDir } from '../../gate/callers/keys.ts';
 import { startGate } from '../../gate/gate.ts';
 import { RegistryClient } from '../../gate/registry/client.ts';
@@ -91,8 +91,7 @@ export async function runGate(source: TableSource, flags: GateFlags): Promise<vo
 /** Each server has a folder of its own there. A pod has no home to write to. */
 function defaultStateDir(store: string, upstream: string): string | undefined {
   if (process.env.KUBERNETES_SERVICE_HOST) return undefined;
-  const home = process.env.XDG_STATE_HOME || join(homedir(), '.local/state');
-  return join(home, 'modelpin', hash('sha256', `${resolve(store)} ${upstream}`).slice(0, 16));
+  return userStateDir(`gate-${hash('sha256', `${resolve(store)} ${upstream}`).slice(0, 16)}`);
 }
 
 function upstream(text: string): string {

@@ -64,7 +64,7 @@ export class DeliveredModel {
     if (this.#stopped) return;
     const { download, finishing, retryAt, holds, failedForGood } = this.reconciler.state;
     clearTimeout(this.#timer);
-    if (retryAt) this.#timer = startTimeout(this.reconcile, retryAt - performance.now() + 1);
+    if (retryAt) this.#timer = startTimeout(this.reconcile, Math.max(0, retryAt - performance.now()) + 1);
     for (const { ended } of [download ?? [], finishing ?? []].flat()) {
       if (!this.#watched.has(ended)) void ended.then(this.reconcile);
       this.#watched.add(ended);

@@ -31,7 +31,7 @@ export class ModelDownload {
   /** Bytes have arrived in this try. */
   flowing = false;
   /** Why it is waiting for its sources to come back. */
-  outage: DeliveryError | undefined;
+  outage: { error: DeliveryError; since: number } | undefined;
   readonly #options: ModelDownloadOptions;
   readonly #arrived = new Map<string, number>();
   /** Of the blobs that no model uses yet, and that Ollama would therefore remove at its next start. */
@@ -77,7 +77,7 @@ export class ModelDownload {
         received(source, Math.max(0, gain));
       },
       interrupted: (error) => {
-        this.outage = error;
+        this.outage = error && { error, since: performance.now() };
       },
       fetched: async ({ size }: Descriptor) => {
         this.#unnamedBytes += size;

@@ -119,8 +119,8 @@ export class OllamaAdmin implements OllamaApi {
     const timeoutMs = uploads ? Number.POSITIVE_INFINITY : CHANGE_TIMEOUT_MS;
     const { status, body } = await this.#use(async (connection) => {
       const reply = await readReply(connection, request, { timeoutMs });
-      // undici ends a connection after a HEAD, and Ollama may have answered an upload before it had read the body.
-      if (request.method === 'HEAD' || (uploads && reply.status !== 201)) connection.close();
+      // undici ends a connection after these two, and Ollama may have answered an upload before it had read the body.
+      if (['HEAD', 'DELETE'].includes(request.method) || (uploads && reply.status !== 201)) connection.close();
       return reply;
     }, signal);
     const error = parseObject(body.toString())?.error;

@@ -56,7 +56,10 @@ export function failureAfter(last: Failure | undefined, step: string, error: Del
   return { step, error, count, since: last?.step === step ? last.since : now - tookMs, retryAt: now + waitMs };
 }
 
-export function isForGood({ error: { reason }, count, since }: Failure, now = performance.now()): boolean {
+export function isForGood(
+  { error: { reason }, count, since }: Pick<Failure, 'error' | 'count' | 'since'>,
+  now = performance.now(),
+): boolean {
   if (OUTAGES.includes(reason)) return now - since >= OUTAGE_MS;
   return LASTING.includes(reason) || count >= FAILURES_FOR_GOOD;
 }

@@ -60,6 +60,8 @@ export class DeliveryState implements Track {
   }
 
   get failedForGood(): boolean {
+    const { outage } = this.download?.progress ?? {};
+    if (outage) return isForGood({ ...outage, count: 1 });
     const tracks = this.fallback ? [this, this.fallback] : [this];
     return !this.ollamaIsDown && tracks.every(({ failure }) => failure && isForGood(failure));
   }
@@ -80,7 +82,7 @@ export class DeliveryState implements Track {
   reports(pins: readonly DeliveredPin[], patient: boolean): PinReport[] {
     const { wanted, source, converged } = this;
     const { bytesDone, bytesTotal, flowing, outage } = this.download?.progress ?? {};
-    const problem = outage ?? this.failure?.error ?? this.repairs.warning(performance.now());
+    const problem = outage?.error ?? this.failure?.error ?? this.repairs.warning(performance.now());
     const error = problem ?? this.#warning();
     const starting = patient && this.ollamaIsDown && !wanted;
     const failed = problem && !(flowing && !this.fallback) && !starting;
