@@ -26,8 +26,8 @@ interface Plan {
 
 /** The steps that an earlier version is worth. */
 const FALLBACK_STEPS: readonly Step['kind'][] = ['fetch', 'save', 'install', 'trial', 'move'];
-/** A step that finds the server changed is planned anew at once, but not for ever. */
-const MAX_OUTDATED = 3;
+/** A step that finds the server changed, or that someone undoes, is taken again at once, but not for ever. */
+const MAX_REPEATS = 3;
 
 /** Brings one name on one server to its pins' digest. Passes must not overlap. */
 export class Reconciler {
@@ -40,8 +40,8 @@ export class Reconciler {
   readonly #lock: TagLock;
   #pins: readonly Pin[];
   #cancel = new AbortController();
-  /** The last step that Ollama accepted. If the next plan has it again, it changed nothing. */
-  #last: Step | undefined;
+  /** The last step that Ollama accepted, and how often in a row. */
+  #last: { step: Step; count: number } | undefined;
 
   constructor(pins: readonly Pin[], lock: TagLock, around: Surroundings) {
     this.#lock = lock;
@@ -90,7 +90,7 @@ export class Reconciler {
         if (pins !== this.#pins || download !== state.download || finishing !== state.finishing) continue;
         if (!(await this.#take(plan, signal))) break;
       } catch (error) {
-        if (pins !== this.#pins || signal.aborted || (error instanceof Outdated && ++outdated < MAX_OUTDATED)) continue;
+        if (pins !== this.#pins || signal.aborted || (error instanceof Outdated && ++outdated < MAX_REPEATS)) continue;
         this.#fail(plan?.track ?? state, plan?.step.kind ?? 'observe', error, startedAt);
         // Once more, for an earlier version.
         if (plan?.track !== state) break;
@@ -139,13 +139,13 @@ export class Reconciler {
   async #take(plan: Plan, signal: AbortSignal): Promise<boolean> {
     const { state } = this;
     const { step, track } = plan;
-    const last = this.#last;
-    this.#last = undefined;
+    if (!isDeepStrictEqual(step, this.#last?.step)) this.#last = undefined;
     if (step.kind === 'done' || step.kind === 'yield') return false;
     // Beside an install or a trial, only the tag is looked after.
     const aboutTag = step.kind === 'save' || step.kind === 'move';
     if ((state.finishing && !aboutTag) || (state.download && step.kind === 'fetch')) return false;
-    if (isDeepStrictEqual(step, last)) {
+    if (this.#last?.count === MAX_REPEATS) {
+      this.#last = undefined;
       throw new DeliveryError('OllamaError', `Ollama accepted the step "${step.kind}", which changed nothing`);
     }
     const now = performance.now();
@@ -175,7 +175,7 @@ export class Reconciler {
         track.failure = undefined;
         state.changed = true;
         if (repair) state.repairs.made(performance.now());
-        if (job.kind === 'install') this.#last = job;
+        if (job.kind === 'install') this.#accepted(job);
       },
       failed: (error, startedAt) => this.#fail(track, job.kind, error, startedAt),
     });
@@ -200,7 +200,7 @@ export class Reconciler {
         log.warn({ model, problem: error.message }, 'the model is served, but cannot be repaired or changed');
         return;
       }
-      this.#last = step;
+      this.#accepted(step);
     }
     if (repair) state.repairs.made(performance.now());
     if (track.failure?.step === step.kind) track.failure = undefined;
@@ -221,6 +221,10 @@ export class Reconciler {
     await server.ollama.unload(model).catch((error: unknown) => {
       log.warn({ model, problem: messageOf(error) }, 'cannot unload the version before');
     });
+  }
+
+  #accepted(step: Step): void {
+    this.#last = { step, count: (this.#last?.count ?? 0) + 1 };
   }
 
   #isRepair(step: Step): boolean {

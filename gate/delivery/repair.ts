@@ -72,7 +72,6 @@ export class Repairer {
     const { names, store } = this.#parts;
     return this.#oneAtATime.run(async () => {
       const tags = await names.tags();
-      for (const name of ownedBy(TRANSIT_OWNER, tags).scratch) if (!names.others.made(name)) await names.remove(name);
       for (const journal of ownedBy(REPAIR_OWNER, tags).scratch) {
         const layer = store.under(journal)[0]?.layers?.find(({ mediaType }) => mediaType === RECORD_TYPE);
         if (names.others.made(journal) || !layer || (await store.stateOf(layer.digest)) !== 'sound') continue;
@@ -80,6 +79,7 @@ export class Repairer {
         const { data } = recordSchema.safeParse(parseObject(text));
         if (data) await this.#finish(journal, data);
       }
+      for (const name of ownedBy(TRANSIT_OWNER, tags).scratch) if (!names.others.made(name)) await names.remove(name);
     });
   }
 
