@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { canonicalName, isCloudName } from './model-name.ts';
+import { canonicalName, digestInName, isCloudName } from './model-name.ts';
 
 test.each([
   ['mistral', 'mistral:latest'],
@@ -16,6 +16,17 @@ test.each([
   ['hf.co/Org/Repo-GGUF:Q4_K_M', 'hf.co/org/repo-gguf:q4_k_m'],
 ])('%j is %s', (name, canonical) => {
   expect(canonicalName(name)).toBe(canonical);
+});
+
+test('a name is a digest where Ollama 0.40 may read it as one', () => {
+  const hex = '0123456789ab';
+  const digests = [
+    ...[hex, `${hex.toUpperCase()}:Latest`, `sha256-${hex}`, `sha256:${hex}:local`, `ollama.com/library/${hex}`],
+    ...[`ggml:${hex}`, `Llama.cpp:sha256-${hex}`, `mlx:sha256:${hex}`, `library/sha256-${hex}:latest`],
+  ];
+  expect(digests.map(digestInName)).toEqual(digests.map(() => hex));
+  const names = [hex.slice(1), hex.repeat(6), `${hex}:7b`, `team/${hex}`, `mistral:${hex}`, `pin:sha256-${hex}`];
+  expect(names.filter(digestInName)).toEqual([]);
 });
 
 test('a cloud name is one whose last part is cloud or ends in -cloud', () => {

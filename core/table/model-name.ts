@@ -1,6 +1,8 @@
 /** One host from Ollama 0.40. Before that they are two, and their names are then judged together, as two cases are. */
 const DEFAULT_HOSTS = ['registry.ollama.ai', 'ollama.com'];
 const DEFAULT_NAMESPACE = 'library';
+const RUNNER = '(?:mlx|mlxrunner|ggml|llama[._-]?cpp)';
+const DIGEST_NAME = new RegExp(`^(?:${RUNNER}:)?(?:sha256[:-])?([0-9a-f]{12,64})(?::latest)?$`);
 
 /**
  * The one spelling of a model name, for comparing: `mistral`, `Mistral:latest`, `ollama.com/library/mistral` and
@@ -21,6 +23,14 @@ export function canonicalName(name: string): string {
 /** Ollama always lists a name with its tag, and clients compare against that form. */
 export function withTag(name: string): string {
   return name.lastIndexOf(':') > name.lastIndexOf('/') ? name : `${name}:latest`;
+}
+
+/**
+ * The hex digits of a name that Ollama from 0.40 reads as a digest or the start of one, such as `sha256-HEX`,
+ * `library/HEX:latest` or `llamacpp:HEX`. Such a name means the manifest with that digest, whatever its tags are.
+ */
+export function digestInName(name: string): string | undefined {
+  return DIGEST_NAME.exec(canonicalName(name))?.[1];
 }
 
 /** From 0.18, Ollama sends a request for such a name to ollama.com, whether or not it lists the model. */

@@ -16,3 +16,13 @@ test.each([
     `m is ${A.slice(0, shown)}, pinned ${pinned.slice(0, shown)} or cccccccccccc`,
   );
 });
+
+test.each([
+  ['bbbbbbbbbbbb:latest', '0.40.0', 'ModelMissing'],
+  ['llamacpp:bbbbbbbbbbbb', '0.40.19', 'ModelMissing'],
+  ['bbbbbbbbbbbb:latest', '0.33.0', undefined],
+  [`sha256-${A}:latest`, '0.40.0', undefined],
+])('the name %s on Ollama %s, which may read it as a digest, has the drift %s', (name, runtime, reason) => {
+  const tags = new Map([[name, [{ name, digest: A }]]]);
+  expect(judgePin({ model: name, digests: [A] }, runtime, tags).drift?.reason).toBe(reason);
+});

@@ -1,5 +1,5 @@
 import satisfies from 'semver/functions/satisfies.js';
-import { canonicalName, isCloudName } from '../table/model-name.ts';
+import { canonicalName, digestInName, isCloudName } from '../table/model-name.ts';
 import type { Listing, Tags } from './ollama-api.ts';
 
 export interface Pin {
@@ -32,6 +32,11 @@ export function judgePin({ model, digests, runtimeVersion }: Pin, runtime: strin
     return drifted('RemoteModel', `${model} would run on a remote host`);
   }
   if (!listing) return drifted('ModelMissing', `${model} is not on the server`);
+  const hex = digestInName(model);
+  if (hex && readsDigests(runtime) && !listings.every(({ digest }) => digest.startsWith(hex))) {
+    const advice = 'so another model may answer; give the model another name on the server';
+    return drifted('ModelMissing', `Ollama ${runtime} reads the name ${model} as a digest, ${advice}`);
+  }
   if (stray) {
     const show = abbreviator([stray.digest, ...(digests ?? [])]);
     const mismatch = `is ${show(stray.digest)}, pinned ${digests?.map(show).join(' or ')}`;
@@ -85,6 +90,11 @@ export function describeRows(listing: Listing): string {
 /** `truncate` and `shift` came to generate and chat in 0.12.6. Older versions ignore them and cut the prompt. */
 export function refusesOverflow(runtime: string): boolean {
   return runtimeMatches(runtime, '>=0.12.6');
+}
+
+/** From 0.40, a manifest's digest can stand in for a model's name. */
+export function readsDigests(runtime: string): boolean {
+  return runtimeMatches(runtime, '>=0.40.0-0');
 }
 
 /** Whether Ollama's MLX runner, which ignores `format`, `stop` and `num_ctx`, may answer for any of its rows. */

@@ -27,6 +27,14 @@ test.each([
   ['POST /api/create', { model: 'new', from: 'other', remote_hoſt: 'elsewhere' }, 403],
   ['POST /api/create', { model: 'new', from: 'big:120b-cloud' }, 403],
   ['POST /api/copy', { source: 'other', destination: 'a/../tiny' }, 400],
+  ['POST /api/create', { model: 'new', list: ['other', 'another'] }, 'passes'],
+  ['POST /api/create', { model: 'new', liſt: ['other', 'ollama.com/library/tiny'] }, 403],
+  ['POST /api/create', { model: 'new', list: ['ggml:0123456789ab'] }, 403],
+  ['POST /api/create', { model: 'new', list: [['tiny']] }, 400],
+  ['POST /api/push', { model: 'sha256:0123456789ab' }, 403],
+  ['POST /api/show', { name: 'library/0123456789AB:latest' }, 403],
+  ['POST /api/chat', { model: 'other:0123456789ab' }, 'passes'],
+  ['DELETE /api/delete', { model: 'ollama.com/library/tiny' }, 403],
   ['DELETE /api/delete', {}, 400],
 ])('%s with %j: %s', (route, body, expected) => {
   expect(outcome(route, body)).toBe(expected);
@@ -48,7 +56,7 @@ test('no body that passes names a pinned or cloud model, as Go reads it', async 
   const name = fc
     .tuple(
       some(' ', '\u0085', 'https://', 'x+y://', '/'),
-      some('library/', 'Registry.ollama.ai/LIBRARY/', 'a/'),
+      some('library/', 'Registry.ollama.ai/LIBRARY/', 'Ollama.com/library/', 'a/'),
       fc.constantFrom('tiny', 'TINY', 'other', 'other'),
       some(':latest', ':Latest', ':b', ':b-cloud'),
       some(':local', ': local', ':CLOUD', '@sha256:0', '\n', '\u0085'),
@@ -64,7 +72,7 @@ test('no body that passes names a pinned or cloud model, as Go reads it', async 
       passed += 1;
       for (const [key, value] of Object.entries(body)) {
         if (!RULES[route].names.some((field) => field.toUpperCase() === key.toUpperCase())) continue;
-        expect(ollamaReads(value)).not.toMatch(/^(cloud|registry\.ollama\.ai\/library\/tiny:latest)$/);
+        expect(ollamaReads(value)).not.toMatch(/^(cloud|(registry\.ollama\.ai|ollama\.com)\/library\/tiny:latest)$/);
       }
     },
     5000,

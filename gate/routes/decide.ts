@@ -1,6 +1,6 @@
 // What a body asks of Ollama, read as Go would read it. Only the body that this returns may be sent on.
 
-import { canonicalName, isCloudName } from '../../core/table/model-name.ts';
+import { canonicalName, digestInName, isCloudName } from '../../core/table/model-name.ts';
 import { isObject, type JsonObject } from '../../core/util/json.ts';
 import { quoted } from '../../core/util/text.ts';
 import { fold } from '../../sidecar/dialects/ollama/go-json.ts';
@@ -10,6 +10,8 @@ import { invalid, ProxyError } from '../../sidecar/errors.ts';
 export interface RouteRule {
   /** The fields that hold a name. The first that is given is the request's subject. */
   names: readonly string[];
+  /** A field that holds a list of names, each of which is read. */
+  list?: string;
   /** Those whose model is read or run, and so must not be a remote one. */
   reads: readonly string[];
   /** The ordinary handler answers for a pinned subject. Otherwise one is refused. */
@@ -41,7 +43,7 @@ export const RULES: Readonly<Record<string, RouteRule>> = {
   'POST /api/show': { names: NAMED, reads: NAMED, servesPins: true },
   'POST /api/pull': { names: NAMED, reads: [], servesPins: true },
   'POST /api/push': { names: NAMED, reads: NAMED },
-  'POST /api/create': { names: [...NAMED, 'from'], reads: ['from'] },
+  'POST /api/create': { names: [...NAMED, 'from'], list: 'list', reads: ['from', 'list'] },
   'POST /api/copy': { names: ['source', 'destination'], reads: ['source'] },
   'DELETE /api/delete': { names: NAMED, reads: [] },
 };
@@ -64,6 +66,7 @@ export function decide(rule: RouteRule, body: JsonObject, isPinned: (name: strin
   if (rule.servesPins && (subject === undefined || isPinned(subject))) return undefined;
   if (subject === undefined) throw invalid(`${rule.names[0]}: must be the name of a model`);
 
+  if (rule.list) named.push(...listed(body, rule.list));
   for (const { field, name } of named) {
     if (isPinned(name)) {
       throw new ProxyError('forbidden', `${field}: ${quoted(name)} is pinned, and is not managed through the gate`);
@@ -81,6 +84,10 @@ export function decide(rule: RouteRule, body: JsonObject, isPinned: (name: strin
 
 export function checkName(field: string, name: string): void {
   if (isCloudName(name) || isCloudName(canonicalName(name))) throw leavesServer(`model ${quoted(name)}`);
+  // A digest of any length may mean a pinned model, now or by the time Ollama reads it, and a delete takes all its tags.
+  if (digestInName(name)) {
+    throw new ProxyError('forbidden', `${field}: ${quoted(name)} reads as a digest, and the gate passes only names`);
+  }
   if (!PLAIN_NAME.test(name)) {
     throw invalid(`${field}: ${quoted(name)} is not a model name of the form [[host/]namespace/]model[:tag]`);
   }
@@ -88,6 +95,14 @@ export function checkName(field: string, name: string): void {
 
 export function leavesServer(what: string): ProxyError {
   return new ProxyError('forbidden', `${what} would use a remote host, and nothing may leave this server`);
+}
+
+function listed(body: JsonObject, field: string): { field: string; name: string }[] {
+  const names = fieldOf(body, field) ?? [];
+  if (!Array.isArray(names) || !names.every((name) => typeof name === 'string')) {
+    throw invalid(`${field}: must be a list of names of models`);
+  }
+  return names.map((name) => ({ field, name }));
 }
 
 /** Go takes the last of two spellings, or merges them. With only one, there is one way to read the body. */

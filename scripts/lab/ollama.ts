@@ -94,7 +94,8 @@ async function startBinary(binary: string, options: OllamaOptions): Promise<Olla
   const url = `http://${host.includes(':') ? `[${host}]` : host}:${port}`;
   const home = tempDir('ollama');
   const store = join(home.path, 'models');
-  if (copyOf) await cp(copyOf.store, store, { recursive: true, preserveTimestamps: true });
+  // From 0.40 a name is a relative link, which must go on pointing into the copy.
+  if (copyOf) await cp(copyOf.store, store, { recursive: true, preserveTimestamps: true, verbatimSymlinks: true });
 
   // Whoever works on this project is likely to have tuned an Ollama of their own.
   const env = {

@@ -6,6 +6,7 @@ import { join } from 'node:path';
 import { promisify } from 'node:util';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
 import { createDialer } from '../../core/upstream/dialer.ts';
+import { versionName } from '../../gate/delivery/names.ts';
 import { probeBackend } from '../../operator/probes/probe.ts';
 import { tinyGguf } from '../../scripts/lab/gguf.ts';
 import { EXACT_VERSIONS, isAtLeast, startOllama } from '../../scripts/lab/ollama.ts';
@@ -155,6 +156,9 @@ describe.each(EXACT_VERSIONS)("a gate's routes on Ollama %s", (version) => {
       ...['tiny', 'TINY:Latest', 'library/tiny', 'https://registry.ollama.ai/library/tiny', 'chat', 'GPT-4o'],
       ...['x+y://registry.ollama.ai/library/tiny', ' tiny ', 'tiny\u0085', 'tiny:local', 'tiny: local', 'tiny:'],
       ...[`tiny@sha256:${digest}`, '/tiny', 'x/../tiny', 'tiny:cloud', 'other:b-CLOUD '],
+      ...['ollama.com/library/tiny', `sha256-${digest}`, `sha256:${digest}`, digest.slice(0, 12).toUpperCase()],
+      ...[`ollama.com/library/${digest}:latest`, `ggml:${digest}`, `llama.cpp:sha256:${digest.slice(0, 20)}`],
+      versionName('tiny', digest),
     ].map((name) => JSON.stringify(name));
     const bodies = (key, name, rest = '') => [
       `{${rest}"${key}":${name}}`,
@@ -172,6 +176,8 @@ describe.each(EXACT_VERSIONS)("a gate's routes on Ollama %s", (version) => {
         ['/api/copy', bodies('source', name, '"destination":"new",')],
         ['/api/create', [...bodies('model', name, '"from":"other",'), ...bodies('name', name, '"from":"other",')]],
         ['/api/create', bodies('from', name, '"model":"new","stream":false,')],
+        ['/api/create', bodies('list', `["other",${name}]`, '"model":"new","stream":false,')],
+        ['/api/push', [`{"model":${name}}`]],
       ];
       for (const [path, texts, options] of changes) {
         for (const text of texts) expect([400, 403], text).toContain((await gate.call(path, text, options)).status);
@@ -193,8 +199,10 @@ describe.each(EXACT_VERSIONS)("a gate's routes on Ollama %s", (version) => {
       await gate.call('/api/copy', { source: 'far', destination: 'new' }),
       await gate.call('/api/experimental/web_search', { query: 'a' }),
       await gate.call('/api/me', {}),
+      await gate.call('/api/show', { model: `sha256-${digest}` }),
+      await gate.call(`/v1/models/${digest}`),
     ];
-    expect(others.map(({ status }) => status)).toEqual([400, 400, 403, 403, 403, 403, 404]);
+    expect(others.map(({ status }) => status)).toEqual([400, 400, 403, 403, 403, 403, 404, 403, 403]);
     expect(await rowsOf(direct)).toEqual(expect.arrayContaining(before));
     expect(await rowsOf(direct)).toHaveLength(before.length);
   });
