@@ -25,11 +25,14 @@ describe('on a real Ollama', () => {
     models = [
       { digest: await ollama.create('tiny', { gguf: tinyGguf({}) }), context },
       { model: 'shy', digest: await ollama.create('shy', toolModel({ calls: [call], reluctant: true })) },
+      { model: 'embedder', digest: await ollama.create('embedder', { gguf: tinyGguf({ embedding: true }) }), context },
     ];
   });
   afterAll(() => ollama.stop());
   async function start(inSidecar = {}, inGate = {}) {
-    const changed = (fields) => ({ models: [{ ...models[0], context: { ...context, ...fields } }, models[1]] });
+    const changed = (fields) => ({
+      models: models.map((each) => (each.context ? { ...each, context: { ...context, ...fields } } : each)),
+    });
     const gate = await startGateOn(ollama.url, changed(inGate));
     return { gate, sidecar: await sidecarFor(gate, changed(inSidecar)) };
   }
@@ -88,7 +91,7 @@ describe('on a real Ollama', () => {
     [false, true, 413, undefined],
   ])('an embedding is cut only if both allow it (%s, %s)', async (inSidecar, inGate, ...expected) => {
     const { sidecar } = await start({ truncateEmbeddings: inSidecar }, { truncateEmbeddings: inGate });
-    const { status, headers } = await sidecar.call('/api/embed', { model: 'tiny', input: ['x', 'x'.repeat(900)] });
+    const { status, headers } = await sidecar.call('/api/embed', { model: 'embedder', input: ['x', 'x'.repeat(900)] });
     expect([status, headers['modelpin-truncated']]).toEqual(expected);
   });
 });
