@@ -3,7 +3,7 @@ import type { SecureContext } from 'node:tls';
 import type { Table } from '../core/table/table.ts';
 import { Connection } from '../core/upstream/connection.ts';
 import { createDialer } from '../core/upstream/dialer.ts';
-import { ollama } from '../sidecar/protocols/ollama/session.ts';
+import { ollama, ollamaByTag } from '../sidecar/protocols/ollama/session.ts';
 import { EVERY_ADDRESS, type Sidecar, type SidecarOptions, SYSTEM_DNS, startSidecar } from '../sidecar/sidecar.ts';
 import { createGuard, OPEN_ROUTES } from './callers/guard.ts';
 import type { Keys } from './callers/keys.ts';
@@ -67,7 +67,7 @@ export async function startGate(options: GateOptions): Promise<Sidecar> {
     { ...options, host, table: table && aimedAt(upstream, table) },
     {
       queue,
-      protocols: { Ollama: withDelivery(weights ? withWeights(ollama, weights) : ollama, delivery) },
+      protocols: { Ollama: withDelivery(weights ? withWeights(ollamaByTag, weights) : ollama, delivery) },
       guard: createGuard(keys),
       hooks: { resolve, ended: (route, record, outcome) => OPEN_ROUTES.has(route) || usage.add(record, outcome) },
       apis: (own, state, dial) => gateApis(own, { state, upstream: { url: upstream, dial }, queue, weights, routes }),

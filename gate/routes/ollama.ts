@@ -1,9 +1,10 @@
 import { Connection } from '../../core/upstream/connection.ts';
 import type { Dialer } from '../../core/upstream/dialer.ts';
 import { UpstreamError } from '../../core/upstream/error.ts';
-import { readLoaded, readTags, readVersion } from '../../core/upstream/ollama-api.ts';
+import { readTags, readVersion } from '../../core/upstream/ollama-api.ts';
 import { shared } from '../../core/util/shared.ts';
 import { ProxyError } from '../../sidecar/errors.ts';
+import { readLoadedByName } from '../queue/list-loaded.ts';
 
 export interface OllamaAddress {
   url: string;
@@ -15,7 +16,7 @@ export class Ollama {
   readonly version = shared(() => this.use(readVersion));
   /** Never an older list: a sidecar asks after an answer, to learn whether a tag moved during it. */
   readonly tags = shared(() => this.use(readTags));
-  readonly loaded = shared(() => this.use(readLoaded));
+  readonly loaded = shared(() => this.use(readLoadedByName));
   readonly #address: OllamaAddress;
 
   constructor(address: OllamaAddress) {

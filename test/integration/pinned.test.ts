@@ -1,11 +1,11 @@
 // Pinned: no prompt goes to a server seen off its pin, and no answer completes unless the pin held before and after.
-import { copyFile } from 'node:fs/promises';
+import { copyFile, cp } from 'node:fs/promises';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { afterAll, beforeAll, beforeEach, describe, expect, onTestFinished, test } from 'vitest';
 import { tinyGguf } from '../../scripts/lab/gguf.ts';
 import { OLLAMA_VERSIONS, startOllama } from '../../scripts/lab/ollama.ts';
-import { runsLlamaServer } from '../../scripts/lab/ollama-versions.ts';
+import { isAtLeast, runsLlamaServer } from '../../scripts/lab/ollama-versions.ts';
 import { waitFor } from '../../scripts/lab/wait.ts';
 import { startBalancer } from '../support/balancer.ts';
 import { done, hold, startScripted, token } from '../support/scripted-ollama.ts';
@@ -79,18 +79,24 @@ describe.each(OLLAMA_VERSIONS)('on Ollama %s', (version) => {
     expect(await proxy.generate({ options })).toMatchObject({ status: 200 });
   });
 
-  test('a tag moved and moved back through the API has a new time, and one swapped on disk only before 0.30', async () => {
+  test('a tag moved and moved back through the API has a new time before 0.40, and one swapped on disk before 0.30', async () => {
     const time = async () =>
       (await clientOf(ollama.url).call('/api/tags')).body.models.find(({ name }) => name === 'tiny:latest').modified_at;
-    const manifest = (name) => join(ollama.store, 'manifests/registry.ollama.ai/library', name, 'latest');
+    const linked = isAtLeast(version, '0.40');
+    const folder = linked ? 'manifests-v2/ollama.com/library' : 'manifests/registry.ollama.ai/library';
+    const manifest = (name) => join(ollama.store, folder, name, 'latest');
+    const swap = (name) =>
+      linked
+        ? cp(manifest(name), manifest('tiny'), { verbatimSymlinks: true })
+        : copyFile(manifest(name), manifest('tiny'));
     async function isSeen(move) {
       const before = await time();
       await sleep(20);
       for (const name of ['wrong', 'right']) await move(name);
       return (await time()) !== before;
     }
-    expect(await isSeen((name) => ollama.copy(name, 'tiny'))).toBe(true);
-    expect(await isSeen((name) => copyFile(manifest(name), manifest('tiny')))).toBe(!runsLlamaServer(version));
+    expect(await isSeen((name) => ollama.copy(name, 'tiny'))).toBe(!linked);
+    expect(await isSeen(swap)).toBe(!runsLlamaServer(version));
   });
 
   test('alsoAccept lets a model roll to a new digest, and provenance names the one that answered', async () => {

@@ -19,7 +19,9 @@ export function startRecorded(replies, name) {
     const { status, type, body } = replies[played];
     response.writeHead(status, { 'Content-Type': type }).end(body);
   };
-  const modelOf = (body) => body.model.replace(':latest', '');
+  const { models } = JSON.parse(replies.tags.body);
+  const modelOf = ({ model }) =>
+    (models.find(({ digest }) => model === `sha256-${digest}`)?.name ?? model).replace(':latest', '');
   return startScripted({
     routes: {
       '/api/version': ({ response }) => play(response, 'version'),

@@ -3,6 +3,7 @@ import { Connection } from '../../../core/upstream/connection.ts';
 import { UpstreamError } from '../../../core/upstream/error.ts';
 import {
   type CardOptions,
+  type Listing,
   type ModelCard,
   readCard,
   readLoaded,
@@ -22,6 +23,7 @@ import { ACCEPT_HEADER } from '../gate-terms.ts';
 import type { Call, CallResult, Inventory, PinCheck, Plan, Protocol, Purpose, Session } from '../protocol.ts';
 import { readSize } from '../read-size.ts';
 import { AnswerReader } from './answer.ts';
+import { digestName, isUnknownDigest } from './by-digest.ts';
 import { failure } from './failure.ts';
 import { callGate } from './gate.ts';
 import { encodeRequest } from './request.ts';
@@ -47,7 +49,13 @@ interface Listed {
 
 export const ollama: Protocol = {
   cannotServe: () => undefined,
-  open: (dial, address) => new OllamaSession(new Connection(dial, address)),
+  open: (dial, address) => new OllamaSession(new Connection(dial, address), digestName),
+};
+
+/** It never asks by digest. For a gate with the store, which sees every move of a tag on disk. */
+export const ollamaByTag: Protocol = {
+  ...ollama,
+  open: (dial, address) => new OllamaSession(new Connection(dial, address), () => undefined),
 };
 
 class OllamaSession implements Session {
@@ -57,9 +65,13 @@ class OllamaSession implements Session {
   #listed: Listed | undefined;
   /** A verdict holds for as long as the pin and the list's bytes are the same. */
   #judged: { target: Target; list: TagList; check: PinCheck } | undefined;
+  readonly #digestName: typeof digestName;
+  /** The models that the server did not find by digest. */
+  readonly #byTag = new WeakSet<Listing>();
 
-  constructor(connection: Connection) {
+  constructor(connection: Connection, nameByDigest: typeof digestName) {
     this.transport = connection;
+    this.#digestName = nameByDigest;
   }
 
   async verify(target: Target, backend: Backend, since?: PinCheck, { forCall }: Purpose = {}): Promise<PinCheck> {
@@ -90,9 +102,9 @@ class OllamaSession implements Session {
   }
 
   async *#callOllama(call: Call): AsyncGenerator<Output[], CallResult> {
-    const { request, plan, traceparent, meter } = call;
+    const { request, plan, check, traceparent, meter } = call;
     const { path, options, body } = encodeRequest(call, call.backend.stallTimeoutMs !== undefined);
-    const response = await this.#send(call, { method: 'POST', path, body: JSON.stringify(body), traceparent });
+    const { response, model } = await this.#send(call, { method: 'POST', path, traceparent }, body);
 
     const splitter = new LineSplitter();
     const answer = new AnswerReader(request, plan, ({ error }) => failure(200, path, error, request, plan));
@@ -102,16 +114,19 @@ class OllamaSession implements Session {
       const outputs = answer.read(splitter.push(chunk));
       if (outputs.length > 0) yield outputs;
     }
-    return { api: path, options, ...answer.end(splitter.end()) };
+    const result = answer.end(splitter.end());
+    return { api: path, options, ...result, model: result.model === model ? check.model : result.model };
   }
 
   /** With the options of a real call, since Ollama loads the model for this. One too old to know it gives a token. */
   async render(request: Chat, terms: Plan, check: PinCheck): Promise<string | undefined> {
     const plan = { ...terms, outputTokens: 1, think: undefined, keepAlive: terms.keepAlive || undefined };
     const { path, body } = encodeRequest({ request, plan, check });
-    const call = { method: 'POST', path, body: JSON.stringify({ ...body, _debug_render_only: true }) } as const;
+    const model = this.#nameOf(check);
+    const call = { method: 'POST', path, body: JSON.stringify({ ...body, model, _debug_render_only: true }) } as const;
     const reply = await readReply(this.transport, call, RENDER_LIMITS);
     const { error, _debug_info: info } = parseObject(reply.body.toString()) ?? {};
+    if (this.#turnsToTag(check, model, reply.status, error)) return this.render(request, terms, check);
     if (reply.status !== 200) throw failure(reply.status, path, error, request, plan);
     return isObject(info) ? String(info.rendered_template ?? '') : undefined;
   }
@@ -141,16 +156,34 @@ class OllamaSession implements Session {
     };
   }
 
-  async #send({ request, plan }: Call, http: HttpRequest): Promise<UpstreamResponse> {
+  async #send(
+    { request, plan, check }: Call,
+    http: HttpRequest,
+    body: object,
+  ): Promise<{ response: UpstreamResponse; model: string }> {
     // Whatever happens to this call, the check before it must not serve another.
     if (this.#listed) this.#listed.sentAt = 0;
     for (let tries = 1; ; tries++) {
-      const response = await this.transport.send(http);
-      if (response.status === 200) return response;
+      const model = this.#nameOf(check);
+      const response = await this.transport.send({ ...http, body: JSON.stringify({ ...body, model }) });
+      if (response.status === 200) return { response, model };
       const error = (await readErrorBody(response))?.error;
+      if (this.#turnsToTag(check, model, response.status, error)) continue;
       if (tries < LOOKUP_TRIES && LOOKUP_FAILED.test(String(error))) continue;
       throw failure(response.status, http.path, error, request, plan);
     }
+  }
+
+  #nameOf(check: PinCheck): string {
+    const byTag = check.listing && this.#byTag.has(check.listing);
+    return (byTag ? undefined : this.#digestName(check)) ?? check.model;
+  }
+
+  /** Whether the server did not find `sent`, a digest. The tag is then used for as long as the list stays the same. */
+  #turnsToTag({ model, listing }: PinCheck, sent: string, status: number, error: unknown): boolean {
+    if (!listing || sent === model || !isUnknownDigest(status, error)) return false;
+    this.#byTag.add(listing);
+    return true;
   }
 
   #judge(target: Target, { runtimeVersion }: Backend, { runtime, list }: Listed): PinCheck {
