@@ -47,6 +47,8 @@ interface Details {
   crashed?: boolean | undefined;
   /** The model went on to answer another prompt, so the error says nothing against the server. */
   inputOnly?: boolean | undefined;
+  /** Another tag launched the runner during the call. The next try has it unloaded. */
+  wrongRunner?: boolean;
   overflow?: Overflow | undefined;
   /** A gate's own error code, which the client gets too. */
   code?: string | undefined;

@@ -44,6 +44,7 @@ const loaded = listing.extend({
   size_vram: z.number().optional(),
   context_length: z.number().optional(),
 });
+const datedReply = z.object({ created_at: z.string() });
 const listReply = z.object({ models: z.array(z.unknown()).nullable() });
 
 const showReply = z.looseObject({
@@ -75,7 +76,11 @@ export interface ModelCard {
   reply: JsonObject;
 }
 
-export type CardOptions = Pick<ReplyLimits, 'charge'> & { verbose?: boolean | undefined };
+export type CardOptions = Pick<ReplyLimits, 'charge'> & {
+  verbose?: boolean | undefined;
+  /** Picks among a name's several manifests. */
+  runner?: string | undefined;
+};
 
 export function bareDigest(digest: string): string {
   return digest.toLowerCase().replace(/^sha256:/, '');
@@ -109,16 +114,22 @@ export async function readTagList(connection: HttpClient, last?: TagList): Promi
   return { bytes, tags };
 }
 
-export async function readLoaded(connection: HttpClient): Promise<LoadedModel[]> {
-  return entriesOf(PS, await ask(connection, PS), loaded);
+export async function readLoaded(connection: HttpClient, limits?: ReplyLimits): Promise<LoadedModel[]> {
+  return entriesOf(PS, await ask(connection, PS, limits), loaded);
+}
+
+/** The runner on this model's weights goes once its answers have ended. Returns the time by the server's clock. */
+export async function expireRunner(connection: HttpClient, model: string, limits?: ReplyLimits): Promise<number> {
+  const call: HttpRequest = { method: 'POST', path: '/api/generate', body: JSON.stringify({ model, keep_alive: 0 }) };
+  return Date.parse(read(call, await ask(connection, call, limits), datedReply).created_at);
 }
 
 export async function readCard(
   connection: HttpClient,
   model: string,
-  { verbose = false, charge }: CardOptions = {},
+  { verbose = false, runner, charge }: CardOptions = {},
 ): Promise<ModelCard> {
-  const call: HttpRequest = { method: 'POST', path: '/api/show', body: JSON.stringify({ model, verbose }) };
+  const call: HttpRequest = { method: 'POST', path: '/api/show', body: JSON.stringify({ model, verbose, runner }) };
   const reply = read(
     call,
     await ask(connection, call, { timeoutMs: SHOW_TIMEOUT_MS, maxBytes: SHOW_MAX_BYTES, charge }),

@@ -58,6 +58,43 @@ function start({ concurrency = 1, parallel = 4, queue = { timeout: '1h' }, room 
   return { fair, world, started, refused, served, ask, flood, loop };
 }
 
+describe('tags that would launch one runner differently', () => {
+  const [go, jinja] = ['go', 'jinja'].map((template) => ({
+    launch: { weights: 'w', template },
+    guarded: template !== 'go',
+  }));
+
+  test('take turns, while other weights go on, and neither starves the other', async () => {
+    const { ask, loop, started } = start({ concurrency: 4, models: ['a', 'b', 'c'].map((name) => pin(name)) });
+    loop(1, 'go', { runner: go });
+    await pass(50);
+    loop(1, 'go', { runner: go });
+    ask('jinja', { model: 'b', runner: jinja });
+    ask('apart', { model: 'c', runner: { ...go, launch: { weights: 'other', template: 'go' } } });
+    await pass(99);
+    expect(started).toEqual(['go', 'go', 'apart']);
+    await pass(100);
+    expect(started).toEqual(['go', 'go', 'apart', 'jinja']);
+    await pass(10);
+    expect(started.slice(4)).toEqual(['go', 'go']);
+  });
+
+  test('one that learns its use in its slot must queue again if it clashes with one that runs or waits', async () => {
+    const { fair, world, ask } = start({ concurrency: 4 });
+    const { model, targets } = world.table.resolve('a');
+    const candidates = () => ({ model, endpoints: endpointsOf(targets) });
+    const slot = await fair.acquire({ candidates, signal: new AbortController().signal });
+    ask('running', { runner: go });
+    expect(slot.share(jinja)).toBe(false);
+    ask('waiting', { model: 'b', runner: jinja });
+    expect(slot.share(go)).toBe(false);
+    await pass(300);
+    expect(slot.share(jinja)).toBe(true);
+    ask('later', { runner: go });
+    expect(fair.waiting).toBe(1);
+  });
+});
+
 describe('limits', () => {
   test('concurrency holds for all, and parallel for one tag under any pin, spelling or none', async () => {
     const { fair, world, ask, started } = start({ concurrency: 3, parallel: 2 });

@@ -1,5 +1,6 @@
 import { DEFAULT_CALLER_PRIORITY } from '../../core/table/gate.ts';
 import { canonicalName } from '../../core/table/model-name.ts';
+import type { RunnerUse } from '../../core/upstream/launch.ts';
 import type { Signal } from '../../core/util/abort.ts';
 import { settledWithin } from '../../core/util/wait.ts';
 import { ProxyError } from '../../sidecar/errors.ts';
@@ -7,7 +8,7 @@ import { rendezvous } from '../../sidecar/routing/affinity.ts';
 import { pick } from '../../sidecar/routing/pick.ts';
 import type { Caller, Queue, Slot, SlotRequest } from '../../sidecar/routing/queue.ts';
 import type { ModelEndpoint } from '../../sidecar/routing/route-target.ts';
-import { type Limits, Slots } from './slots.ts';
+import { type Claim, type Limits, Slots } from './slots.ts';
 
 /** No PinnedModel has an empty name. */
 const UNPINNED_QUEUE = { name: '', size: 64, timeoutMs: 5 * 60_000 };
@@ -25,6 +26,7 @@ export interface TurnRequest {
   caller: Caller;
   model: string;
   background?: boolean | undefined;
+  runner?: RunnerUse | undefined;
   signal: Signal;
 }
 
@@ -75,8 +77,8 @@ export class FairQueue implements Queue {
   }
 
   /** A slot for a request that passes through with no pin. Resolves with what frees it. */
-  async turn({ caller, model, background = false, signal }: TurnRequest): Promise<() => void> {
-    const claim = { caller, model: canonicalName(model), queue: UNPINNED_QUEUE, background, signal };
+  async turn({ caller, model, background = false, runner, signal }: TurnRequest): Promise<() => void> {
+    const claim = { caller, model: canonicalName(model), queue: UNPINNED_QUEUE, background, runner, signal };
     const release = await this.#slots.take(claim);
     if (!release) throw new Error('a request with no pin was taken out of the queue');
     return release;
@@ -84,7 +86,7 @@ export class FairQueue implements Queue {
 
   /** Undefined if a new table has left it no target, or one that is not ready. */
   async #take(request: SlotRequest, first: ModelEndpoint): Promise<Slot | undefined> {
-    const { caller = NO_CALLER, background, retrying, noWait, signal } = request;
+    const { caller = NO_CALLER, background, retrying, noWait, runner, signal } = request;
     const { resource, queue } = request.candidates().model;
     let endpoint = first;
     const follow = (): string | undefined => {
@@ -95,23 +97,25 @@ export class FairQueue implements Queue {
       endpoint = target;
       return preparing ? undefined : modelOf(target);
     };
-    const free = await this.#slots.take({
+    const claim: Claim = {
       caller,
       model: modelOf(first),
       queue: { name: resource, size: queue.size, timeoutMs: queue.timeoutMs },
       background,
       retrying,
       noWait,
+      runner,
       signal,
       follow,
-    });
+    };
+    const free = await this.#slots.take(claim);
     if (!free) return undefined;
     const vacate = endpoint.occupy();
     const release = (): void => {
       vacate();
       free();
     };
-    return { endpoint, release };
+    return { endpoint, release, share: (use) => this.#slots.share(claim, use) };
   }
 }
 

@@ -1,4 +1,5 @@
 // Whose turn it is, and who leaves a full queue.
+import { clash, type RunnerUse } from '../../core/upstream/launch.ts';
 
 /** The priority of background work, which alone may be passed over for ever. */
 export const BACKGROUND = Number.POSITIVE_INFINITY;
@@ -12,6 +13,8 @@ export interface Work {
   model: string;
   priority: number;
   caller: { name: string };
+  /** Unknown until a pin has been checked, and where tags do not affect each other. */
+  runner?: RunnerUse | undefined;
 }
 
 export interface Waiting extends Work {
@@ -43,15 +46,24 @@ export function chooseNext<W extends Waiting>(
   waiting: readonly W[],
   server: Server,
 ): { next: W; startable: W[] } | undefined {
-  const { running, concurrency, parallel, usedMs } = server;
+  const { running, concurrency, parallel } = server;
   if (running.length >= concurrency) return undefined;
   const hasSlot = ({ model }: W) => running.filter((other) => other.model === model).length < parallel;
   const startable = waiting.filter((request) => hasSlot(request) && !isHeld(request, waiting, server));
-  const starved = startable.filter(({ passedOver }) => passedOver >= MAX_PASSED_OVER);
-  const equals = least(starved.length > 0 ? starved : startable, ({ priority }) => priority);
+  for (let left = startable; ; ) {
+    const next = first(left, server);
+    if (!next) return undefined;
+    if (!running.some(({ runner }) => clash(runner, next.runner))) return { next, startable };
+    // It keeps its turn on those weights, or a stream of requests that overlap would never let it in.
+    left = left.filter((other) => other !== next && !clash(other.runner, next.runner));
+  }
+}
+
+function first<W extends Waiting>(requests: readonly W[], { usedMs }: Server): W | undefined {
+  const starved = requests.filter(({ passedOver }) => passedOver >= MAX_PASSED_OVER);
+  const equals = least(starved.length > 0 ? starved : requests, ({ priority }) => priority);
   const lightest = least(equals, usedMs);
-  const next = lightest.find(({ retrying }) => retrying) ?? lightest[0];
-  return next && { next, startable };
+  return lightest.find(({ retrying }) => retrying) ?? lightest[0];
 }
 
 /** A request's `passedOver` once `next` has started in its place. */

@@ -1,3 +1,4 @@
+import { clash, type RunnerUse } from '../../core/upstream/launch.ts';
 import type { Signal } from '../../core/util/abort.ts';
 import { formatDuration } from '../../core/util/duration.ts';
 import { startTimeout } from '../../core/util/wait.ts';
@@ -27,6 +28,7 @@ export interface Claim {
   background: boolean;
   retrying?: boolean;
   noWait?: boolean | undefined;
+  runner?: RunnerUse | undefined;
   signal: Signal;
   /** The model that it wants by the newest table. Undefined takes it out of the queue, and so does throwing. */
   follow?(): string | undefined;
@@ -61,7 +63,7 @@ export class Slots {
 
   /** Resolves with what frees the slot, or with undefined if `follow` said so. */
   take(claim: Claim): Promise<Release | undefined> {
-    const { caller, model, queue, background, retrying = false, signal } = claim;
+    const { caller, model, queue, background, retrying = false, runner, signal } = claim;
     if (signal.aborted) return Promise.reject(signal.reason);
     const { promise, resolve, reject } = Promise.withResolvers<Release | undefined>();
     const priority = background ? BACKGROUND : caller.priority;
@@ -71,6 +73,7 @@ export class Slots {
       model,
       priority,
       retrying,
+      runner,
       arrivedAt: performance.now(),
       timeoutMs: background ? Number.POSITIVE_INFINITY : queue.timeoutMs,
       passedOver: this.#waiters.find((other) => other.priority === priority && other.model === model)?.passedOver ?? 0,
@@ -82,6 +85,16 @@ export class Slots {
     this.#dispatch();
     if (this.#waiters.includes(waiter)) this.#wait(waiter);
     return promise;
+  }
+
+  /** Whether a running request may go on with this use of its runner. If not, it has to queue again with it. */
+  share(claim: Claim, runner: RunnerUse): boolean {
+    const own = this.#running.find((other) => other.claim === claim);
+    // One that has waited with this use has had its turn against those that wait still.
+    const rivals = [...this.#running, ...(own?.runner ? [] : this.#waiters)];
+    if (rivals.some((other) => other !== own && clash(other.runner, runner))) return false;
+    if (own) own.runner = runner;
+    return true;
   }
 
   recheck(): void {

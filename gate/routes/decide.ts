@@ -23,6 +23,8 @@ export interface RouteRule {
 export interface Passage {
   subject: string;
   reads: string[];
+  /** Which of a name's several manifests it asks for. */
+  runner: string | undefined;
   body: JsonObject;
 }
 
@@ -79,7 +81,9 @@ export function decide(rule: RouteRule, body: JsonObject, isPinned: (name: strin
     const type = fieldOf(tool, 'type');
     if (typeof type === 'string' && HOSTED_TOOL.test(type)) throw leavesServer(`the tool ${quoted(type)}`);
   }
-  return { subject, reads: named.filter(({ field }) => rule.reads.includes(field)).map(({ name }) => name), body };
+  const reads = named.filter(({ field }) => rule.reads.includes(field)).map(({ name }) => name);
+  const runner = fieldOf(body, 'runner');
+  return { subject, reads, runner: typeof runner === 'string' ? runner : undefined, body };
 }
 
 export function checkName(field: string, name: string): void {

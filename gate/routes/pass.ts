@@ -2,6 +2,7 @@
 
 import { Readable } from 'node:stream';
 import { canonicalName } from '../../core/table/model-name.ts';
+import type { Tags } from '../../core/upstream/ollama-api.ts';
 import { type HttpRequest, readReply } from '../../core/upstream/short-reply.ts';
 import { quoted } from '../../core/util/text.ts';
 import { invalid, ProxyError } from '../../sidecar/errors.ts';
@@ -14,6 +15,7 @@ import { decide, leavesServer, type Passage, type RouteRule } from './decide.ts'
 import type { Ollama } from './ollama.ts';
 import { relay, upload } from './relay.ts';
 import { isRemote } from './rows.ts';
+import { unpinnedUse } from './runner-use.ts';
 import { TokenCount } from './token-count.ts';
 
 const BLOB_DIGEST = /^sha256[:-][0-9a-f]{64}$/;
@@ -34,8 +36,8 @@ export function passNamed(
 ): Handler {
   const [method, path] = route.split(' ') as [HttpRequest['method'], string];
 
-  async function check({ reads }: Passage): Promise<void> {
-    if (reads.length === 0) return;
+  async function check({ reads }: Passage): Promise<Tags> {
+    if (reads.length === 0) return new Map();
     const tags = await ollama.tags();
     for (const name of reads) {
       const listings = tags.get(canonicalName(name));
@@ -43,6 +45,7 @@ export function passNamed(
       // What the list does not show is not known to be local.
       if (!listings && rule.servesPins) throw new ProxyError('not_found', `model ${quoted(name)} not found`);
     }
+    return tags;
   }
 
   return async (exchange, params, query) => {
@@ -57,12 +60,13 @@ export function passNamed(
     context.asked = passage.subject;
     checkConsumer(exchange);
     context.unpinned = true;
-    await check(passage);
+    const tags = await check(passage);
+    const runner = rule.infers ? await unpinnedUse(ollama, state.launches, tags, passage) : undefined;
 
     const askedAt = performance.now();
     const { caller, background } = context.options;
     if (!caller) throw new Error('a request reached its route with no caller');
-    const turn = { caller, model: passage.subject, background, signal: context.signal };
+    const turn = { caller, model: passage.subject, background, runner, signal: context.signal };
     const release = rule.infers ? await queue.turn(turn).finally(() => addWait(exchange, askedAt)) : undefined;
     const startedAt = performance.now();
     try {

@@ -3,21 +3,31 @@ import { tinyGguf } from './gguf.ts';
 import { str } from './gguf-format.ts';
 import { withMetadata } from './model-metadata.ts';
 import type { Ollama } from './ollama.ts';
+import { isAtLeast } from './ollama-versions.ts';
 
 export interface Case {
   path: string;
   body?: Record<string, unknown>;
   /** The runner is killed once the answer has begun. */
   killsRunner?: true;
+  /** The oldest version whose recording has it. */
+  since?: string;
+  prepare?(ollama: Ollama): Promise<unknown>;
 }
 
 export const WINDOW = 512;
 export const MODELS = ['go', 'jinja', 'embedder'];
 
+/** Ollama knows this one, and gives the model a Go template in its place. */
 const JINJA_CHATML = `{% for message in messages %}<|im_start|>{{ message.role }}
 {{ message.content }}<|im_end|>
 {% endfor %}<|im_start|>assistant
 `;
+
+/** Ollama has no Go template like this one, so the runner renders it. */
+export const OWN_JINJA = `A preamble that only this template has, and that no Go template of Ollama's resembles.
+{% for message in messages %}[{{ message.role }}] {{ message.content }}
+{% endfor %}[assistant]`;
 
 export async function createModels(ollama: Ollama): Promise<void> {
   await ollama.create('go', { gguf: tinyGguf() });
@@ -67,7 +77,14 @@ function listCases(): Record<string, Case> {
     }
   }
   cases.ps = { path: '/api/ps' };
+  const gguf = withMetadata(tinyGguf(), { 'tokenizer.chat_template': str(OWN_JINJA) });
+  const prepare = (ollama: Ollama) => ollama.create('own', { gguf, template: null });
+  cases['show own'] = { path: '/api/show', body: { model: 'own' }, since: '0.40', prepare };
   return cases;
 }
 
 export const CASES = listCases();
+
+export function casesOf(version: string): [string, Case][] {
+  return Object.entries(CASES).filter(([, { since }]) => !since || isAtLeast(version, since));
+}

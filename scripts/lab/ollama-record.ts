@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { request } from 'undici';
 import { ROOT } from '../launcher/paths.js';
 import { type Ollama, startOllama } from './ollama.ts';
-import { CASES, type Case, createModels } from './ollama-cases.ts';
+import { type Case, casesOf, createModels } from './ollama-cases.ts';
 import { run } from './process.ts';
 
 interface Reply {
@@ -13,7 +13,8 @@ interface Reply {
   body: string;
 }
 
-async function record(ollama: Ollama, { path, body, killsRunner }: Case): Promise<Reply> {
+async function record(ollama: Ollama, { path, body, killsRunner, prepare }: Case): Promise<Reply> {
+  await prepare?.(ollama);
   const send = (fields: object = {}) =>
     request(ollama.url + path, body && { method: 'POST', body: JSON.stringify({ ...body, ...fields }) });
 
@@ -35,7 +36,7 @@ async function record(ollama: Ollama, { path, body, killsRunner }: Case): Promis
 const ollama = await startOllama();
 await createModels(ollama);
 const replies: Record<string, Reply> = {};
-for (const [name, recorded] of Object.entries(CASES)) replies[name] = await record(ollama, recorded);
+for (const [name, recorded] of casesOf(ollama.version)) replies[name] = await record(ollama, recorded);
 await ollama.stop();
 
 const folder = join(ROOT, 'test/fixtures/ollama');

@@ -1,3 +1,4 @@
+import type { RunnerUse } from '../../core/upstream/launch.ts';
 import type { Inference } from '../inference.ts';
 import { surveyLoad } from '../routing/load-balancer.ts';
 import type { Slot, SlotRequest } from '../routing/queue.ts';
@@ -6,7 +7,12 @@ import type { RequestContext } from './context.ts';
 import type { RetryState } from './retry-state.ts';
 
 /** Takes a slot on the best endpoint that the request has left, or waits for one. Throws if none is left. */
-export async function acquire(context: RequestContext, retry: RetryState, request: Inference): Promise<Slot> {
+export async function acquire(
+  context: RequestContext,
+  retry: RetryState,
+  request: Inference,
+  runner?: RunnerUse,
+): Promise<Slot> {
   const { state, prefer, signal } = context;
   const wanted: SlotRequest = {
     candidates() {
@@ -20,6 +26,7 @@ export async function acquire(context: RequestContext, retry: RetryState, reques
     background: context.options.background ?? false,
     caller: context.options.caller,
     noWait: context.options.noWait,
+    runner,
     signal,
   };
   // Before giving up, DNS is asked again: every address known may have been replaced.

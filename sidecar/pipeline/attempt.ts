@@ -29,6 +29,8 @@ export class Attempt {
   span: AttemptSpan | undefined;
   /** Whether it may wait in a gate's queue. */
   waits = true;
+  /** Set once the runner has been found fit for a model that depends on how it was launched. */
+  runner: { confirm(): Promise<void> } | undefined;
   readonly #release: () => void;
   readonly #signal: Signal;
   readonly #cancel = (): void => this.#session.transport.close(this.#signal.reason);
@@ -99,9 +101,11 @@ export class Attempt {
     }
   }
 
-  /** Checks that the server is on the pin still, with the very model that `verify` found. */
+  /** Checks that the server is on the pin still, with the very model that `verify` found, and on a runner fit for it. */
   confirm(): Promise<unknown> {
-    return this.#session.verify(this.endpoint.target.spec, this.backend, this.check);
+    const pin = () => this.#session.verify(this.endpoint.target.spec, this.backend, this.check);
+    // The runner comes first, as it may be replaced at any moment.
+    return this.runner ? this.runner.confirm().then(pin) : pin();
   }
 
   /** The model has produced output. */

@@ -12,6 +12,7 @@ import type { RequestContext } from './context.ts';
 import { checkCalled } from './forced-call.ts';
 import { type Provenance, provenance } from './provenance.ts';
 import { RetryState } from './retry-state.ts';
+import { SharedRunner } from './shared-runner.ts';
 
 /** A whole answer, whose pin held before and after it. */
 export interface Result {
@@ -34,8 +35,10 @@ export async function* infer(context: RequestContext, request: Inference): Async
   try {
     admitUnasked(request, model);
     const [arrivedAt, held] = [performance.now(), memory.bytes];
+    let runner: SharedRunner | undefined;
     for (;;) {
-      const attempt = new Attempt(await acquire(context, retry, request), signal);
+      const slot = await acquire(context, retry, request, runner);
+      const attempt = new Attempt(slot, signal);
       attempt.span = context.trace?.attempt(attempt, request);
       deadline ??= startDeadline(context, model);
       const { route } = retry;
@@ -48,6 +51,10 @@ export async function* infer(context: RequestContext, request: Inference): Async
         const head = { route, target, server, backend: attempt.backend, check: attempt.check };
         if (head.check.byGate) attempt.waits = retry.waitsAt(attempt.endpoint);
         const plan = admitOn(head, request, await state.modelInfo.capacity(attempt, request));
+        runner = await SharedRunner.of(state, attempt, request);
+        // Only the check of the pin tells which version answers, and so with whom it may not run.
+        if (runner && slot.share?.(runner) === false) continue;
+        if (runner?.guarded) await runner.clear(route.model.queue.timeoutMs);
         const answer = yield* call(context, attempt, head, request, plan);
         attempt.span?.finished(answer.ending, attempt.check);
         await attempt.confirm();

@@ -9,6 +9,7 @@ import { refusal } from './refusal.ts';
 
 /** A ClusterIP stands for several replicas, and the death of one should not use it up. */
 const BALANCED_TRIES = 3;
+const WRONG_RUNNER_TRIES = 3;
 const REPLICA_ERRORS: readonly UpstreamErrorKind[] = ['unreachable', 'stalled', 'overloaded', 'error'];
 const NO_ADDRESS = 'DNS lists no ready address';
 
@@ -104,6 +105,7 @@ export class RetryState {
       if (endpoint.server.balanced && tries.every(({ kind }) => kind && REPLICA_ERRORS.includes(kind))) {
         return tries.length < BALANCED_TRIES;
       }
+      if (tries.every(({ details }) => details?.wrongRunner)) return tries.length < WRONG_RUNNER_TRIES;
       // Its backoff puts it last, so this second try happens only when no other is up.
       return tries.length < (tries[0]?.details?.dropped ? 2 : 1);
     });

@@ -1,4 +1,5 @@
 import type { Table } from '../../core/table/table.ts';
+import { Launches } from '../../core/upstream/launches.ts';
 import type { Logger } from '../../core/util/log.ts';
 import { ProxyError } from '../errors.ts';
 import type { Limits } from '../limits.ts';
@@ -49,6 +50,7 @@ export class ProxyState {
   readonly memory: MemoryBudget;
   readonly metrics = new Metrics();
   readonly modelInfo = new ModelInfoCache();
+  readonly launches = new Launches();
   readonly modelList = new ModelList(this.modelInfo);
   readonly conversations = new Conversations();
   readonly stalls = new StallDetector();

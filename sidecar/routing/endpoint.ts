@@ -14,6 +14,8 @@ export class Endpoint {
   inFlight = 0;
   /** The runtime version that it last reported. */
   runtime: string | undefined;
+  /** For each way to launch a model, when another tag's runner that would change its answers was last seen. */
+  readonly wrongRunnerAt = new Map<string, number>();
 
   readonly #open: (address: ServerAddress) => Session;
   readonly #openedAt = new WeakMap<Session, number>();

@@ -1,4 +1,5 @@
 import type { Model } from '../../core/table/table.ts';
+import type { RunnerUse } from '../../core/upstream/launch.ts';
 import type { Signal } from '../../core/util/abort.ts';
 import type { Conversation } from './affinity.ts';
 import type { Endpoint } from './endpoint.ts';
@@ -28,12 +29,16 @@ export interface SlotRequest {
   caller?: Caller | undefined;
   /** It has somewhere else to go, and would rather be refused as `busy` than wait. */
   noWait?: boolean | undefined;
+  /** What an earlier slot's `share` was refused for. */
+  runner?: RunnerUse | undefined;
   signal: Signal;
 }
 
 export interface Slot {
   endpoint: ModelEndpoint;
   release(): void;
+  /** Says how the request uses its runner. If false, it has to give up the slot and queue again with that `runner`. */
+  share?(runner: RunnerUse): boolean;
 }
 
 /** Decides whose turn it is. */

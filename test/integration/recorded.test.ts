@@ -1,6 +1,6 @@
 // The sidecar against the recorded replies of versions of Ollama that the launcher cannot install.
 import { describe, expect, test } from 'vitest';
-import { CASES, MODELS, WINDOW } from '../../scripts/lab/ollama-cases.ts';
+import { CASES, casesOf, MODELS, WINDOW } from '../../scripts/lab/ollama-cases.ts';
 import { RECORDINGS, startRecorded } from '../support/recorded-ollama.ts';
 import { startProxy } from '../support/sidecar.ts';
 
@@ -23,7 +23,7 @@ describe.each(RECORDINGS)('the recorded replies of Ollama %s', (version, replies
   }
   const expectServing = async (proxy) => expect((await proxy.chat({ model: 'go' })).status).toBe(200);
 
-  test('cover every case', () => expect(Object.keys(replies)).toEqual(Object.keys(CASES)));
+  test('cover every case', () => expect(Object.keys(replies)).toEqual(casesOf(version).map(([name]) => name)));
 
   describe.each(['generate go', 'chat go', 'generate jinja', 'chat jinja'])('%s', (call) => {
     test.each(['overflow', 'streamed overflow'])('the %s is a 413 with both counts', async (kind) => {

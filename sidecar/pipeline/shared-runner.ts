@@ -1,0 +1,135 @@
+// Keeps a pin off a runner that another tag on its weights file launched with other settings.
+import { setTimeout as sleep } from 'node:timers/promises';
+import { Connection } from '../../core/upstream/connection.ts';
+import { UpstreamError } from '../../core/upstream/error.ts';
+import { type Launch, type RunnerUse, serves, sharesLaunches } from '../../core/upstream/launch.ts';
+import { expireRunner, type LoadedModel, readLoaded, readTags } from '../../core/upstream/ollama-api.ts';
+import { formatDuration } from '../../core/util/duration.ts';
+import { type Inference, isUnload } from '../inference.ts';
+import type { Attempt } from './attempt.ts';
+import type { ProxyState } from './state.ts';
+
+const POLL_MS = { first: 10, most: 250 };
+/** From 0.32.4, Ollama lists its runners only once none is loading. The stall detector notices a dead server. */
+const UNTIL_LOADED = { timeoutMs: Number.POSITIVE_INFINITY };
+/** The longest that Ollama is taken to need between expiring a runner and dating its reply. */
+const EXPIRY_SLACK_MS = 1000;
+const ADVICE = 'give both tags one kind of template, or put a gate in front of Ollama and send all requests through it';
+
+/** One attempt's view of the runner on its model's weights. */
+export class SharedRunner implements RunnerUse {
+  readonly launch: Launch;
+  readonly guarded: boolean;
+  readonly #state: ProxyState;
+  readonly #attempt: Attempt;
+  readonly #connection: Connection;
+  /** When the server was found to have no runner that is wrong for this model. */
+  #clearAt = 0;
+
+  private constructor(state: ProxyState, attempt: Attempt, connection: Connection, use: RunnerUse) {
+    this.launch = use.launch;
+    this.guarded = use.guarded;
+    this.#state = state;
+    this.#attempt = attempt;
+    this.#connection = connection;
+  }
+
+  /** Undefined where no runner is shared in this way, and where a gate sees to it. */
+  static of(state: ProxyState, attempt: Attempt, request: Inference): Promise<SharedRunner | undefined> | undefined {
+    const { listing, runtime } = attempt.check;
+    const { transport } = attempt.session;
+    if (!listing || !runtime || !(transport instanceof Connection)) return undefined;
+    if (!sharesLaunches(runtime) || isUnload(request)) return undefined;
+    return state.launches.ofListing(transport, scopeOf(attempt), listing).then((launch) => {
+      if (!launch) return undefined;
+      const drafts = launch.drafts || Boolean(attempt.endpoint.target.spec.runnerOptions?.draft_num_predict);
+      const guarded = request.kind !== 'embedding' && (launch.template !== 'go' || drafts);
+      return new SharedRunner(state, attempt, transport, { launch, guarded });
+    });
+  }
+
+  /** Has Ollama unload a runner that is wrong for this model, which it does once that runner's answers have ended. */
+  async clear(timeoutMs: number): Promise<void> {
+    const until = performance.now() + timeoutMs;
+    let wait = POLL_MS.first;
+    for (; await this.#isWrong(); wait *= 2) {
+      await this.#watched(this.#expire());
+      if (performance.now() > until) throw this.#error(`is still in use after ${formatDuration(timeoutMs)}`);
+      await sleep(Math.min(wait, POLL_MS.most));
+    }
+    this.#clearAt = performance.now();
+    // The check of the pin has to be a recent one when the prompt goes.
+    if (wait > POLL_MS.first) await this.#attempt.confirm();
+    this.#attempt.runner = this;
+  }
+
+  /** Fails if a wrong runner has appeared since `clear`, as it may then have answered. */
+  async confirm(): Promise<void> {
+    if (!(await this.#isWrong()) && this.#wrongAt() <= this.#clearAt) return;
+    throw this.#error('may have answered').with({ wrongRunner: true });
+  }
+
+  async #isWrong(): Promise<boolean> {
+    const { server } = this.#attempt.endpoint;
+    const askedAt = performance.now();
+    const wrong = await this.#watched(this.#look());
+    // This attempt will unload it, so others that it may be answering would not find it afterwards.
+    if (wrong && !server.balanced) server.wrongRunnerAt.set(keyOf(this.launch), Math.max(this.#wrongAt(), askedAt));
+    return wrong;
+  }
+
+  #wrongAt(): number {
+    return this.#attempt.endpoint.server.wrongRunnerAt.get(keyOf(this.launch)) ?? 0;
+  }
+
+  #watched<T>(work: Promise<T>): Promise<T> {
+    return work.finally(this.#state.stalls.watch(this.#connection, this.#attempt.endpoint.server));
+  }
+
+  #expire(): Promise<number> {
+    return expireRunner(this.#connection, this.#attempt.check.model, UNTIL_LOADED);
+  }
+
+  async #look(): Promise<boolean> {
+    const { launches } = this.#state;
+    const scope = scopeOf(this.#attempt);
+    const loaded = await readLoaded(this.#connection, UNTIL_LOADED);
+    const isUnknown = ({ digest }: LoadedModel) => launches.known(scope, digest) === undefined;
+    const onWeights = () =>
+      loaded.map(({ digest }) => launches.known(scope, digest)).find((each) => each?.weights === this.launch.weights);
+
+    if (!onWeights() && loaded.some(isUnknown)) {
+      const tags = await readTags(this.#connection);
+      for (const row of loaded.filter(isUnknown)) await launches.ofRunner(this.#connection, scope, row, tags);
+    }
+    const runner = onWeights();
+    if (runner) return !serves(runner, this.launch);
+    const unknown = loaded.filter(isUnknown);
+    return unknown.length > 0 && this.#holdsWeights(unknown);
+  }
+
+  /** For runners whose tag has gone. Ollama finds a runner by its weights, so the one that this model expires has them. */
+  async #holdsWeights(runners: LoadedModel[]): Promise<boolean> {
+    const expiredAt = await this.#expire();
+    const left = await readLoaded(this.#connection, UNTIL_LOADED);
+    return runners.some(({ digest }) => {
+      const row = left.find((each) => each.digest === digest);
+      const age = expiredAt - Date.parse(row?.expires_at ?? '');
+      return !(age < 0 || age > EXPIRY_SLACK_MS);
+    });
+  }
+
+  #error(what: string): UpstreamError {
+    const runner = 'a runner that another tag launched on the same weights, with another template or draft model,';
+    return new UpstreamError('drift', `${this.#attempt.check.model} is not served: ${runner} ${what}; ${ADVICE}`);
+  }
+}
+
+/** Which template a tag gets depends on Ollama's version and environment. */
+function scopeOf({ backend, check }: Attempt): string {
+  return `${backend.name} ${check.runtime}`;
+}
+
+function keyOf({ weights, template, draft }: Launch): string {
+  return `${weights} ${template} ${draft}`;
+}
