@@ -4,7 +4,7 @@ import { DEFAULT_CALLER_PRIORITY } from '../core/table/gate.ts';
 import type { Table } from '../core/table/table.ts';
 import { Connection } from '../core/upstream/connection.ts';
 import { createDialer } from '../core/upstream/dialer.ts';
-import { ollama } from '../sidecar/protocols/ollama/session.ts';
+import { ollama, ollamaByTag } from '../sidecar/protocols/ollama/session.ts';
 import { EVERY_ADDRESS, type Sidecar, type SidecarOptions, SYSTEM_DNS, startSidecar } from '../sidecar/sidecar.ts';
 import { createGuard, OPEN_ROUTES } from './callers/guard.ts';
 import type { Keys } from './callers/keys.ts';
@@ -82,7 +82,9 @@ export async function startGate(options: GateOptions): Promise<Sidecar> {
     { ...options, host, table: table && aimedAt(upstream, table) },
     {
       queue,
-      protocols: { Ollama: withDelivery(weights && faults ? withWeights(ollama, weights, faults) : ollama, delivery) },
+      protocols: {
+        Ollama: withDelivery(weights && faults ? withWeights(ollamaByTag, weights, faults) : ollama, delivery),
+      },
       guard: createGuard(keys),
       hooks: { resolve, ended: (route, record, outcome) => OPEN_ROUTES.has(route) || usage.add(record, outcome) },
       apis: (own, state, dial) =>
