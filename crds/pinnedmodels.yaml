@@ -124,7 +124,7 @@ spec:
                       type: array
                       items:
                         type: string
-                        maxLength: 262144
+                        maxLength: 786432
                     repositories:
                       default: []
                       description: Where blobs that no peer has come from, in order. Each host must be in the operator's allowedRegistries.
@@ -695,6 +695,30 @@ spec:
                               required:
                                 - reason
                                 - message
+                            kept:
+                              description: The models that had the name and that delivery did not put there. At most 8, the largest first.
+                              type: array
+                              items:
+                                type: object
+                                properties:
+                                  name:
+                                    type: string
+                                    description: Its name in Ollama.
+                                  digest:
+                                    type: string
+                                    description: Its digest.
+                                  bytes:
+                                    description: Its size. Blobs that it shares with another model take no more room.
+                                    type: integer
+                                    minimum: -9007199254740991
+                                    maximum: 9007199254740991
+                                  remove:
+                                    type: string
+                                    description: The command that removes it, to be run in Ollama's container.
+                                required:
+                                  - name
+                                  - digest
+                                  - remove
                           required:
                             - name
                             - state

@@ -1,6 +1,5 @@
 // The sidecar's request path in front of one Ollama, with what only the server's side can know.
 import type { SecureContext } from 'node:tls';
-import { DEFAULT_CALLER_PRIORITY } from '../core/table/gate.ts';
 import type { Table } from '../core/table/table.ts';
 import { Connection } from '../core/upstream/connection.ts';
 import { createDialer } from '../core/upstream/dialer.ts';
@@ -15,12 +14,14 @@ import { withDelivery } from './delivery/protocol.ts';
 import { Server } from './delivery/server.ts';
 import { sourcesOf } from './delivery/sources.ts';
 import { folderStore } from './delivery/store.ts';
+import { trialSlot } from './delivery/trial-slot.ts';
 import { FairQueue } from './queue/fair-queue.ts';
 import { listLoaded } from './queue/list-loaded.ts';
 import { RegistryClient } from './registry/client.ts';
 import { resolve } from './resolve.ts';
 import { deliveryRoutes } from './routes/delivery.ts';
 import { gateApis } from './routes/index.ts';
+import { Ollama } from './routes/ollama.ts';
 import { StoreFaults } from './store/faults.ts';
 import { withWeights } from './store/protocol.ts';
 import { Weights } from './store/weights.ts';
@@ -43,8 +44,6 @@ export interface GateOptions extends SidecarOptions {
   downloadTimes?: DeliveryOptions['downloadTimes'];
 }
 
-const TRIAL_CALLER = { name: 'trial', label: 'trial', priority: DEFAULT_CALLER_PRIORITY };
-
 export async function startGate(options: GateOptions): Promise<Sidecar> {
   const { upstream, table, host = EVERY_ADDRESS, keys = () => undefined, certificate } = options;
   const { store, stateDir, log } = options;
@@ -62,7 +61,8 @@ export async function startGate(options: GateOptions): Promise<Sidecar> {
   const delivery: Delivery = new Delivery({
     server,
     sources: (pins) => sourcesOf(pins, registry, network),
-    slot: (model, signal) => queue.turn({ caller: TRIAL_CALLER, model, signal }),
+    slot: (request) =>
+      trialSlot(queue, new Ollama({ url: upstream, dial: network.dial }), gate.state.launches, request),
     preload: (pin) => preload(gate.state, pin),
     log,
     times: options.deliveryTimes,

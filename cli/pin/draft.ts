@@ -1,4 +1,5 @@
 import { stringify } from 'yaml';
+import { isTooOld } from '../../core/registry/requires.ts';
 import { hostAndPort } from '../../core/upstream/dialer.ts';
 import { refusesOverflow, short } from '../../core/upstream/pin.ts';
 import { modelName, versionRange } from '../../crds/src/fields.ts';
@@ -58,7 +59,8 @@ export function draft(models: readonly PinnableModel[], options: DraftOptions): 
     const { yaml, hints } = draftModel(observed, name, settled);
     return { yaml, hints: hints.map((hint) => hint && (models.length > 1 ? `${observed.model}: ${hint}` : hint)) };
   });
-  const backends = backend ? [] : models.slice(0, 1).map(({ runtime }) => draftBackend(runtime, settled));
+  const [required] = models.flatMap(({ requires }) => requires ?? []).sort((a, b) => (isTooOld(a, b) ? 1 : -1));
+  const backends = backend ? [] : models.slice(0, 1).map(({ runtime }) => draftBackend(runtime, required, settled));
   return {
     yaml: [...backends, ...pins].map(({ yaml }) => yaml).join(''),
     hints: [...[...pins, ...backends].flatMap(({ hints }) => hints), deliveryHint(models)].filter(
@@ -73,9 +75,9 @@ export function backendNameOf({ backend, backendName, service, url }: DraftOptio
 
 type SettledOptions = DraftOptions & { backendName: string };
 
-function draftBackend(runtime: string | undefined, options: SettledOptions): Draft {
+function draftBackend(runtime: string | undefined, required: string | undefined, options: SettledOptions): Draft {
   const { url, service, namespace, backendName, fields } = options;
-  const runtimeVersion = versionRange.safeParse(runtime).data;
+  const runtimeVersion = runtime ? versionRange.safeParse(runtime).data : required && `>=${required}`;
   const yaml = resource(INFERENCE_BACKEND.kind, backendName, namespace, {
     ...(service ? { service: { name: service.name, port: service.port } } : { url }),
     ...fields,
@@ -85,7 +87,7 @@ function draftBackend(runtime: string | undefined, options: SettledOptions): Dra
     runtime &&
       !runtimeVersion &&
       `Ollama reports ${runtime}, which is no release number, so runtimeVersion is left out`,
-    !runtime && 'no server was asked, so the backend has no runtimeVersion',
+    !runtimeVersion && !runtime && 'no server was asked, so the backend has no runtimeVersion',
     'by default Ollama runs one request at a time for each model, and the rest wait inside it: set concurrency ' +
       'on the backend to its OLLAMA_NUM_PARALLEL, so that they wait in modelpin and can go to another backend',
     !service && addressHint(url),
@@ -93,10 +95,14 @@ function draftBackend(runtime: string | undefined, options: SettledOptions): Dra
   return { yaml, hints };
 }
 
-function draftModel(observed: PinnableModel, name: string, { namespace, backendName, context }: SettledOptions): Draft {
-  const { model, digest, manifests, runtime, lock, modelfileOutputTokens: output = 0 } = observed;
+function draftModel(observed: PinnableModel, name: string, options: SettledOptions): Draft {
+  const { namespace, backend, backendName, context } = options;
+  const { model, digest, manifests, runtime, requires, lock, modelfileOutputTokens: output = 0 } = observed;
   if (!modelName.safeParse(model).success) {
     throw new Error(`a PinnedModel cannot name ${printable(model)}: give it a plainer name with 'ollama cp'`);
+  }
+  if (runtime && requires && isTooOld(runtime, requires)) {
+    throw new Error(`${model} needs Ollama ${requires}, and runtimeVersion would be ${runtime}: upgrade Ollama first`);
   }
   const { tokens, hint } = chooseWindow(observed, context);
   const countsBytes = runtime !== undefined && !refusesOverflow(runtime);
@@ -114,6 +120,10 @@ function draftModel(observed: PinnableModel, name: string, { namespace, backendN
   const hints = [
     hint,
     agentHint(observed, tokens),
+    !runtime &&
+      backend &&
+      requires &&
+      `it needs Ollama ${requires}: see that the runtimeVersion of ${backend} is no older`,
     manifests &&
       `${model} has a manifest for each runner (${manifests.map((row) => `${row.runner} ${short(row.digest)}`).join(', ')}), ` +
         'and any may answer: digest has the first, and alsoAccept the rest',

@@ -1,5 +1,6 @@
 // What can be learnt of a model from its registry, without downloading its weights.
 import type { Descriptor, Manifest } from '../../core/registry/manifest.ts';
+import { requiredBy } from '../../core/registry/requires.ts';
 import { withTag } from '../../core/table/model-name.ts';
 import { parseObject } from '../../core/util/json.ts';
 import type { Source } from '../../gate/delivery/source.ts';
@@ -27,11 +28,16 @@ export async function observePublished(
   return {
     model,
     digest: manifest.digest,
+    requires: await requiresOf(source, manifest),
     trainedTokens: weights && trainedTokensOf(await headOf(source, weights)),
     modelfileTokens: whole(parameters?.num_ctx),
     modelfileOutputTokens: whole(parameters?.num_predict),
     lock: { manifest: manifest.text, repositories, published: true },
   };
+}
+
+export async function requiresOf(source: Source, { blobs: [config] }: Manifest): Promise<string | undefined> {
+  return config && requiredBy(await headOf(source, config));
 }
 
 function layerOf({ blobs }: Manifest, kind: string): Descriptor | undefined {

@@ -1,5 +1,6 @@
 import { isIPv6 } from 'node:net';
 import { InvalidArgumentError } from 'commander';
+import { requiredVersion } from '../../core/registry/requires.ts';
 import { canonicalName } from '../../core/table/model-name.ts';
 import type { Access } from '../../core/upstream/access.ts';
 import { Connection } from '../../core/upstream/connection.ts';
@@ -25,6 +26,8 @@ export interface ServedModel {
   /** Of a manifest list: the row of `digest`, and then the others. */
   manifests?: { runner: string; digest: string }[] | undefined;
   runtime: string;
+  /** The oldest Ollama that can run it, by its config. */
+  requires?: string | undefined;
   capabilities?: readonly string[] | undefined;
   trainedTokens: number | undefined;
   /** The Modelfile's `num_ctx`. */
@@ -105,6 +108,7 @@ export function observe(dial: Dialer, url: string, model: string, access?: Acces
         digest: chosen.digest,
         manifests,
         runtime,
+        requires: requiredVersion(reply.requires),
         capabilities,
         trainedTokens,
         modelfileTokens: parameter('num_ctx'),

@@ -1,6 +1,6 @@
 import { abbreviator, short } from '../../core/upstream/pin.ts';
 import { formatBytes } from '../../core/util/bytes.ts';
-import type { Health } from '../../crds/src/status.ts';
+import type { Health, KeptStatus } from '../../crds/src/status.ts';
 import { count } from '../manifests/problem.ts';
 import { printable } from '../printable.ts';
 import { where } from './cluster-state.ts';
@@ -81,20 +81,29 @@ function targetBranch(target: TargetReport): Branch {
     cells: [`${mark} ${backend}`, join('; ', model && `${model} ${pin}`, cause)],
     children: [
       ...replicas.map((replica) => replicaBranch(replica, show)),
-      ...delivery.filter(({ state, error }) => state !== 'Converged' || error).map(deliveryBranch),
+      ...delivery
+        .filter(({ state, error, kept }) => state !== 'Converged' || error || kept.length > 0)
+        .map(deliveryBranch),
     ],
   };
 }
 
-function deliveryBranch({ name, state, message, source, percent, bytesTotal, error }: DeliveryReport): Branch {
+function deliveryBranch({ name, state, message, source, percent, bytesTotal, error, kept }: DeliveryReport): Branch {
   const progress = percent !== null && `${percent}% of ${formatBytes(bytesTotal ?? 0)}`;
   const facts = join(
     '; ',
     join(' ', progress, source && `from ${source}`),
     message,
-    error && `${error.reason}: ${error.message}`,
+    error && !(error.reason === 'ModelReplaced' && kept.length > 0) && `${error.reason}: ${error.message}`,
   );
-  return { cells: [`${state === 'Failed' ? MARKS.NotReady : '↓'} ${name}`, state, facts] };
+  return {
+    cells: [`${state === 'Failed' ? MARKS.NotReady : '↓'} ${name}`, state, facts],
+    children: kept.map(keptBranch),
+  };
+}
+
+function keptBranch({ digest, bytes = 0, remove }: KeptStatus): Branch {
+  return { cells: [`kept: ${short(digest)} (${formatBytes(bytes)}); to remove it: ${remove}`] };
 }
 
 function replicaBranch(replica: ReplicaReport, show: (digest: string) => string): Branch {

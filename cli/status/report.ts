@@ -2,6 +2,7 @@ import type {
   BackendStatus,
   Condition,
   Health,
+  KeptStatus,
   ReplicaDelivery,
   ReplicaStatus,
   TargetStatus,
@@ -58,6 +59,7 @@ export interface DeliveryReport {
   percent: number | null;
   bytesTotal: number | null;
   error: Warning | null;
+  kept: KeptStatus[];
 }
 
 export interface BackendReport extends ResourceReport {
@@ -106,7 +108,7 @@ function reportTarget(target: TargetStatus): TargetReport {
 
 function reportDelivery(delivery: ReplicaDelivery): DeliveryReport {
   const { name, state, message = null, source = null, percent = null, bytesTotal = null, error = null } = delivery;
-  return { name, state, message, source, percent, bytesTotal, error };
+  return { name, state, message, source, percent, bytesTotal, error, kept: delivery.kept ?? [] };
 }
 
 function reportBackend(backend: ListedBackend): BackendReport {

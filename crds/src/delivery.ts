@@ -3,8 +3,8 @@ import { REPOSITORY } from '../../core/registry/repository.ts';
 import { integer } from './fields.ts';
 import { matching, withRules } from './rule.ts';
 
-/** Most are a kilobyte. A model with a layer for each tensor has a far longer one. */
-const MAX_MANIFEST_LENGTH = 262_144;
+/** Most are a kilobyte. A model with a layer for each tensor needs 200 bytes for each, and a gate's table holds 1 MiB. */
+const MAX_MANIFEST_LENGTH = 786_432;
 
 const manifest = z
   .string({

@@ -52,6 +52,13 @@ const modelReplica = replica.extend({
 const pinnedRuntime = z.string().optional().describe("The backend's spec.runtimeVersion.");
 const REPLICAS = 'What each server answered. At most 16 are listed, the unusable ones first.';
 
+export const keptModel = z.object({
+  name: z.string().describe('Its name in Ollama.'),
+  digest: z.string().describe('Its digest.'),
+  bytes: z.int().optional().describe('Its size. Blobs that it shares with another model take no more room.'),
+  remove: z.string().describe("The command that removes it, to be run in Ollama's container."),
+});
+
 const replicaDelivery = z.object({
   name: replica.shape.name,
   state: z.string().describe('Converged, Delivering, Failed, Waiting, Unreachable or NotProbed.'),
@@ -60,6 +67,10 @@ const replicaDelivery = z.object({
   percent: z.int().optional().describe('How much of the download is done, in steps of 5.'),
   bytesTotal: z.int().optional().describe('The size of the download.'),
   error: z.object({ reason, message }).optional().describe('The last failure.'),
+  kept: z
+    .array(keptModel)
+    .optional()
+    .describe('The models that had the name and that delivery did not put there. At most 8, the largest first.'),
 });
 
 const target = health.extend({
@@ -96,6 +107,7 @@ export const modelStatus = common
   })
   .describe('What the operator last saw.');
 
+export type KeptStatus = z.output<typeof keptModel>;
 export type Condition = z.output<typeof condition>;
 export type Health = z.output<typeof health>;
 export type ReplicaStatus = z.output<typeof modelReplica> & z.output<typeof backendReplica>;

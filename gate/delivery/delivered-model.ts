@@ -42,8 +42,10 @@ export class DeliveredModel {
       if (holds || !running || running.isRetry) return;
       const leftMs = running.startedAt + JOB_WAIT_MS - performance.now();
       if (leftMs <= 0) return;
-      if (holdsSlot) jobs.lendSlot();
-      if (!(await settledWithin(running.ended, leftMs))) return;
+      jobs.idleSlots += Number(holdsSlot);
+      const ended = await settledWithin(running.ended, leftMs);
+      jobs.idleSlots -= Number(holdsSlot);
+      if (!ended) return;
     }
   }
 

@@ -13,11 +13,18 @@ import type { DeliveryState } from './state.ts';
 import { install, trial } from './steps.ts';
 import type { Wanted } from './wanted.ts';
 
+export interface SlotRequest {
+  model: string;
+  signal: AbortSignal;
+  /** Whether it may run on the slot of a request that is waiting for it. */
+  borrows(): boolean;
+}
+
 export interface JobSurroundings {
   server: Server;
   sources(pins: readonly DeliveredPin[]): Promise<Source[]>;
   /** Waits for a slot of the server, and resolves with what frees it. */
-  slot?(model: string, signal: AbortSignal): Promise<() => void>;
+  slot?(request: SlotRequest): Promise<() => void>;
   received?(source: string, bytes: number): void;
   downloadTimes?: Partial<DownloadTimes> | undefined;
   log: Logger;
@@ -37,8 +44,8 @@ export class Jobs {
   readonly #state: DeliveryState;
   /** One turn lasts from the install, through the trial, to the move. */
   #endTurn: (() => void) | undefined;
-  /** Ends a trial's wait for its slot. */
-  #lent: AbortController | undefined;
+  /** The requests that hold a slot while they wait for this model. A trial might otherwise never get one. */
+  idleSlots = 0;
 
   constructor(around: JobSurroundings, state: DeliveryState) {
     this.#around = around;
@@ -67,11 +74,6 @@ export class Jobs {
         state.finishing = undefined;
       });
     }
-  }
-
-  /** For a request that holds a slot while it waits for this model. The trial uses that slot, and might else never get one. */
-  lendSlot(): void {
-    this.#lent?.abort();
   }
 
   endTurn(): void {
@@ -105,13 +107,11 @@ export class Jobs {
 
   async #finish(job: Exclude<Job, { kind: 'fetch' }>, wanted: Wanted, signal: AbortSignal): Promise<void> {
     const { server, log } = this.#around;
-    const lent = new AbortController();
-    this.#lent = lent;
     this.#endTurn ??= await server.turns.finish.take();
     try {
       signal.throwIfAborted();
       if (job.kind === 'install') await install(server, wanted, job.manifest, job.origin);
-      else await this.#try(job.version, wanted, lent.signal, signal);
+      else await this.#try(job.version, wanted, signal);
     } catch (error) {
       this.endTurn();
       throw error;
@@ -120,11 +120,11 @@ export class Jobs {
     log.info({ model: wanted.model, step: job.kind, digest }, 'delivery step');
   }
 
-  async #try({ name, digest }: Version, wanted: Wanted, lent: AbortSignal, signal: AbortSignal): Promise<void> {
+  async #try({ name, digest }: Version, wanted: Wanted, signal: AbortSignal): Promise<void> {
     const { server, slot } = this.#around;
     const { trials } = this.#state.history;
-    const free = await slot?.(name, AbortSignal.any([lent, signal])).catch((error: unknown) => {
-      if (!lent.aborted) throw new DeliveryError('OllamaError', `its trial got no turn: ${messageOf(error)}`);
+    const free = await slot?.({ model: name, signal, borrows: () => this.idleSlots > 0 }).catch((error: unknown) => {
+      throw new DeliveryError('OllamaError', `its trial got no turn: ${messageOf(error)}`);
     });
     try {
       await trial(server, wanted, name, signal);

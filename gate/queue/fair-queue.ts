@@ -27,6 +27,7 @@ export interface TurnRequest {
   model: string;
   background?: boolean | undefined;
   runner?: RunnerUse | undefined;
+  borrows?: Claim['borrows'];
   signal: Signal;
 }
 
@@ -77,8 +78,8 @@ export class FairQueue implements Queue {
   }
 
   /** A slot for a request that passes through with no pin. Resolves with what frees it. */
-  async turn({ caller, model, background = false, runner, signal }: TurnRequest): Promise<() => void> {
-    const claim = { caller, model: canonicalName(model), queue: UNPINNED_QUEUE, background, runner, signal };
+  async turn({ model, background = false, ...request }: TurnRequest): Promise<() => void> {
+    const claim = { ...request, model: canonicalName(model), queue: UNPINNED_QUEUE, background };
     const release = await this.#slots.take(claim);
     if (!release) throw new Error('a request with no pin was taken out of the queue');
     return release;

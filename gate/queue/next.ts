@@ -18,6 +18,8 @@ export interface Work {
 }
 
 export interface Waiting extends Work {
+  /** Whether a request that holds a slot is waiting for this one, which may then start on a full server. */
+  borrows?: (() => boolean) | undefined;
   arrivedAt: number;
   timeoutMs: number;
   retrying: boolean;
@@ -47,9 +49,11 @@ export function chooseNext<W extends Waiting>(
   server: Server,
 ): { next: W; startable: W[] } | undefined {
   const { running, concurrency, parallel } = server;
-  if (running.length >= concurrency) return undefined;
+  const full = running.length >= concurrency;
   const hasSlot = ({ model }: W) => running.filter((other) => other.model === model).length < parallel;
-  const startable = waiting.filter((request) => hasSlot(request) && !isHeld(request, waiting, server));
+  const startable = waiting.filter(
+    (request) => request.borrows?.() || (!full && hasSlot(request) && !isHeld(request, waiting, server)),
+  );
   for (let left = startable; ; ) {
     const next = first(left, server);
     if (!next) return undefined;

@@ -29,6 +29,7 @@ export interface Claim {
   retrying?: boolean;
   noWait?: boolean | undefined;
   runner?: RunnerUse | undefined;
+  borrows?: Waiting['borrows'];
   signal: Signal;
   /** The model that it wants by the newest table. Undefined takes it out of the queue, and so does throwing. */
   follow?(): string | undefined;
@@ -63,7 +64,7 @@ export class Slots {
 
   /** Resolves with what frees the slot, or with undefined if `follow` said so. */
   take(claim: Claim): Promise<Release | undefined> {
-    const { caller, model, queue, background, retrying = false, runner, signal } = claim;
+    const { caller, model, queue, background, retrying = false, runner, borrows, signal } = claim;
     if (signal.aborted) return Promise.reject(signal.reason);
     const { promise, resolve, reject } = Promise.withResolvers<Release | undefined>();
     const priority = background ? BACKGROUND : caller.priority;
@@ -74,6 +75,7 @@ export class Slots {
       priority,
       retrying,
       runner,
+      borrows,
       arrivedAt: performance.now(),
       timeoutMs: background ? Number.POSITIVE_INFINITY : queue.timeoutMs,
       passedOver: this.#waiters.find((other) => other.priority === priority && other.model === model)?.passedOver ?? 0,

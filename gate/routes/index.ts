@@ -25,7 +25,7 @@ export function gateApis([first, ...rest]: HttpApis, parts: GateParts): HttpApis
 
   function handlerFor(route: string, ordinary: Handler): Handler {
     const rule = RULES[route];
-    if (rule) return passNamed(route, rule, ordinary, ollama, queue);
+    if (rule) return passNamed(route, rule, ordinary, ollama, queue, parts.lists.faults);
     switch (route) {
       case 'GET /':
         return async (...args) => {

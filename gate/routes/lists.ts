@@ -16,7 +16,7 @@ import { type Row, type Visibility, visibleRows } from './rows.ts';
 
 /** What the gate knows beyond Ollama's list. */
 export interface ListSources {
-  faults: Pick<StoreFaults, 'ofModel' | 'proving'> | undefined;
+  faults: Pick<StoreFaults, 'ofModel' | 'ofUnpinned' | 'proving'> | undefined;
   delivery: Pick<Delivery, 'of'>;
 }
 
@@ -60,8 +60,9 @@ export class Lists {
     const { faults, delivery } = this.#sources;
     await faults?.proving();
     const { tags, sources } = asServed(await this.#ollama.tags(), accepted, this.#state.table, delivery);
-    const rows = this.#visible(tags, (target, listings) => {
-      const model = sources.get(canonicalName(target.model)) ?? target.model;
+    const rows = this.#visible(tags, (name, listings, target) => {
+      if (!target) return faults?.ofUnpinned(name, listings) !== undefined;
+      const model = sources.get(name) ?? target.model;
       return faults?.ofModel({ ...target, model }, listings) !== undefined;
     });
     await this.#cards.learn(rows.filter(({ route }) => route).map(({ listing }) => listing));

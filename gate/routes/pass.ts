@@ -11,6 +11,7 @@ import type { Exchange } from '../../sidecar/listeners/http/exchange.ts';
 import type { RouteTable } from '../../sidecar/routing/route-table.ts';
 import type { FairQueue } from '../queue/fair-queue.ts';
 import { isConsumer, isPinned } from '../resolve.ts';
+import type { StoreFaults } from '../store/faults.ts';
 import { decide, leavesServer, type Passage, type RouteRule } from './decide.ts';
 import type { Ollama } from './ollama.ts';
 import { relay, upload } from './relay.ts';
@@ -33,6 +34,7 @@ export function passNamed(
   ordinary: Handler,
   ollama: Ollama,
   queue: Pick<FairQueue, 'turn'>,
+  faults: Pick<StoreFaults, 'ofUnpinned'> | undefined,
 ): Handler {
   const [method, path] = route.split(' ') as [HttpRequest['method'], string];
 
@@ -42,6 +44,8 @@ export function passNamed(
     for (const name of reads) {
       const listings = tags.get(canonicalName(name));
       if (listings?.some(isRemote)) throw leavesServer(`model ${quoted(name)}`);
+      const fault = rule.infers && listings && faults?.ofUnpinned(name, listings);
+      if (fault) throw new ProxyError('pin_mismatch', `${quoted(name)} is not served: ${fault.message}`);
       // What the list does not show is not known to be local.
       if (!listings && rule.servesPins) throw new ProxyError('not_found', `model ${quoted(name)} not found`);
     }

@@ -11,7 +11,7 @@ test('a model with corrupt weights has no row under any name, nor has another ro
   const rows = visibleRows(tags, {
     pinned: ['tiny', 'chat'].map((name) => ({ name, route })),
     passes: (name) => name !== 'tiny:latest',
-    isCorrupt: (digest) => digest === 'bad',
+    isRefused: (_, listings) => listings.some(({ digest }) => digest === 'bad'),
   });
   expect(rows.map(({ name }) => name)).toEqual(['other:latest']);
 });

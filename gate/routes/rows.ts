@@ -15,8 +15,8 @@ export interface Visibility {
   /** Every name that a pin answers to, with the route that a request for it takes. */
   pinned: readonly { name: string; route: Route }[];
   passes(name: string): boolean;
-  /** Whether the gate would refuse this model of a pin, because of its files. */
-  isRefused(target: Target, listings: readonly Listing[]): boolean;
+  /** Whether the gate would refuse this model because of its files. `target` is its pin's, if it has one. */
+  isRefused(name: string, listings: readonly Listing[], target?: Target): boolean;
 }
 
 export function isRemote({ remote_host, remote_model }: Listing): boolean {
@@ -31,7 +31,7 @@ export function visibleRows<T extends Listing>(
   const ofPins = pinned.flatMap(({ name, route }) =>
     [...new Map(route.targets.map(({ spec }) => [canonicalName(spec.model), spec]))].flatMap(([target, spec]) => {
       const listings = byName.get(target) ?? [];
-      return (isRefused(spec, listings) ? [] : listings).map((listing) => ({
+      return (isRefused(target, listings, spec) ? [] : listings).map((listing) => ({
         name: target === canonicalName(name) ? listing.name : withTag(name),
         listing,
         route,
@@ -39,7 +39,7 @@ export function visibleRows<T extends Listing>(
     }),
   );
   const others = [...byName]
-    .filter(([name, listings]) => passes(name) && !listings.some(isRemote))
+    .filter(([name, listings]) => passes(name) && !listings.some(isRemote) && !isRefused(name, listings))
     .flatMap(([, listings]) => listings.map((listing) => ({ name: listing.name, listing })));
   return [...ofPins, ...others];
 }

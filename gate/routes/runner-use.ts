@@ -11,7 +11,7 @@ export async function unpinnedUse(
   ollama: Ollama,
   launches: Launches,
   tags: Tags,
-  { subject, runner }: Passage,
+  { subject, runner }: Pick<Passage, 'subject'> & { runner?: Passage['runner'] },
 ): Promise<RunnerUse | undefined> {
   const rows = tags.get(canonicalName(subject)) ?? [];
   // Ollama lists capabilities from 0.30, so an older one is asked nothing more.

@@ -32,6 +32,7 @@ export class Blobs {
   readonly store: string;
   #folder: Stamp;
   readonly #known = new Map<string, Blob>();
+  readonly #corrupt = new Set<Blob>();
   readonly #hasher = new Hasher();
   #closed = false;
 
@@ -40,7 +41,7 @@ export class Blobs {
     this.#folder = stampOf(join(store, 'blobs'));
     for (const { digest, stamp, hash, unloaded } of remembered) {
       const blob = this.current(digest);
-      if (blob.stamp.value === stamp) Object.assign(blob, { hash, unloaded });
+      if (blob.stamp.value === stamp) this.#hashed(Object.assign(blob, { unloaded }), hash);
     }
   }
 
@@ -72,6 +73,12 @@ export class Blobs {
     return blob.hashing;
   }
 
+  /** The blobs that have been found corrupt, and whose files have not changed since. */
+  corrupt(): Blob[] {
+    for (const blob of this.#corrupt) if (this.current(blob.digest) !== blob) this.#corrupt.delete(blob);
+    return [...this.#corrupt];
+  }
+
   remembered(): Remembered {
     return [...this.#known.values()].flatMap(({ digest, stamp, hash, unloaded }) =>
       hash ? { digest, stamp: stamp.value, hash, unloaded } : [],
@@ -81,6 +88,11 @@ export class Blobs {
   close(): void {
     this.#closed = true;
     this.#hasher.stop();
+  }
+
+  #hashed(blob: Blob, hash: string): void {
+    blob.hash = hash;
+    if (hash !== blob.digest) this.#corrupt.add(blob);
   }
 
   async #read(blob: Blob): Promise<void> {
@@ -94,7 +106,7 @@ export class Blobs {
       blob.cancelHashing = job.cancel;
       const hash = await job.hash;
       blob.failure = undefined;
-      if (wanted()) blob.hash = hash;
+      if (hash && wanted()) this.#hashed(blob, hash);
     } catch (error) {
       blob.failure = { message: explainUnreadable(stamp.path, error), at: performance.now() };
     } finally {

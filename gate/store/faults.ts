@@ -3,8 +3,8 @@ import type { Target } from '../../core/table/table.ts';
 import type { Listing } from '../../core/upstream/ollama-api.ts';
 import { short } from '../../core/upstream/pin.ts';
 import type { Logger } from '../../core/util/log.ts';
-import type { Fault } from './blobs.ts';
-import { asListed, type Lookup } from './manifests.ts';
+import { type Fault, faultOf } from './blobs.ts';
+import { asListed, type Lookup, lookUp } from './manifests.ts';
 import { OR_NO_STORE } from './unreadable.ts';
 import type { Weights } from './weights.ts';
 
@@ -40,6 +40,17 @@ export class StoreFaults {
     const ofName = this.ofName(target.model, this.#weights.lookUp(target), digests);
     const ofBlobs = () => digests.map((digest) => this.#weights.faultOf(digest)).find(Boolean);
     return ofName ?? this.logged(target.model, ofBlobs(), true);
+  }
+
+  /** A model with no pin is not hashed, but may share a blob with one that is. */
+  ofUnpinned(name: string, rows: readonly Listing[]): Fault | undefined {
+    const corrupt = this.#weights.blobs.corrupt();
+    if (corrupt.length === 0) return undefined;
+    const manifests = lookUp(this.#weights.path, name).manifests.filter(({ digest }) =>
+      rows.some((row) => row.digest === digest),
+    );
+    const blob = corrupt.find(({ digest }) => manifests.some(({ text }) => text.includes(digest)));
+    return blob && faultOf(blob);
   }
 
   /** Undefined if the store has the very manifests that Ollama lists, in a form that is known here. */

@@ -8,6 +8,8 @@ import { lookUp } from './manifests.ts';
 
 /** A runner goes only when it has finished its answers. */
 const UNLOAD_TIMEOUT_MS = 60_000;
+/** From 0.32.4, Ollama lists its runners only once none is loading. */
+const PATIENT = { timeoutMs: UNLOAD_TIMEOUT_MS };
 const POLL_MS = { first: 10, most: 500 };
 const CLOCK_SLACK_MS = 1000;
 
@@ -20,7 +22,7 @@ export async function unload(ollama: HttpClient, store: string, model: string, b
     const askedAt = Date.now();
     const statuses: number[] = [];
     for (const name of names) statuses.push(await expire(ollama, name));
-    const holders = (await readLoaded(ollama)).flatMap((runner) => {
+    const holders = (await readLoaded(ollama, PATIENT)).flatMap((runner) => {
       const held = holds(store, runner, blobs);
       // Ollama finds a runner by its weights, so one that is ours has just been given an expiry of now.
       const suspect = held ?? (statuses[0] !== 200 || expiresAround(runner, askedAt));
@@ -36,10 +38,10 @@ export async function unload(ollama: HttpClient, store: string, model: string, b
 /** Returns once the runner that a request for `model` would get has gone, whichever name loaded it. */
 export async function unloadModel(ollama: HttpClient, model: string): Promise<void> {
   const until = performance.now() + UNLOAD_TIMEOUT_MS;
-  for (let wait = POLL_MS.first; (await readLoaded(ollama)).length > 0; wait *= 2) {
+  for (let wait = POLL_MS.first; (await readLoaded(ollama, PATIENT)).length > 0; wait *= 2) {
     const askedAt = Date.now();
     await expire(ollama, model);
-    if (!(await readLoaded(ollama)).some((runner) => expiresAround(runner, askedAt))) return;
+    if (!(await readLoaded(ollama, PATIENT)).some((runner) => expiresAround(runner, askedAt))) return;
     if (performance.now() > until) throw stillThere();
     await sleep(Math.min(wait, POLL_MS.most));
   }
@@ -52,7 +54,7 @@ function stillThere(): Error {
 async function expire(ollama: HttpClient, model: string): Promise<number> {
   const body = JSON.stringify({ model, keep_alive: 0 });
   const call = { method: 'POST', path: '/api/generate', body } as const;
-  return (await readReply(ollama, call, { timeoutMs: UNLOAD_TIMEOUT_MS })).status;
+  return (await readReply(ollama, call, PATIENT)).status;
 }
 
 /** A runner is listed as the model that first loaded it. Undefined if that name has since been moved or removed. */

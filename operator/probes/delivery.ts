@@ -1,14 +1,24 @@
-import { DELIVERY_PATH, deliveryReport } from '../../core/table/delivery.ts';
+import {
+  DELIVERY_PATH,
+  type DeliveryReport,
+  deliveryReport,
+  type KeptModel,
+  removalCommand,
+} from '../../core/table/delivery.ts';
 import { GATE_HEADER } from '../../core/table/gate.ts';
 import { canonicalName } from '../../core/table/model-name.ts';
 import { statusError, UpstreamError } from '../../core/upstream/error.ts';
 import { type HttpClient, readReply } from '../../core/upstream/short-reply.ts';
 import { parseObject } from '../../core/util/json.ts';
 import { clip } from '../../core/util/text.ts';
-import type { ReplicaDelivery } from '../../crds/src/status.ts';
+import type { KeptStatus, ReplicaDelivery } from '../../crds/src/status.ts';
+import type { Problem } from '../compile/resources.ts';
 
 const MAX_REPORT_BYTES = 4 * 2 ** 20;
 const MAX_ERROR = 512;
+const MAX_KEPT = 8;
+/** A name goes into a command that someone will paste. */
+const PLAIN_NAME = /^\w[\w./:-]{0,400}$/;
 /** Each step is a write of the status. */
 const PERCENT_STEP = 5;
 
@@ -45,18 +55,11 @@ export function notingGate(inner: HttpClient): HttpClient & { gated: boolean } {
 
 /** The server is a tenant's, so only what concerns these pins is kept, and that in bounds. */
 export async function askGate(connection: HttpClient, wanted: WantedDigests): Promise<GateAnswer> {
-  const client = notingGate(connection);
-  const request = { method: 'GET', path: DELIVERY_PATH } as const;
-  const { status, body } = await readReply(client, request, { maxBytes: MAX_REPORT_BYTES });
-  if (status >= 500) throw statusError(status, DELIVERY_PATH);
-  if (!client.gated) return { state: 'NotGated' };
-  if ([401, 403, 404].includes(status)) return { state: 'GateTooOld' };
-  if (status !== 200) throw statusError(status, DELIVERY_PATH);
-  const report = deliveryReport.safeParse(parseObject(body.toString())).data;
-  if (!report) throw new UpstreamError('error', `${DELIVERY_PATH} did not answer with a report`);
+  const report = await readReport(connection);
+  if (typeof report === 'string') return { state: report };
 
   const pins = new Map<string, Progress>();
-  for (const { resource, model, digest, state, source, bytesDone = 0, bytesTotal, error } of report.pins) {
+  for (const { resource, model, digest, state, source, bytesDone = 0, bytesTotal, error, kept } of report.pins) {
     const key = deliveryKey(resource, model);
     if (wanted.get(key) !== digest) continue;
     pins.set(key, {
@@ -64,9 +67,42 @@ export async function askGate(connection: HttpClient, wanted: WantedDigests): Pr
       source: source && plain(source),
       ...(state === 'Delivering' && bytesTotal ? { bytesTotal, percent: percentOf(bytesDone, bytesTotal) } : {}),
       error: error && { reason: error.reason, message: plain(error.message, MAX_ERROR) },
+      kept: kept && keptStatus(kept),
     });
   }
   return { state: 'Reported', pins };
+}
+
+/** Why a gate leaves any of these models out of its list, by their canonical names. */
+export async function askRefusals(connection: HttpClient, models: ReadonlySet<string>): Promise<Map<string, Problem>> {
+  const report = await readReport(connection);
+  const refused = typeof report === 'string' ? [] : (report.refused ?? []);
+  return new Map(
+    refused
+      .filter(({ model }) => models.has(canonicalName(model)))
+      .map(({ model, reason, message }) => [canonicalName(model), { reason, message: plain(message, MAX_ERROR) }]),
+  );
+}
+
+async function readReport(connection: HttpClient): Promise<DeliveryReport | 'NotGated' | 'GateTooOld'> {
+  const client = notingGate(connection);
+  const request = { method: 'GET', path: DELIVERY_PATH } as const;
+  const { status, body } = await readReply(client, request, { maxBytes: MAX_REPORT_BYTES });
+  if (status >= 500) throw statusError(status, DELIVERY_PATH);
+  if (!client.gated) return 'NotGated';
+  if ([401, 403, 404].includes(status)) return 'GateTooOld';
+  if (status !== 200) throw statusError(status, DELIVERY_PATH);
+  const report = deliveryReport.safeParse(parseObject(body.toString())).data;
+  if (!report) throw new UpstreamError('error', `${DELIVERY_PATH} did not answer with a report`);
+  return report;
+}
+
+function keptStatus(kept: readonly KeptModel[]): KeptStatus[] {
+  return kept
+    .filter(({ name }) => PLAIN_NAME.test(name))
+    .sort((a, b) => (b.bytes ?? 0) - (a.bytes ?? 0))
+    .slice(0, MAX_KEPT)
+    .map(({ name, digest, bytes }) => ({ name, digest: plain(digest, 64), bytes, remove: removalCommand({ name }) }));
 }
 
 /** Every state that these pins are in, on any replica. */

@@ -9,7 +9,8 @@ import { readCard, readTags, readVersion, type Tags } from '../../core/upstream/
 import { transportError } from '../../core/upstream/open-socket.ts';
 import { askModels, openAiRoot } from '../../core/upstream/openai-api.ts';
 import { judgePin, type Pin } from '../../core/upstream/pin.ts';
-import { askGate, type DeliveryProbe, notingGate, type WantedDigests } from './delivery.ts';
+import type { Problem } from '../compile/resources.ts';
+import { askGate, askRefusals, type DeliveryProbe, notingGate, type WantedDigests } from './delivery.ts';
 import type { Replica } from './replicas.ts';
 
 const REPLICAS_AT_ONCE = 16;
@@ -26,7 +27,7 @@ export type ProbeResult = { name: string } & (
   | { state: 'NotProbed'; message?: string }
   | { state: 'Reachable' }
   | { state: Failure; message: string }
-  | { state: 'Listed'; runtime: string; tags: Tags; gated: boolean }
+  | { state: 'Listed'; runtime: string; tags: Tags; gated: boolean; refused?: ReadonlyMap<string, Problem> | undefined }
 );
 
 /** Trained lengths by digest. Undefined is an answer too: the model does not say. */
@@ -110,7 +111,10 @@ async function probeReplica(
       const runtime = await readVersion(client);
       const pinned = new Set(pins.map(({ model }) => canonicalName(model)));
       const tags = new Map([...(await readTags(connection))].filter(([model]) => pinned.has(model)));
-      return { name, state: 'Listed', runtime, tags, gated: client.gated };
+      // A gate leaves a model out of its list if its files are wrong.
+      const lacks = client.gated && tags.size < pinned.size;
+      const refused = lacks ? await askRefusals(connection, pinned).catch(() => undefined) : undefined;
+      return { name, state: 'Listed', runtime, tags, gated: client.gated, refused };
     });
   } catch (error) {
     const { kind, message } = transportError(error);

@@ -1,3 +1,4 @@
+import { canonicalName } from '../../core/table/model-name.ts';
 import type { Backend } from '../../core/table/table.ts';
 import { judgePin, type Pin, runtimeDrift } from '../../core/upstream/pin.ts';
 import { clip } from '../../core/util/text.ts';
@@ -34,13 +35,14 @@ export function replicaStatus(probeResult: ProbeResult, { runtimeVersion }: Back
     case 'CertificateUntrusted':
       return { name, ...unusable({ reason: probeResult.state, message: probeResult.message }) };
     case 'Listed': {
-      const { runtime, tags, gated } = probeResult;
+      const { runtime, tags, gated, refused } = probeResult;
       if (!pin) {
         const drift = runtimeDrift(runtime, runtimeVersion);
         return { name, runtime, gated, ...(drift ? unusable(drift) : REACHABLE) };
       }
       const { listing, drift } = judgePin({ ...pin, runtimeVersion }, runtime, tags);
-      const health = drift ? unusable(drift) : pin.digests ? VERIFIED : UNVERIFIED;
+      const refusal = listing ? undefined : refused?.get(canonicalName(pin.model));
+      const health = drift ? unusable(refusal ?? drift) : pin.digests ? VERIFIED : UNVERIFIED;
       return { name, runtime, digest: listing?.digest, ...health };
     }
   }

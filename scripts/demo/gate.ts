@@ -1,7 +1,9 @@
 import assert from 'node:assert/strict';
-import { readFile, rename, writeFile } from 'node:fs/promises';
+import { rename, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { request } from 'undici';
+import { blobPath } from '../../gate/store/manifest-file.ts';
+import { lookUp } from '../../gate/store/manifests.ts';
 import { tempDir } from '../lab/cleanup.ts';
 import { tinyGguf } from '../lab/gguf.ts';
 import type { Ollama } from '../lab/ollama.ts';
@@ -33,7 +35,7 @@ export async function gatedServer(environment: Environment): Promise<void> {
   assert.equal(statusCode, 403);
 
   const digest = await standby.digest(MODEL);
-  const weights = await weightsFile(standby);
+  const weights = weightsFile(standby);
   await rename(weights, `${weights}.kept`);
   await writeFile(weights, tinyGguf({ seed: 2 }));
   assert.equal(await standby.digest(MODEL), digest);
@@ -53,15 +55,15 @@ async function startGate({ url, store }: Ollama, file: string): Promise<string> 
     '--backend=standby',
     `--upstream=${url}`,
     `--store=${store}`,
+    `--state-dir=${tempDir('state').path}`,
     ...listeners,
   ]);
   return `http://127.0.0.1:${port}`;
 }
 
-async function weightsFile({ store }: Ollama): Promise<string> {
-  const manifest = await readFile(join(store, 'manifests/registry.ollama.ai/library', ...MODEL.split(':')), 'utf8');
-  const { layers } = JSON.parse(manifest) as { layers: { mediaType: string; digest: string }[] };
+function weightsFile({ store }: Ollama): string {
+  const layers = lookUp(store, MODEL).manifests[0]?.layers ?? [];
   const layer = layers.find(({ mediaType }) => mediaType.endsWith('.model'));
   assert.ok(layer);
-  return join(store, 'blobs', layer.digest.replace(':', '-'));
+  return blobPath(store, layer.digest);
 }

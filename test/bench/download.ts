@@ -1,16 +1,21 @@
-// A gate that delivers a model to an empty Ollama, beside `ollama pull` from the same registry.
-import { dirname } from 'node:path';
+// Delivery to an empty Ollama: a large model and one of many layers beside `ollama pull`, and many pins beside few.
+import { readFileSync } from 'node:fs';
+import { dirname, join } from 'node:path';
 import { DELIVERY_PATH } from '../../core/table/delivery.ts';
 import { startOllama } from '../../scripts/lab/ollama.ts';
 import { freePort } from '../../scripts/lab/ports.ts';
 import { run } from '../../scripts/lab/process.ts';
 import { startRegistry } from '../../scripts/lab/registry.ts';
 import { waitFor } from '../../scripts/lab/wait.ts';
-import { libraryModel, pushModel } from '../support/library-model.ts';
-import { inRounds, memoryMib, timed } from './measure.ts';
+import { ROOT } from '../../scripts/launcher/paths.js';
+import { libraryModel, pushModel, withLayers } from '../support/library-model.ts';
+import { lockedYaml } from '../support/registry.ts';
+import { cpuSeconds, inRounds, memoryMib, timed } from './measure.ts';
 import { startGate, startNginx } from './servers.ts';
 
 const SIZES = { small: 200e6, large: 2e9 };
+const LAYERS = 1172;
+const PINS = { few: 20, many: 200 };
 const REPOSITORY = 'models/tiny';
 const SAMPLE_MS = 20;
 
@@ -18,17 +23,45 @@ export async function measureDownload({ rounds }) {
   await using registry = await startWithCdn();
   const results = {};
   for (const [tag, bytes] of Object.entries(SIZES)) {
-    const manifest = await registry.push(tag, bytes);
+    const manifest = await registry.push(tag, libraryModel(1, bytes));
     const subjects = [
       { name: 'pull', fill: (ollama) => pull(ollama, `${registry.host}/${REPOSITORY}:${tag}`, manifest) },
       { name: 'modelpin', fill: (ollama) => deliver(ollama, `http://${registry.host}/${REPOSITORY}`, manifest) },
     ];
-    results[tag] = await inRounds(rounds, subjects, async ({ fill }) => {
-      const ollama = await startOllama();
-      return fill(ollama).finally(ollama.stop);
-    });
+    results[tag] = await onEmptyServers(rounds, subjects);
   }
   return results;
+}
+
+export async function measureLayers({ rounds }) {
+  await using registry = await startWithCdn();
+  const manifest = await registry.push('layers', withLayers(LAYERS));
+  return await onEmptyServers(rounds, [
+    { name: 'pull', fill: (ollama) => pull(ollama, `${registry.host}/${REPOSITORY}:layers`, manifest) },
+    { name: 'modelpin', fill: (ollama) => sync(ollama, `http://${registry.host}/${REPOSITORY}`, manifest) },
+  ]);
+}
+
+export async function measurePins({ rounds }) {
+  await using registry = await startWithCdn();
+  const repositories = [`http://${registry.host}/${REPOSITORY}`];
+  const models = [];
+  for (let seed = 0; seed < PINS.many; seed++) {
+    const { text, digest } = await registry.push(`m${seed}`, libraryModel(seed));
+    models.push({ model: `m${seed}`, digest, delivery: { manifests: [text], repositories } });
+  }
+  const subjects = Object.entries(PINS).map(([name, count]) => ({
+    name,
+    fill: (ollama) => deliverAll(ollama, models.slice(0, count)),
+  }));
+  return await onEmptyServers(rounds, subjects);
+}
+
+function onEmptyServers(rounds, subjects) {
+  return inRounds(rounds, subjects, async ({ fill }) => {
+    const ollama = await startOllama();
+    return fill(ollama).finally(ollama.stop);
+  });
 }
 
 /**
@@ -45,8 +78,7 @@ async function startWithCdn() {
   );
   return {
     host: new URL(front.url).host,
-    async push(tag, bytes) {
-      const model = libraryModel(1, bytes);
+    async push(tag, model) {
       await pushModel(crane.url, REPOSITORY, tag, model);
       // What is left to be written would otherwise slow the first subject.
       await run('sync', []);
@@ -86,6 +118,34 @@ async function deliver(ollama, repository, { text, digest }) {
   if (state !== 'Converged') throw new Error(`the delivery failed: ${error?.message}`);
   await checkDigest(ollama, 'tiny', digest);
   return { ms, peakMib };
+}
+
+async function sync(ollama, repository, { text, digest }) {
+  const args = [join(ROOT, 'bin/modelpin.js'), 'sync', '-f', '-', '--url', ollama.url, '--store', ollama.store];
+  const time = await timed(async () => {
+    const { code, stderr } = await run(process.execPath, args, {
+      input: lockedYaml('tiny', 'tiny', [text], [repository]),
+    });
+    if (code !== 0) throw new Error(`modelpin sync failed: ${stderr.slice(-500)}`);
+  });
+  await checkDigest(ollama, 'tiny', digest);
+  return time;
+}
+
+/** The processor time of the gate, and of Ollama with its runners, until every pin has converged. */
+async function deliverAll(ollama, models) {
+  const [began, before] = [performance.now(), cpuSeconds(ollama.pid(), true)];
+  const gate = await startGate(ollama, { models });
+  // By the log, since each report would have Ollama list its models.
+  const moves = () => readFileSync(gate.log, 'utf8').match(/"step":"move"/g)?.length ?? 0;
+  await waitFor('the first pin', moves, 600_000);
+  const firstSeconds = (performance.now() - began) / 1000;
+  await waitFor('every pin', () => moves() >= models.length, 1_800_000);
+  const [gateSeconds, ollamaSeconds] = [cpuSeconds(gate.pid), cpuSeconds(ollama.pid(), true) - before];
+  const seconds = (performance.now() - began) / 1000;
+  await gate.stop();
+  for (const { model, digest } of models) await checkDigest(ollama, model, digest);
+  return { firstSeconds, seconds, gateSeconds, cpuSeconds: gateSeconds + ollamaSeconds };
 }
 
 async function checkDigest(ollama, name, wanted) {

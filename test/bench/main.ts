@@ -4,7 +4,7 @@ import { availableParallelism, cpus } from 'node:os';
 import { resolve } from 'node:path';
 import { Argument, Command, InvalidArgumentError } from 'commander';
 import { upTo } from '../../cli/values.ts';
-import { measureDownload } from './download.ts';
+import { measureDownload, measureLayers, measurePins } from './download.ts';
 import { measureGate } from './gate.ts';
 import { measureAffinity, measureFirstToken } from './inference.ts';
 import { watchSteal } from './measure.ts';
@@ -21,6 +21,8 @@ const PARTS = {
   affinity: measureAffinity,
   gate: measureGate,
   download: measureDownload,
+  layers: measureLayers,
+  pins: measurePins,
   operator: measureOperator,
 };
 

@@ -12,9 +12,10 @@ export function memoryMib(pid, field) {
   return Number(readFileSync(`/proc/${pid}/status`, 'utf8').match(`${field}:\\s+(\\d+)`)[1]) / 1024;
 }
 
-export function cpuSeconds(pid) {
-  const [user, system] = readFileSync(`/proc/${pid}/stat`, 'utf8').split(') ')[1].split(' ').slice(11, 13);
-  return (Number(user) + Number(system)) / 100;
+/** `children` adds those that have ended. */
+export function cpuSeconds(pid, children = false) {
+  const fields = readFileSync(`/proc/${pid}/stat`, 'utf8').split(') ')[1].split(' ');
+  return fields.slice(11, children ? 15 : 13).reduce((total, ticks) => total + Number(ticks), 0) / 100;
 }
 
 /** Starts a watch on the share of the cores' time that a hypervisor gives to others, which spoils every figure. */

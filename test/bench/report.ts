@@ -1,7 +1,7 @@
 const figure = (value) => (value === undefined ? '' : Number(value.toPrecision(3)).toLocaleString('en'));
 
 /** Each as `[measure, value]`, for the parts that were run. */
-function measures({ proxies, streams, start, firstToken, affinity, gate, download, operator }) {
+function measures({ proxies, streams, start, firstToken, affinity, gate, download, layers, pins, operator }) {
   const rows = [];
   const ratio = (part, base, key, own = 'modelpin') => part[own][key] / part[base][key];
   for (const base of ['nginx', 'baseline'].filter((name) => proxies?.[name])) {
@@ -49,6 +49,18 @@ function measures({ proxies, streams, start, firstToken, affinity, gate, downloa
       ["Delivering 2 GB, over `ollama pull`'s time", ratio(download.large, 'pull', 'ms')],
       ["The gate's peak memory for 2 GB, MiB", download.large.modelpin.peakMib],
       ["The gate's peak memory for 200 MB, MiB", download.small.modelpin.peakMib],
+    );
+  }
+  if (layers) rows.push(["`sync --store` of 1,172 layers, over `ollama pull`'s time", ratio(layers, 'pull', 'ms')]);
+  if (pins) {
+    rows.push(
+      [
+        "The gate's and Ollama's processor time for 200 pins, over that for 20",
+        ratio(pins, 'few', 'cpuSeconds', 'many'),
+      ],
+      ["The gate's alone", ratio(pins, 'few', 'gateSeconds', 'many')],
+      ['Seconds until the first of 200 pins serves', pins.many.firstSeconds],
+      ['Seconds until the last does', pins.many.seconds],
     );
   }
   if (operator) {

@@ -4,8 +4,11 @@ import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
 import { tempDir } from '../../scripts/lab/cleanup.ts';
 import { tinyGguf } from '../../scripts/lab/gguf.ts';
 import { startOllama } from '../../scripts/lab/ollama.ts';
+import { freePort } from '../../scripts/lab/ports.ts';
+import { startServer } from '../../scripts/lab/server.ts';
 import { waitFor } from '../../scripts/lab/wait.ts';
 import { startGateOn } from '../support/gate.ts';
+import { backendYaml, folderOf, MAIN, modelYaml, stream } from '../support/manifests.ts';
 import { clientOf } from '../support/sidecar.ts';
 import { manifestPath, overwrite, replace, swap, weightsPath } from '../support/store.ts';
 
@@ -168,10 +171,40 @@ test('after a restart, hashes only what changed meanwhile', async () => {
   expect(await run()).toHaveLength(1);
 });
 
-test('checks as a sidecar does with no store, or one in an unknown layout', async () => {
-  const later = tempDir('store');
-  mkdirSync(join(later.path, 'manifests-v2'));
-  for (const store of [undefined, later.path, join(later.path, 'absent')]) {
-    await expectServed(await start({ store }), 'manifest');
+test('checks as a sidecar does with no store', async () => {
+  await expectServed(await start({ store: undefined }), 'manifest');
+});
+
+test('remembers its hashes in the state folder of the user, unless it runs in a pod', async () => {
+  const [home, port] = [tempDir('state').path, await freePort()];
+  const pins = folderOf({ 'a.yaml': stream(backendYaml('gpu'), modelYaml('tiny', { model: 'tiny', digest })) });
+  async function hashesOnStart(env) {
+    const flags = [`--upstream=${ollama.url}`, `--store=${ollama.store}`, `--port=${port}`, '--admin-port=0'];
+    const gate = await startServer(process.execPath, [MAIN, 'gate', '-f', pins, '--listen=127.0.0.1', ...flags], {
+      env: { ...process.env, XDG_STATE_HOME: home, KUBERNETES_SERVICE_HOST: '', ...env },
+      isReady: ({ output }) => output().includes('listening'),
+    });
+    expect((await clientOf(`http://127.0.0.1:${port}`).generate(ASK)).status).toBe(200);
+    gate.signal('SIGTERM');
+    await gate.exited;
+    return gate.output().includes('hashing started');
   }
+  expect([await hashesOnStart(), await hashesOnStart()]).toEqual([true, false]);
+  expect(await hashesOnStart({ KUBERNETES_SERVICE_HOST: 'kubernetes' })).toBe(true);
+});
+
+test('a blob that is known to be corrupt answers under no name, pinned or not', async () => {
+  await ollama.create('unpinned', { gguf: tinyGguf(), parameters: { top_k: 5 } });
+  const gate = await startGateOn(
+    ollama.url,
+    { model: { digest }, gate: { unpinned: 'Pass' } },
+    { store: ollama.store },
+  );
+  onTestFinished(() => replace(ollama, weights, own));
+  replace(ollama, weights, other);
+  for (const model of ['tiny', 'unpinned']) {
+    const { status, body } = await gate.generate({ ...ASK, model });
+    expect([status, body.error]).toEqual([503, expect.stringContaining('is corrupt')]);
+  }
+  expect((await listed(gate)).filter((name) => /tiny|unpinned|other/.test(name))).toEqual(['other:latest']);
 });

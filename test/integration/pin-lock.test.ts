@@ -4,7 +4,7 @@ import { afterAll, beforeAll, expect, test } from 'vitest';
 import { parseDocuments } from '../../cli/manifests/documents.ts';
 import { draft } from '../../cli/pin/draft.ts';
 import { digestOf } from '../../core/registry/manifest.ts';
-import { replacedName, scratchPath, versionName } from '../../gate/delivery/names.ts';
+import { ORIGINS, ownerId, scratchPath, versionName } from '../../gate/delivery/names.ts';
 import { tinyGguf } from '../../scripts/lab/gguf.ts';
 import { startOllama } from '../../scripts/lab/ollama.ts';
 import { freePort } from '../../scripts/lab/ports.ts';
@@ -75,9 +75,8 @@ test("--all leaves out a gate's own names", async () => {
     const name = `127.0.0.1:${registry.port}/models/tiny`;
     for (const to of [
       name,
-      versionName('tiny', digestOf(first)),
-      replacedName('tiny', digestOf(first)),
-      `127.0.0.1:1/${scratchPath('tiny', digestOf(first))}`,
+      ...ORIGINS.map((origin) => versionName('tiny', digestOf(first), origin)),
+      `127.0.0.1:1/${scratchPath(ownerId('tiny'), digestOf(first))}`,
     ])
       await own.copy('tiny', to);
     for (const model of ['tiny', 'tuned']) {

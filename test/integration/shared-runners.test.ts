@@ -110,7 +110,10 @@ describe.each(SERVERS)('on %s', (_, startServer) => {
     const { go, jinja } = ollama.models;
     await direct.call('/api/copy', { source: 'go', destination: 'tiny' });
     for (const source of ['go', 'jinja']) {
-      await direct.call('/api/copy', { source, destination: versionName('tiny', ollama.models[source].digest) });
+      await direct.call('/api/copy', {
+        source,
+        destination: versionName('tiny', ollama.models[source].digest, 'found'),
+      });
     }
     const context = { tokens: WINDOW };
     const delivery = { manifests: [go.text, jinja.text] };

@@ -1,6 +1,5 @@
-import { readdirSync, readFileSync, statSync } from 'node:fs';
+import { readFileSync } from 'node:fs';
 import { createServer } from 'node:http';
-import { join } from 'node:path';
 import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
 import { digestOf } from '../../core/registry/manifest.ts';
 import { tinyGguf } from '../../scripts/lab/gguf.ts';
@@ -10,7 +9,7 @@ import { startProcess } from '../../scripts/lab/process.ts';
 import { startRegistry } from '../../scripts/lab/registry.ts';
 import { startGateOn } from '../support/gate.ts';
 import { backendYaml, folderOf, MAIN, modelpin, modelYaml, stream } from '../support/manifests.ts';
-import { overwrite, weightsPath } from '../support/store.ts';
+import { filesOf, overwrite, weightsPath } from '../support/store.ts';
 
 let laptop, registry, pinned, newer;
 beforeAll(async () => {
@@ -32,8 +31,6 @@ const locked = (model, manifests, spec, repository = registry.repository('models
     ...spec,
   });
 const sync = (input, ...args) => modelpin(['sync', '-f', '-', '--url', laptop.url, ...args], { input });
-const filesOf = ({ store }) =>
-  readdirSync(store, { recursive: true }).map((path) => [path, statSync(join(store, path), { bigint: true }).ctimeNs]);
 
 test('restores the digest into an empty Ollama although the tag has moved, and a second run does nothing', async () => {
   const pins = stream(backendYaml('gpu', { url: undefined, service: '{name: ollama}' }), locked('tiny', [pinned]));

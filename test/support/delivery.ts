@@ -1,11 +1,13 @@
 // Models in a real registry, and what a gate that delivers them says and leaves behind.
-import { readdirSync, rmSync } from 'node:fs';
+import { mkdirSync, readdirSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect } from 'vitest';
 import { parseManifest } from '../../core/registry/manifest.ts';
 import { originOf, ownerOf } from '../../gate/delivery/names.ts';
 import { tinyGguf } from '../../scripts/lab/gguf.ts';
 import { waitFor } from '../../scripts/lab/wait.ts';
+import { modelpin } from './manifests.ts';
+import { lockedYaml } from './registry.ts';
 import { clientOf } from './sidecar.ts';
 
 export const ASK = { options: { temperature: 0, num_predict: 8, num_ctx: 4096 } };
@@ -27,6 +29,14 @@ export function locked([version, ...earlier], delivery) {
   return { digest: version.digest, alsoAccept, delivery: { manifests, ...delivery } };
 }
 
+/** Runs `modelpin sync` for a pin `tiny` on the first of these versions. */
+export function sync({ url }, versions, repositories, ...flags) {
+  const manifests = versions.map(({ text }) => text);
+  return modelpin(['sync', '-f', '-', '--url', url, ...flags], {
+    input: lockedYaml('tiny', 'tiny', manifests, repositories),
+  });
+}
+
 export const reportsOf = async (gate) => (await gate.call('/modelpin/delivery')).body.pins;
 
 export async function reported(gate, holds, index = 0) {
@@ -40,6 +50,9 @@ export async function reported(gate, holds, index = 0) {
   );
   return last;
 }
+
+export const failed = (gate, reason) =>
+  reported(gate, ({ state, error }) => state === 'Failed' && error.reason === reason);
 
 export const converged = (gate, { digest }, index) =>
   reported(gate, (report) => report.state === 'Converged' && report.digest === digest, index);
@@ -74,6 +87,8 @@ export function exactly(...versions) {
 export function wipe({ store }) {
   for (const folder of ['manifests', 'manifests-v2', 'blobs'])
     rmSync(join(store, folder), { recursive: true, force: true });
+  // As Ollama does when it starts.
+  mkdirSync(join(store, 'blobs'), { recursive: true });
 }
 
 export const blobPath = ({ store }, { digest }) => join(store, 'blobs', `sha256-${digest}`);

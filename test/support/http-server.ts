@@ -1,5 +1,5 @@
 import { once } from 'node:events';
-import { createServer } from 'node:http';
+import { createServer, request } from 'node:http';
 import { onTestFinished } from 'vitest';
 
 /** An HTTP server on loopback. It stops, and drops its connections, when the test ends. */
@@ -10,4 +10,15 @@ export async function startHttpServer(handler, listen = { host: '127.0.0.1', por
   onTestFinished(stop);
   const { port } = server.address();
   return { server, port, url: `http://${listen.host}:${port}`, stop };
+}
+
+/** Stands before a real server. `before` may wait, or may answer the call itself and return false. */
+export function startRelay({ url }, before) {
+  return startHttpServer(async (call, response) => {
+    if ((await before(call, response)) === false) return;
+    const onward = request(url + call.url, { method: call.method, headers: call.headers }).on('error', () =>
+      call.destroy(),
+    );
+    call.pipe(onward).on('response', (answer) => answer.pipe(response.writeHead(answer.statusCode, answer.headers)));
+  });
 }

@@ -7,13 +7,18 @@ const CONFIG = { model_format: 'gguf', model_family: 'llama', architecture: 'amd
 
 /**
  * A tiny model as a registry holds it, made with no Ollama. `padding` bytes after its tensors make it as large as
- * wanted. Gives the parsed manifest, and `contents`: the bytes of each of its `blobs`.
+ * wanted. Gives the parsed manifest, and `contents`: the bytes of each of its `blobs`. `layers` are more, as
+ * `[type, bytes]`.
  */
-export function libraryModel(seed, padding = 0) {
+export function libraryModel(seed, padding = 0, { gguf = tinyGguf({ seed }), requires, layers: more = [] } = {}) {
   const parts = [
-    ['docker.container.image.v1+json', Buffer.from(JSON.stringify({ ...CONFIG, model_type: `seed ${seed}` }))],
-    ['ollama.image.model', Buffer.concat([tinyGguf({ seed }), Buffer.alloc(padding, randomBytes(65_537))])],
+    [
+      'docker.container.image.v1+json',
+      Buffer.from(JSON.stringify({ ...CONFIG, model_type: `seed ${seed}`, requires })),
+    ],
+    ['ollama.image.model', Buffer.concat([gguf, Buffer.alloc(padding, randomBytes(65_537))])],
     ['ollama.image.params', Buffer.from('{"num_thread":1}')],
+    ...more.map(([type, bytes]) => [`ollama.image.${type}`, Buffer.from(bytes)]),
   ];
   const [config, ...layers] = parts.map(([type, bytes]) => ({
     mediaType: `application/vnd.${type}`,
@@ -23,6 +28,18 @@ export function libraryModel(seed, padding = 0) {
   const manifest = parseManifest(JSON.stringify({ schemaVersion: 2, mediaType: MANIFEST_TYPE, config, layers }));
   return { ...manifest, weights: manifest.blobs[1].digest, contents: parts.map(([, bytes]) => bytes) };
 }
+
+/** Puts it in the lab's registry, where every repository has every blob. */
+export async function stocked(registry, model) {
+  for (const bytes of model.contents) await registry.pushBlob(bytes);
+  return model;
+}
+
+/** As safetensors models have, with a layer for each tensor. */
+export const withLayers = (count) =>
+  libraryModel(1, 0, {
+    layers: Array.from({ length: count }, (_, index) => ['tensor', `tensor ${index} `.repeat(50)]),
+  });
 
 /** Uploads it to a registry that asks for no login. `repository` is as `models/chat`. */
 export async function pushModel(url, repository, tag, { text, blobs, contents }) {

@@ -1,6 +1,6 @@
 // Changes to an Ollama's store behind its back.
 import { hash } from 'node:crypto';
-import { readFileSync, renameSync, writeFileSync } from 'node:fs';
+import { lstatSync, readdirSync, readFileSync, renameSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { isAtLeast } from '../../scripts/lab/ollama-versions.ts';
 
@@ -33,3 +33,10 @@ export function swap(ollama, path, bytes) {
   replace(ollama, path, bytes);
   return () => renameSync(aside, path);
 }
+
+/** Every file in a store, and when it last changed. Folders come and go when a store is proved. */
+export const filesOf = ({ store }) =>
+  readdirSync(store, { recursive: true }).flatMap((path) => {
+    const entry = lstatSync(join(store, path), { bigint: true });
+    return entry.isDirectory() ? [] : [[path, entry.ctimeNs]];
+  });

@@ -10,6 +10,7 @@ import type { Pin } from './plan.ts';
 
 export interface WrittenPin extends Pick<LocatedDocument, 'locationOf'> {
   name: string;
+  namespace: unknown;
   /** Of the resource, in its document. */
   path: Path;
   pin: Pin;
@@ -55,7 +56,8 @@ export function findPins(document: LocatedDocument): { pins: WrittenPin[]; probl
       ? [pin, ...pin.backends].flatMap(({ model, digest, alsoAccept = [] }) => [model, digest, ...alsoAccept])
       : error.issues.map((issue) => valueAt(spec, issue.path));
     const variable = read.map(firstVariable).find(Boolean);
-    if (pin && !variable) pins.push({ name, path, pin, locationOf });
+    if (pin && !variable)
+      pins.push({ name, namespace: valueAt(value, ['metadata', 'namespace']), path, pin, locationOf });
     else {
       const message = `${name} is skipped, as it holds ${variable ?? 'a variable'}: update it by hand`;
       problems.push({ ...locationOf(['spec']), message, warning: true });

@@ -4,11 +4,12 @@ import { decodeText } from '../../../core/util/text.ts';
 import { findSources, type InputFile, STDIN } from '../../manifests/files.ts';
 import { count, type Diagnostic, formatProblems } from '../../manifests/problem.ts';
 import { readDocuments } from '../../manifests/read.ts';
+import { type PinnedRuntime, pinnedRuntimes, rulesOut } from '../requires.ts';
 import { findPins, type WrittenPin } from './pins.ts';
-import { digestsOf, type Move, plan } from './plan.ts';
+import { digestsOf, type Followed, type Move, plan } from './plan.ts';
 import { type PinChanges, rewrite } from './rewrite.ts';
 import { save } from './save.ts';
-import { type TagReader, type TagSources, tagReader } from './tags.ts';
+import { type PresentTag, type TagReader, type TagSources, tagReader } from './tags.ts';
 
 /** As diff's, so that a job can tell a moved tag from a registry that is down. */
 export const EXIT = { moved: 1, error: 2 };
@@ -19,6 +20,10 @@ export interface UpdateOptions {
   accept: number;
   backend?: string | undefined;
 }
+
+type ReadFile = { source: InputFile } & Awaited<ReturnType<typeof readDocuments>>;
+/** `runtimes` are those of the backends among the files. */
+type Settings = UpdateOptions & { runtimes: PinnedRuntime[] };
 
 interface Outcome extends WrittenPin, PinChanges {
   /** Whether any tag was looked up. */
@@ -32,8 +37,11 @@ export async function update(paths: string[], options: UpdateOptions, sources: T
   if (paths.includes(STDIN) && !options.check) throw new Error('--update edits files: standard input needs --check');
   const readTag = tagReader(sources);
   const total = { asked: 0, moved: 0, errors: 0, warnings: 0 };
-  for (const source of await findSources(paths)) {
-    const { outcomes, problems } = await updateFile(source, options, readTag);
+  const files: ReadFile[] = [];
+  for (const source of await findSources(paths)) files.push({ source, ...(await readDocuments(source, true)) });
+  const runtimes = files.flatMap(({ documents }) => documents.flatMap(({ value }) => pinnedRuntimes(value)));
+  for (const file of files) {
+    const { outcomes, problems } = await updateFile(file, { ...options, runtimes }, readTag);
     for (const line of formatProblems(outcomes.flatMap(({ news }) => news))) console.log(line);
     for (const line of formatProblems(problems)) console.error(line);
     total.asked += outcomes.filter(({ asked }) => asked).length;
@@ -54,11 +62,10 @@ export async function update(paths: string[], options: UpdateOptions, sources: T
 }
 
 async function updateFile(
-  source: InputFile,
-  options: UpdateOptions,
+  { source, documents, problems, bytes }: ReadFile,
+  options: Settings,
   readTag: TagReader,
 ): Promise<{ outcomes: Outcome[]; problems: Diagnostic[] }> {
-  const { documents, problems, bytes } = await readDocuments(source, true);
   const before = (bytes && decodeText(bytes)) ?? '';
   const outcomes: Outcome[] = [];
   let text = before;
@@ -88,7 +95,7 @@ async function updateFile(
 }
 
 /** A pin moves whole or not at all. */
-async function examine(written: WrittenPin, options: UpdateOptions, readTag: TagReader): Promise<Outcome> {
+async function examine(written: WrittenPin, options: Settings, readTag: TagReader): Promise<Outcome> {
   const { name, pin, locationOf } = written;
   const say = (words: string, warning = false): Diagnostic => ({
     ...locationOf(['spec', 'model']),
@@ -105,12 +112,15 @@ async function examine(written: WrittenPin, options: UpdateOptions, readTag: Tag
   });
   const outcome: Outcome = { ...written, changes: [], asked: false, news: [], problems };
 
-  const moves: (Move & { where: string })[] = [];
+  const moves: (Move & PresentTag)[] = [];
   for (const each of followed) {
     try {
       const present = await readTag(pin, each);
       if (!present) problems.push(say(`${each.model} is skipped, as the pin lists no repository: give --url`, true));
-      else if (present.digest !== each.digest) moves.push({ ...present, ...each, to: present.digest });
+      else if (present.digest !== each.digest) {
+        checkRuntimes(written, each, present, options.runtimes);
+        moves.push({ ...present, ...each, to: present.digest });
+      }
       outcome.asked ||= present !== undefined;
     } catch (error) {
       problems.push(say(`${each.model}: ${messageOf(error).replace(/\n */g, ' ')}`));
@@ -122,11 +132,28 @@ async function examine(written: WrittenPin, options: UpdateOptions, readTag: Tag
   const { changes, dropped } = plan(pin, moves, options.accept);
   const news = [
     ...moves.map(
-      ({ model, digest, to, where }) => `${model} has moved from ${short(digest)} to ${short(to)} at ${where}`,
+      ({ model, digest, to, where, requires }) =>
+        `${model} has moved from ${short(digest)} to ${short(to)} at ${where}${requires ? `, and needs Ollama ${requires}` : ''}`,
     ),
     ...dropped.map((digest) => `sha256:${digest} ${options.check ? 'would no longer be' : 'is no longer'} accepted`),
   ];
   return { ...outcome, changes, news: news.map((words) => say(words)) };
+}
+
+function checkRuntimes(
+  { pin, namespace }: WrittenPin,
+  { backends }: Followed,
+  { digest, requires }: PresentTag,
+  runtimes: readonly PinnedRuntime[],
+): void {
+  const names = backends.map((index) => pin.backends[index]?.name);
+  const own = runtimes.filter((each) => names.includes(each.backend) && each.namespace === namespace);
+  const old = own.find(({ runtimeVersion }) => requires && rulesOut(runtimeVersion, requires));
+  if (!old) return;
+  throw new Error(
+    `its tag has moved to ${short(digest)}, which needs Ollama ${requires}, but backend ${old.backend} has ` +
+      `runtimeVersion ${old.runtimeVersion}: upgrade Ollama first`,
+  );
 }
 
 function fail(outcome: Outcome, cause: string): void {

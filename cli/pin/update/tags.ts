@@ -1,14 +1,18 @@
 import type { Manifest } from '../../../core/registry/manifest.ts';
 import { lock, type ManifestSources } from '../lock.ts';
+import { requiresOf } from '../published.ts';
 import { observe } from '../server.ts';
-import { resolveTag, splitName, upstreamOf } from '../upstream.ts';
+import { lockable, repositoryOf, resolveTag, splitName, upstreamOf } from '../upstream.ts';
 import { type Followed, namedDigests, type Pin } from './plan.ts';
+import { lastReplacement } from './replaced.ts';
 
 export type TagSources = Omit<ManifestSources, 'url'> & { url?: string | undefined };
 
 export interface PresentTag {
   digest: string;
   manifest?: string;
+  /** The oldest Ollama that can run it. Looked up only if the tag has moved. */
+  requires?: string | undefined;
   /** The repository or server that was asked. */
   where: string;
 }
@@ -22,12 +26,15 @@ export function tagReader(sources: TagSources): TagReader {
   const asked = new Map<string, Promise<Manifest>>();
 
   // No other repository stands in for one that fails: its tag may be older, and would move the pin back.
-  async function inRepository(repository: string, model: string): Promise<PresentTag> {
+  async function inRepository(repository: string, { model, digest: pinned }: Followed): Promise<PresentTag> {
     const key = `${repository}:${splitName(model).tag}`;
     const answer = asked.get(key) ?? resolveTag(registry, repository, model);
     asked.set(key, answer);
-    const { digest, text } = await answer;
-    return { digest, manifest: text, where: repository };
+    const manifest = await answer;
+    const { digest, text } = manifest;
+    const source = registry.source(repositoryOf(repository));
+    const requires = digest === pinned ? undefined : await requiresOf(source, manifest);
+    return { digest, manifest: text, requires, where: repository };
   }
 
   async function onServer(url: string, pin: Pin, { model, digest }: Followed): Promise<PresentTag> {
@@ -35,8 +42,14 @@ export function tagReader(sources: TagSources): TagReader {
     const rows = served.manifests?.map((row) => row.digest);
     if (rows?.includes(digest) && rows.every((row) => namedDigests(pin).has(row))) return { digest, where: url };
     if (rows) throw new Error(`it has moved to a list of manifests: take its digests from 'modelpin pin ${model}'`);
-    if (!pin.delivery || served.digest === digest) return { digest: served.digest, where: url };
-    return { digest: served.digest, manifest: (await lock(served, [], { ...sources, url })).manifest, where: url };
+    const present = { digest: served.digest, requires: served.requires, where: url };
+    if (!pin.delivery) return present;
+    if (served.digest !== digest)
+      return { ...present, manifest: (await lock(served, [], { ...sources, url })).manifest };
+    const kept = sources.store && lastReplacement(sources.store, model, digest);
+    if (!kept) return present;
+    const where = `${url}, whose gate keeps it as ${kept.name}`;
+    return { digest: kept.digest, manifest: lockable(kept.text, model).text, requires: kept.requires, where };
   }
 
   return async (pin, followed) => {
@@ -48,9 +61,9 @@ export function tagReader(sources: TagSources): TagReader {
       const others = pin.backends.flatMap((ref, index) =>
         ref.unverified || followed.backends.includes(index) ? [] : (ref.model ?? pin.model),
       );
-      return inRepository(upstreamOf(model, repositories, others), model);
+      return inRepository(upstreamOf(model, repositories, others), followed);
     }
     // A lock that lists no repository is of a model that no registry has, whatever shares its name there.
-    return pin.delivery ? undefined : inRepository(splitName(model).repository, model);
+    return pin.delivery ? undefined : inRepository(splitName(model).repository, followed);
   };
 }
