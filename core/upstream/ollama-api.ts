@@ -130,11 +130,11 @@ export async function readCard(
   { verbose = false, runner, charge }: CardOptions = {},
 ): Promise<ModelCard> {
   const call: HttpRequest = { method: 'POST', path: '/api/show', body: JSON.stringify({ model, verbose, runner }) };
-  return cardOf(await ask(connection, call, { timeoutMs: SHOW_TIMEOUT_MS, maxBytes: SHOW_MAX_BYTES, charge }));
-}
-
-export function cardOf(bytes: Buffer): ModelCard {
-  const reply = read({ method: 'POST', path: '/api/show' }, bytes, showReply);
+  const reply = read(
+    call,
+    await ask(connection, call, { timeoutMs: SHOW_TIMEOUT_MS, maxBytes: SHOW_MAX_BYTES, charge }),
+    showReply,
+  );
   const trained = reply.model_info?.[contextLengthKey(reply.model_info)];
   const trainedTokens = typeof trained === 'number' && trained > 0 ? trained : undefined;
   const vocabulary = reply.tensors?.find(({ name }) => name === 'token_embd.weight')?.shape?.[1];

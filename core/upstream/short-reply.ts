@@ -15,7 +15,7 @@ const CHECK_MAX_BYTES = 16 * 1024 * 1024;
 export interface HttpRequest {
   method: 'GET' | 'HEAD' | 'POST' | 'DELETE';
   path: string;
-  body?: string | Readable;
+  body?: string | Buffer | Readable;
   traceparent?: string | undefined;
   /** Sent besides those that the connection sets: Host, Content-Type, and Authorization if it has a credential. */
   headers?: Readonly<Record<string, string>> | undefined;

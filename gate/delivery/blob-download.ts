@@ -6,6 +6,7 @@ import { Outage, type OutageTimes } from './outage.ts';
 import type { Source } from './source.ts';
 import type { SourceOrder } from './source-order.ts';
 import { SourceRace } from './source-race.ts';
+import { ENDED } from './source-read.ts';
 
 export interface DownloadTimes extends OutageTimes {
   /** How long a slow or silent source is read alone, and how long two are then compared. */
@@ -82,7 +83,7 @@ export class BlobDownload {
       throw ending ?? error;
     } finally {
       // A writer may stop reading without a word, and the source would keep its connection.
-      attempt.abort();
+      attempt.abort(ENDED);
       bytes.return(undefined).catch(() => {});
     }
   }

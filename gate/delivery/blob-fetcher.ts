@@ -1,4 +1,3 @@
-import { buffer } from 'node:stream/consumers';
 import { CONFIG_TYPE, type Descriptor } from '../../core/registry/manifest.ts';
 import { MAX_CONFIG_BYTES, requiredBy } from '../../core/registry/requires.ts';
 import { short } from '../../core/upstream/pin.ts';
@@ -17,6 +16,8 @@ import { checkRequired } from './trial.ts';
 /** A smaller blob's time goes to its request and not its bytes, and a model may have thousands. */
 export const SMALL_BLOB_BYTES = 16 * 1024 * 1024;
 const SMALL_AT_ONCE = 8;
+/** Such a blob is uploaded in one write, which costs half of what a stream does. */
+const WHOLE_BYTES = 64 * 1024;
 const ABORT_POLL_MS = 500;
 
 export interface Fetch extends DownloaderOptions {
@@ -84,28 +85,36 @@ export class BlobFetcher {
   }
 
   async #fetchOne(blob: Descriptor, downloader: Downloader, signal: AbortSignal): Promise<void> {
-    if (await this.#ollama.hasBlob(blob.digest)) {
+    if (this.#store?.has(blob.digest) ?? (await this.#ollama.hasBlob(blob.digest))) {
       if ((await this.#store?.stateOf(blob.digest)) !== 'corrupt') return;
       return this.#repairer?.replace(blob, (write) => downloader.download(blob, write));
     }
-    const upload = async (bytes: AsyncIterable<Buffer>): Promise<void> => {
+    const upload = async (bytes: Buffer | AsyncIterable<Buffer>): Promise<void> => {
       if (await this.#ollama.upload(blob.digest, bytes, signal)) return;
       throw new DeliveryError('OllamaError', `Ollama refused blob ${short(blob.digest)}`);
     };
-    if (!isConfig(blob)) return downloader.download(blob, upload);
+    if (!isConfig(blob)) {
+      return downloader.download(blob, async (bytes) => upload(blob.size <= WHOLE_BYTES ? await whole(bytes) : bytes));
+    }
 
     const runtime = await this.#ollama.version();
     checkRequired(this.#required.get(blob.digest), runtime);
     await downloader.download(blob, async (bytes) => {
-      const config = await buffer(bytes);
+      const config = await whole(bytes);
       const required = requiredBy(config);
       if (required) this.#required.set(blob.digest, required);
       checkRequired(required, runtime);
-      await upload(ReadableStream.from([config]));
+      await upload(config);
     });
   }
 }
 
-function isConfig({ mediaType, size }: Descriptor): boolean {
+async function whole(bytes: AsyncIterable<Buffer>): Promise<Buffer> {
+  const pieces: Buffer[] = [];
+  for await (const piece of bytes) pieces.push(piece);
+  return Buffer.concat(pieces);
+}
+
+export function isConfig({ mediaType, size }: Descriptor): boolean {
   return CONFIG_TYPE.test(mediaType) && size <= MAX_CONFIG_BYTES;
 }

@@ -111,7 +111,7 @@ export class Jobs {
     try {
       signal.throwIfAborted();
       if (job.kind === 'install') await install(server, wanted, job.manifest, job.origin);
-      else await this.#try(job.version, wanted, signal);
+      else await server.turns.trial.run(() => this.#try(job.version, wanted, signal));
     } catch (error) {
       this.endTurn();
       throw error;

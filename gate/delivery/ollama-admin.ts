@@ -28,7 +28,7 @@ export interface OllamaApi {
   version(): Promise<string>;
   hasBlob(digest: string): Promise<boolean>;
   /** Ollama discards an upload that breaks off. False if the bytes have another hash, under which it then keeps them. */
-  upload(digest: string, bytes: AsyncIterable<Buffer>, signal?: AbortSignal): Promise<boolean>;
+  upload(digest: string, bytes: Buffer | AsyncIterable<Buffer>, signal?: AbortSignal): Promise<boolean>;
   /** Returns the scratch name that ends in `path`, and tells `naming` of it first. Every blob must be there. */
   putManifest(path: string, text: string, naming: (name: string) => void): Promise<string>;
   /** False if there is no such source. */
@@ -59,10 +59,12 @@ export class OllamaAdmin implements OllamaApi {
     return (await this.#call({ method: 'HEAD', path: `/api/blobs/sha256:${digest}` }, [404])) === 200;
   }
 
-  async upload(digest: string, bytes: AsyncIterable<Buffer>, signal?: AbortSignal): Promise<boolean> {
-    const body = Readable.from(bytes, { objectMode: false });
+  async upload(digest: string, bytes: Buffer | AsyncIterable<Buffer>, signal?: AbortSignal): Promise<boolean> {
+    const body = Buffer.isBuffer(bytes) ? bytes : Readable.from(bytes, { objectMode: false });
     const request = { method: 'POST', path: `/api/blobs/sha256:${digest}`, body } as const;
-    return (await this.#call(request, [201, 400], signal).finally(() => body.destroy())) !== 400;
+    return (
+      (await this.#call(request, [201, 400], signal).finally(() => body instanceof Readable && body.destroy())) !== 400
+    );
   }
 
   /** Only a pull takes a manifest's own bytes, so they are served to Ollama for a moment. */
@@ -115,7 +117,7 @@ export class OllamaAdmin implements OllamaApi {
   }
 
   async #call(request: HttpRequest, alsoFine: number[], signal?: AbortSignal): Promise<number> {
-    const uploads = request.body instanceof Readable;
+    const uploads = typeof request.body === 'object';
     const timeoutMs = uploads ? Number.POSITIVE_INFINITY : CHANGE_TIMEOUT_MS;
     const { status, body } = await this.#use(async (connection) => {
       const reply = await readReply(connection, request, { timeoutMs });
@@ -123,8 +125,9 @@ export class OllamaAdmin implements OllamaApi {
       if (['HEAD', 'DELETE'].includes(request.method) || (uploads && reply.status !== 201)) connection.close();
       return reply;
     }, signal);
+    if (alsoFine.includes(status)) return status;
     const error = parseObject(body.toString())?.error;
-    if (alsoFine.includes(status) || (status === 200 && !error)) return status;
+    if (status === 200 && !error) return status;
     const cause = clip(String(error ?? status));
     if (NO_ROOM.test(cause)) throw new DeliveryError('DiskFull', `Ollama's disk is full: ${cause}`);
     if (NO_WRITING.test(cause)) {

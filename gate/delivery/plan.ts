@@ -38,7 +38,7 @@ export type Change =
   /** Gives the tag's model a second name. */
   | { kind: 'save'; digest: string; as: string }
   /** Points the tag at a version. `resave` marks the tag's present model as the newest one to have been put there. */
-  | { kind: 'move'; version: Version; resave: Version | undefined }
+  | { kind: 'move'; version: Version; replaces: boolean; resave: Version | undefined }
   | { kind: 'remove'; name: string };
 
 /** A step that may take long, and so runs beside the others. */
@@ -124,7 +124,7 @@ function promote(wanted: Wanted, installed: Installed, version: Version, { trial
   if (needsTrial && !history.trials.get(version.digest)) return { kind: 'trial', version };
   const isStray = ({ digest, origin }: Version) =>
     digest === row?.digest && origin === 'replaced' && version.digest === history.placed;
-  return { kind: 'move', version, resave: installed.versions.find(isStray) };
+  return { kind: 'move', version, replaces: row !== undefined, resave: installed.versions.find(isStray) };
 }
 
 /** Only what delivery put there counts. The accepted ones stay longest, and then those that served last. */

@@ -217,6 +217,7 @@ export class Reconciler {
     await perform(server, wanted, step);
     this.state.history.moved(step.version.digest, Date.now());
     this.state.source ??= 'store';
+    if (!step.replaces) return;
     // Ollama would go on with the runner of a model that has the same weights, and with that model's template.
     await server.ollama.unload(model).catch((error: unknown) => {
       log.warn({ model, problem: messageOf(error) }, 'cannot unload the version before');

@@ -158,7 +158,7 @@ export class Repairer {
     const { ollama, names } = this.#parts;
     const bytes = Buffer.from(JSON.stringify(record));
     const layer = { mediaType: RECORD_TYPE, digest: hash('sha256', bytes), size: bytes.length };
-    await ollama.upload(layer.digest, ReadableStream.from([bytes]));
+    await ollama.upload(layer.digest, bytes);
     const others = record.names.flatMap(({ blobs }) => blobs).filter(({ digest }) => digest !== record.blob.digest);
     const text = holderOf([record.copy, ...(await this.#present(others))], layer);
     return names.putManifest(scratchPath(REPAIR_OWNER, layer.digest), text);

@@ -25,8 +25,12 @@ export interface Recorded {
   digest: string;
 }
 
-/** What a name holds by the store, whether or not Ollama lists it. Undefined with no store. */
-export type Stored = (name: string) => StoredManifest[] | undefined;
+/** The part of a store that the checks read. It shows a name whether or not Ollama lists it. */
+export interface StoredNames {
+  /** True only if the store is proved to be Ollama's, and has no file for the name in any layout. */
+  isFree(name: string): boolean;
+  under(name: string): StoredManifest[];
+}
 
 /** The model that would have no name left if this one were removed or overwritten. */
 export function lostWith(name: string, tags: Tags): Listing | undefined {
@@ -43,13 +47,13 @@ export function lostWith(name: string, tags: Tags): Listing | undefined {
 export class Safeguard {
   readonly others = new OtherWriters();
   readonly #ollama: OllamaApi;
-  readonly #stored: Stored;
+  readonly #store: () => StoredNames | undefined;
   /** One change at a time: a delete that meets a manifest being written takes that manifest's blobs for unused. */
   readonly #changes = new Turns(1);
 
-  constructor(ollama: OllamaApi, stored: Stored) {
+  constructor(ollama: OllamaApi, store: () => StoredNames | undefined) {
     this.#ollama = ollama;
-    this.#stored = stored;
+    this.#store = store;
   }
 
   async tags(): Promise<Tags> {
@@ -66,13 +70,7 @@ export class Safeguard {
   /** `digest` is what the source must hold. Without it, the source may be one that Ollama does not list. */
   copy(source: string, destination: string, digest?: string): Promise<void> {
     return this.#changes.run(async () => {
-      const tags = await this.tags();
-      if (digest && !has(tags.get(canonicalName(source)) ?? [], digest)) {
-        throw new Outdated(`${source} is no longer ${short(digest)}`);
-      }
-      const present = tags.get(canonicalName(destination));
-      if (!present) await this.#keepUnlisted(destination);
-      else if (!present.every((row) => row.digest === digest)) this.#check(destination, tags);
+      if (!this.#isFree(destination, source, digest)) await this.#checkCopy(source, destination, digest);
       if (!(await this.#copy(source, destination))) throw new Outdated(`${source} has gone`);
     });
   }
@@ -91,6 +89,22 @@ export class Safeguard {
     });
   }
 
+  /** The store answers the usual case with no list, which costs more with each model. */
+  #isFree(destination: string, source: string, digest: string | undefined): boolean {
+    const store = this.#store();
+    return Boolean(store?.isFree(destination) && store.under(source).some((manifest) => manifest.digest === digest));
+  }
+
+  async #checkCopy(source: string, destination: string, digest: string | undefined): Promise<void> {
+    const tags = await this.tags();
+    if (digest && !has(tags.get(canonicalName(source)) ?? [], digest)) {
+      throw new Outdated(`${source} is no longer ${short(digest)}`);
+    }
+    const present = tags.get(canonicalName(destination));
+    if (!present) await this.#keepUnlisted(destination);
+    else if (!present.every((row) => row.digest === digest)) this.#check(destination, tags);
+  }
+
   #check(name: string, tags: Tags): void {
     const lost = lostWith(name, tags);
     if (lost) throw new Outdated(`${name} is the only name of the model ${short(lost.digest)}, so it is left alone`);
@@ -98,14 +112,15 @@ export class Safeguard {
 
   /** By the store, since Ollama does not list a model whose config is the corrupt blob. */
   #checkRecord(name: string, { journal, digest }: Recorded): void {
-    if (this.#stored(journal)?.length && this.#stored(name)?.every((manifest) => manifest.digest === digest)) return;
+    const store = this.#store();
+    if (store?.under(journal).length && store.under(name).every((manifest) => manifest.digest === digest)) return;
     throw new Outdated(`${name} changed during a repair`);
   }
 
   /** Ollama's list lacks a model whose config is damaged, though its weights may be sound. */
   async #keepUnlisted(name: string): Promise<void> {
     if (ownerOf(name)) return;
-    const stored = this.#stored(name);
+    const stored = this.#store()?.under(name);
     const digest = stored ? stored.find(({ layers }) => layers)?.digest : randomBytes(32).toString('hex');
     if (digest) await this.#copy(name, versionName(name, digest, 'replaced'));
   }

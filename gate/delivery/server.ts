@@ -12,13 +12,16 @@ import { Safeguard } from './safeguard.ts';
 import type { Store } from './store.ts';
 
 const QUESTIONS_AT_ONCE = 8;
+/** Ollama reads every manifest for a list, and each pin needs several. With a rest between two, many pins share each. */
+const LIST_REST = 9;
+const MAX_LIST_REST_MS = 500;
 /** A repair that cannot be ended, as on a full disk, copies a whole blob at each try. */
 const RESUME_RETRY_MS = 30_000;
 
 export interface ServerOptions {
   ollama: OllamaApi;
   /** Opens its models folder. Without one, corruption and a full disk are not seen in advance. */
-  store?: ((names: Safeguard) => Store) | undefined;
+  store?: ((names: Safeguard, ollama: OllamaApi) => Store) | undefined;
   /** Whether a locked pin has this name. */
   isDelivered(name: string): boolean;
 }
@@ -30,24 +33,28 @@ export class Server {
   readonly store: Store | undefined;
   readonly fetcher: BlobFetcher;
   /** Few models are downloaded at once, and few installed and tried, so that the first serves long before the last. */
-  readonly turns = { download: new Turns(4, 2000), finish: new Turns(2, 30_000) };
+  readonly turns = { download: new Turns(4, 2000), finish: new Turns(8, 30_000), trial: new Turns(2, 30_000) };
   readonly #hasBlob: OllamaApi['hasBlob'];
   readonly #repairer: Repairer | undefined;
+  readonly #list = shared(
+    () => this.names.tags(),
+    (tookMs) => Math.min(LIST_REST * tookMs, MAX_LIST_REST_MS),
+  );
   readonly #resume = shared(async () => this.#repairer?.resume());
   #resumeAt = 0;
 
   constructor({ ollama, store, isDelivered }: ServerOptions) {
     this.ollama = ollama;
-    this.#hasBlob = (digest) => ollama.hasBlob(digest);
-    this.names = new Safeguard(ollama, (name) => this.store?.under(name));
-    this.store = store?.(this.names);
+    this.#hasBlob = async (digest) => this.store?.has(digest) ?? ollama.hasBlob(digest);
+    this.names = new Safeguard(ollama, () => this.store);
+    this.store = store?.(this.names, ollama);
     this.#repairer = this.store && new Repairer({ ollama, names: this.names, store: this.store, isDelivered });
     this.fetcher = new BlobFetcher(ollama, this.names, this.store, this.#repairer);
   }
 
   /** Ollama's list, once any repair that was cut off has been ended, so that it has the names which that took away. */
   async tags(): Promise<Tags> {
-    const tags = await this.names.tags();
+    const tags = await this.#list();
     const unfinished = [REPAIR_OWNER, TRANSIT_OWNER].some((owner) => ownedBy(owner, tags).scratch.length > 0);
     if (!unfinished || !this.#repairer || this.#repairer.swapping || performance.now() < this.#resumeAt) return tags;
     await this.store?.proof.check();

@@ -2,6 +2,9 @@ import type { Descriptor } from '../../core/registry/manifest.ts';
 import { DeliveryError } from './error.ts';
 import type { Source } from './source.ts';
 
+/** One for all, since a new error for each of a thousand blobs costs as much as its bytes do. */
+export const ENDED = new DeliveryError('SourceError', 'the read has ended');
+
 /** One request for the rest of a blob. It holds at most one piece, so that several can be awaited together. */
 export class SourceRead {
   readonly source: Source;
@@ -46,12 +49,13 @@ export class SourceRead {
   }
 
   close(): void {
-    this.#closed.abort();
-    this.#pieces.throw(this.#closed.signal.reason).catch(() => {});
+    this.#closed.abort(ENDED);
+    this.#pieces.throw(ENDED).catch(() => {});
   }
 
   async *#read(blob: Descriptor, signal: AbortSignal): AsyncGenerator<Buffer, never> {
     for await (const piece of this.source.read(blob, this.start, signal)) if (piece.length > 0) yield piece;
+    if (this.position >= blob.size) throw ENDED;
     throw new DeliveryError('SourceError', `sent ${this.position} of ${blob.size} bytes`);
   }
 }

@@ -1,13 +1,17 @@
 // Carries out the steps of a plan. Each can be cut off at any point, and the next plan goes on from there.
+import { buffer } from 'node:stream/consumers';
 import type { Manifest } from '../../core/registry/manifest.ts';
+import { requiredBy } from '../../core/registry/requires.ts';
 import { canonicalName } from '../../core/table/model-name.ts';
 import { short } from '../../core/upstream/pin.ts';
+import { isConfig } from './blob-fetcher.ts';
 import { DeliveryError } from './error.ts';
 import { type Origin, ownerId, scratchPath, versionName } from './names.ts';
 import type { Change } from './plan.ts';
 import { Outdated } from './safeguard.ts';
 import { hold } from './scratch.ts';
 import type { Server } from './server.ts';
+import { checkRequired } from './trial.ts';
 import { acceptedBlobs, type Wanted } from './wanted.ts';
 
 export async function perform({ names }: Server, { model }: Wanted, step: Change): Promise<void> {
@@ -25,9 +29,10 @@ export async function perform({ names }: Server, { model }: Wanted, step: Change
 export async function install(server: Server, wanted: Wanted, manifest: Manifest, origin: Origin): Promise<void> {
   const { ollama, names } = server;
   const { model } = wanted;
+  const name = versionName(model, manifest.digest, origin);
   const scratch = await names.putManifest(scratchPath(ownerId(model), manifest.digest), manifest.text);
   try {
-    await names.copy(scratch, versionName(model, manifest.digest, origin), manifest.digest);
+    await names.copy(scratch, name, manifest.digest);
   } catch (error) {
     const listed = (await names.tags()).get(canonicalName(scratch))?.[0]?.digest;
     if (!(error instanceof Outdated) || listed === manifest.digest) throw error;
@@ -47,7 +52,17 @@ export async function install(server: Server, wanted: Wanted, manifest: Manifest
 }
 
 /** Pins on one name may differ in their windows, and one whose window is too large must not hold up the others. */
-export async function trial({ ollama }: Server, { pins }: Wanted, name: string, signal: AbortSignal): Promise<void> {
+export async function trial(
+  { ollama, store }: Server,
+  { pins }: Wanted,
+  name: string,
+  signal: AbortSignal,
+): Promise<void> {
+  // Its download has checked this, unless the config was on the server already.
+  const config = store?.under(name)[0]?.layers?.find(isConfig);
+  const required = store && config && requiredBy(await buffer(store.read(config.digest, config.size)));
+  if (required) checkRequired(required, await ollama.version());
+
   const errors: unknown[] = [];
   for (const terms of new Map(pins.map((pin) => [JSON.stringify(pin.trial), pin.trial])).values()) {
     try {

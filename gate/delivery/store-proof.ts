@@ -7,12 +7,15 @@ import { OR_NO_STORE } from '../store/unreadable.ts';
 import { DeliveryError } from './error.ts';
 import { indexOf, ownedBy } from './installed.ts';
 import { PROBE_OWNER, scratchPath } from './names.ts';
+import type { OllamaApi } from './ollama-admin.ts';
 import type { Safeguard } from './safeguard.ts';
 import { holderOf } from './scratch.ts';
 
 const BACKOFF = { firstMs: 1000, maxMs: 300_000 };
 /** A wipe, or another gate's own proof, can take the name away before it is seen. */
 const TRIES = 2;
+/** How soon an upgrade of Ollama, which may bring another layout, is noticed. */
+const RECHECK_MS = 30_000;
 
 export class StoreProof {
   /** Resolves with the layout that Ollama wrote. Rejects if the folder is another, or if Ollama cannot write. */
@@ -23,11 +26,15 @@ export class StoreProof {
   fault: DeliveryError | undefined;
   readonly #path: string;
   readonly #names: Safeguard;
+  readonly #ollama: Pick<OllamaApi, 'version'>;
+  /** Ollama's, at the last proof. */
+  #version: string | undefined;
   #checking: Promise<unknown> | undefined;
   #failures = 0;
   #dueAt = 0;
 
-  constructor(path: string, names: Safeguard) {
+  constructor(path: string, names: Safeguard, ollama: Pick<OllamaApi, 'version'>) {
+    this.#ollama = ollama;
     this.#path = path;
     this.#names = names;
   }
@@ -36,10 +43,10 @@ export class StoreProof {
     return performance.now() >= this.#dueAt;
   }
 
-  /** Proves once. An Ollama that cannot write gives no proof either way, and its list must then agree with the folder. */
+  /** Proves once for each version of Ollama. One that cannot write gives no proof, and its list must agree with the folder. */
   async check(): Promise<void> {
     if (this.due) {
-      this.#checking ??= this.prove()
+      this.#checking ??= this.#renew()
         .catch(() => {})
         .finally(() => {
           this.#checking = undefined;
@@ -49,14 +56,20 @@ export class StoreProof {
     if (this.fault) throw this.fault;
   }
 
+  async #renew(): Promise<void> {
+    if (!this.layout || (await this.#ollama.version()) !== this.#version) await this.prove();
+    else this.#dueAt = performance.now() + RECHECK_MS;
+  }
+
   async #prove(): Promise<Layout> {
     // An Ollama that is not up yet is asked again at once.
-    const tags = await this.#names.tags();
+    const [tags, version] = await Promise.all([this.#names.tags(), this.#ollama.version()]);
     try {
       for (const name of ownedBy(PROBE_OWNER, tags).scratch) await this.#names.remove(name);
       const [[model] = []] = indexOf(tags).byOwner.get(undefined) ?? [];
       this.layout = await this.#watch(model?.name);
-      [this.fault, this.#failures, this.#dueAt] = [undefined, 0, Number.POSITIVE_INFINITY];
+      [this.fault, this.#version, this.#failures] = [undefined, version, 0];
+      this.#dueAt = performance.now() + RECHECK_MS;
       return this.layout;
     } catch (error) {
       this.#dueAt = performance.now() + backoffDelay(++this.#failures, BACKOFF);

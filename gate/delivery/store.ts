@@ -1,5 +1,5 @@
 // Ollama's models folder as delivery reads it.
-import { createReadStream } from 'node:fs';
+import { createReadStream, existsSync, lstatSync } from 'node:fs';
 import { lstat, readdir, statfs } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { short } from '../../core/upstream/pin.ts';
@@ -9,7 +9,8 @@ import { blobPath, type StoredManifest } from '../store/manifest-file.ts';
 import { allNames, lookUp } from '../store/manifests.ts';
 import { explainUnreadable } from '../store/unreadable.ts';
 import { DeliveryError } from './error.ts';
-import type { Safeguard } from './safeguard.ts';
+import type { OllamaApi } from './ollama-admin.ts';
+import type { Safeguard, StoredNames } from './safeguard.ts';
 import { StoreProof } from './store-proof.ts';
 
 const READ_BYTES = 256 * 1024;
@@ -28,15 +29,15 @@ export interface PartialFile {
 }
 
 /** Every failure is a DeliveryError. */
-export interface Store {
+export interface Store extends StoredNames {
   /** Its `check` throws if this is known not to be the folder that Ollama uses. */
   readonly proof: Pick<StoreProof, 'check' | 'fault' | 'due'>;
+  /** Whether Ollama has a file for this blob. Undefined if only Ollama can tell. */
+  has(digest: string): boolean | undefined;
   /** By its hash. */
   stateOf(digest: string): Promise<'sound' | 'corrupt' | 'absent'>;
   /** Why a blob that Ollama has is absent here. */
   whyAbsent(digest: string): DeliveryError;
-  /** What the name holds, whether or not Ollama lists it. */
-  under(name: string): StoredManifest[];
   /** The names that keep a blob in Ollama. It proves anew that the folder is Ollama's, as they are about to be removed. */
   usersOf(digest: string): Promise<NamedManifests[]>;
   /** The first `size` bytes of a blob. */
@@ -46,8 +47,8 @@ export interface Store {
   partialFiles(): Promise<PartialFile[]>;
 }
 
-export function folderStore(blobs: Blobs): (names: Safeguard) => Store {
-  return (names) => new FolderStore(blobs, new StoreProof(blobs.store, names));
+export function folderStore(blobs: Blobs): (names: Safeguard, ollama: OllamaApi) => Store {
+  return (names, ollama) => new FolderStore(blobs, new StoreProof(blobs.store, names, ollama));
 }
 
 class FolderStore implements Store {
@@ -59,6 +60,18 @@ class FolderStore implements Store {
     this.#path = blobs.store;
     this.#blobs = blobs;
     this.proof = proof;
+  }
+
+  has(digest: string): boolean | undefined {
+    try {
+      const entry = this.proof.layout && lstatSync(blobPath(this.#path, digest), { throwIfNoEntry: false });
+      // A link may lead somewhere else for Ollama, and so may the folder itself.
+      return !this.proof.layout || entry?.isSymbolicLink() || !existsSync(this.#folder)
+        ? undefined
+        : entry !== undefined;
+    } catch {
+      return undefined;
+    }
   }
 
   async stateOf(digest: string): Promise<'sound' | 'corrupt' | 'absent'> {
@@ -75,6 +88,11 @@ class FolderStore implements Store {
   whyAbsent(digest: string): DeliveryError {
     const problem = explainUnreadable(blobPath(this.#path, digest));
     return new DeliveryError('StoreUnreadable', `Ollama has blob ${short(digest)}, but ${problem}`);
+  }
+
+  isFree(name: string): boolean {
+    const { names, problem } = lookUp(this.#path, name);
+    return this.proof.layout !== undefined && names.length === 0 && !problem;
   }
 
   under(name: string): StoredManifest[] {

@@ -1,7 +1,7 @@
 // Delivery's second rule: a version gets the pinned name only after it has loaded and given one token or vector.
-import { isTooOld, requiredVersion } from '../../core/registry/requires.ts';
+import { isTooOld } from '../../core/registry/requires.ts';
 import type { RunnerOptions } from '../../core/table/runner-options.ts';
-import { cardOf, readVersion } from '../../core/upstream/ollama-api.ts';
+import { readCard, readLoaded, readVersion } from '../../core/upstream/ollama-api.ts';
 import { type HttpClient, readReply } from '../../core/upstream/short-reply.ts';
 import { formatDuration } from '../../core/util/duration.ts';
 import { type JsonObject, parseObject } from '../../core/util/json.ts';
@@ -10,9 +10,13 @@ import { settledWithin } from '../../core/util/wait.ts';
 import { needsWideBatch } from '../../sidecar/pipeline/admit.ts';
 import { infoOf } from '../../sidecar/pipeline/model-info.ts';
 import { DeliveryError } from './error.ts';
+import { ownerOf } from './names.ts';
 
 const PROMPT = 'Hello';
 const MAX_WORDS = 400;
+const ONLY_EMBEDS = /does not support (generate|completion)/;
+/** The pin's own timeout applies. */
+const PATIENT = { timeoutMs: Number.POSITIVE_INFINITY };
 
 /** The terms of the pin's own requests. */
 export interface Trial {
@@ -24,35 +28,35 @@ export interface Trial {
 /** It leaves the model unloaded, so that no other version goes on with its runner. */
 export async function runTrial(ollama: HttpClient, model: string, trial: Trial): Promise<void> {
   const { tokens, runnerOptions, timeoutMs } = trial;
-  async function call(route: string, fields: object): Promise<{ reply: JsonObject; body: Buffer }> {
-    const request = { method: 'POST', path: `/api/${route}`, body: JSON.stringify({ model, ...fields }) } as const;
-    const asking = readReply(ollama, request, { timeoutMs: Number.POSITIVE_INFINITY });
+  async function call(route: string, fields: object): Promise<JsonObject> {
+    const body = JSON.stringify({ model, keep_alive: 0, ...fields });
+    const asking = readReply(ollama, { method: 'POST', path: `/api/${route}`, body }, PATIENT);
     if (!(await settledWithin(asking, timeoutMs))) throw failed(`no answer within ${formatDuration(timeoutMs)}`);
-    const { status, body } = await asking;
-    const reply = parseObject(body.toString());
-    if (status === 200 && reply && !reply.error) return { reply, body };
-    throw failed(clip(String(reply?.error ?? `Ollama answered ${status}`), MAX_WORDS));
+    const { status, body: bytes } = await asking;
+    return parseObject(bytes.toString()) ?? { error: `Ollama answered ${status}` };
   }
 
-  const runtime = await readVersion(ollama);
-  const card = cardOf((await call('show', {})).body);
-  checkRequired(requiredVersion(card.reply.requires), runtime);
   // A version with the same weights may be loaded, and its runner would stand in for this one's.
-  await call('generate', { keep_alive: 0 });
+  const isAnothers = (name: string) => (ownerOf(name) ?? ownerOf(model)) !== ownerOf(model);
+  if ((await readLoaded(ollama, { timeoutMs })).some(({ name }) => !isAnothers(name))) await call('generate', {});
 
-  const embeds = card.capabilities?.includes('embedding');
+  const options = { num_ctx: tokens, ...runnerOptions };
+  const prompt = { prompt: PROMPT, stream: false, truncate: false, shift: false };
+  const answer = await call('generate', { ...prompt, options: { ...options, num_predict: 1 } });
+  if (answer.done === true) return;
+  if (!ONLY_EMBEDS.test(String(answer.error))) throw failed(answer.error ?? 'its answer is unfinished');
+
+  const card = await readCard(ollama, model);
   const window = Math.min(tokens, card.trainedTokens ?? tokens);
-  const wideBatch = embeds && needsWideBatch(window, { ...infoOf(card), runtime });
-  const options = { num_ctx: tokens, ...(wideBatch && { num_batch: window }), ...runnerOptions };
-  const terms = { keep_alive: 0, truncate: false };
-  if (embeds) {
-    const { embeddings } = (await call('embed', { ...terms, input: PROMPT, options })).reply;
-    if (!(Array.isArray(embeddings) && embeddings[0]?.length > 0)) throw failed('its answer has no vector');
-  } else {
-    const prompt = { prompt: PROMPT, stream: false, shift: false, options: { ...options, num_predict: 1 } };
-    const { done } = (await call('generate', { ...terms, ...prompt })).reply;
-    if (done !== true) throw failed('its answer is unfinished');
-  }
+  const batch = needsWideBatch(window, { ...infoOf(card), runtime: await readVersion(ollama) }) && {
+    num_batch: window,
+  };
+  const { embeddings, error } = await call('embed', {
+    input: PROMPT,
+    truncate: false,
+    options: { ...batch, ...options },
+  });
+  if (!(Array.isArray(embeddings) && embeddings[0]?.length > 0)) throw failed(error ?? 'its answer has no vector');
 }
 
 export function checkRequired(required: string | undefined, runtime: string): void {
@@ -60,6 +64,6 @@ export function checkRequired(required: string | undefined, runtime: string): vo
   throw new DeliveryError('RuntimeTooOld', `it needs Ollama ${required}, and this is ${runtime}: upgrade Ollama first`);
 }
 
-function failed(cause: string): DeliveryError {
-  return new DeliveryError('TrialFailed', `it did not load and answer: ${cause}`);
+function failed(cause: unknown): DeliveryError {
+  return new DeliveryError('TrialFailed', `it did not load and answer: ${clip(String(cause), MAX_WORDS)}`);
 }

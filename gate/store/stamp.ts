@@ -16,13 +16,18 @@ export interface Stamp {
 
 export function stampOf(path: string): Stamp {
   try {
-    const entry = lstatSync(path, { bigint: true });
+    const entry = lstatSync(path, { bigint: true, throwIfNoEntry: false });
+    if (!entry) return absent(path);
     const file = entry.isSymbolicLink() ? statSync(path, { bigint: true }) : entry;
     const value = file === entry ? describe(file) : `${describe(entry)} ${describe(file)}`;
     return { path, value, ctimeNs: file.ctimeNs, mtimeNs: file.mtimeNs, size: Number(file.size) };
   } catch {
-    return { path, value: '', ctimeNs: 0n, mtimeNs: 0n, size: 0 };
+    return absent(path);
   }
+}
+
+function absent(path: string): Stamp {
+  return { path, value: '', ctimeNs: 0n, mtimeNs: 0n, size: 0 };
 }
 
 export function isCurrent({ path, value }: Stamp): boolean {

@@ -36,10 +36,15 @@ export async function measureDownload({ rounds }) {
 export async function measureLayers({ rounds }) {
   await using registry = await startWithCdn();
   const manifest = await registry.push('layers', withLayers(LAYERS));
-  return await onEmptyServers(rounds, [
-    { name: 'pull', fill: (ollama) => pull(ollama, `${registry.host}/${REPOSITORY}:layers`, manifest) },
-    { name: 'modelpin', fill: (ollama) => sync(ollama, `http://${registry.host}/${REPOSITORY}`, manifest) },
-  ]);
+  const results = {};
+  // Ollama pulls tensor layers without a redirect too.
+  for (const [way, host] of Object.entries({ cdn: registry.host, direct: registry.ownHost })) {
+    results[way] = await onEmptyServers(rounds, [
+      { name: 'pull', fill: (ollama) => pull(ollama, `${host}/${REPOSITORY}:layers`, manifest) },
+      { name: 'modelpin', fill: (ollama) => sync(ollama, `http://${host}/${REPOSITORY}`, manifest) },
+    ]);
+  }
+  return results;
 }
 
 export async function measurePins({ rounds }) {
@@ -78,6 +83,7 @@ async function startWithCdn() {
   );
   return {
     host: new URL(front.url).host,
+    ownHost: new URL(crane.url).host,
     async push(tag, model) {
       await pushModel(crane.url, REPOSITORY, tag, model);
       // What is left to be written would otherwise slow the first subject.

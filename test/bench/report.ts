@@ -51,7 +51,9 @@ function measures({ proxies, streams, start, firstToken, affinity, gate, downloa
       ["The gate's peak memory for 200 MB, MiB", download.small.modelpin.peakMib],
     );
   }
-  if (layers) rows.push(["`sync --store` of 1,172 layers, over `ollama pull`'s time", ratio(layers, 'pull', 'ms')]);
+  for (const [way, times] of Object.entries(layers ?? {})) {
+    rows.push([`\`sync --store\` of 1,172 layers, over \`ollama pull\`'s time: ${way}`, ratio(times, 'pull', 'ms')]);
+  }
   if (pins) {
     rows.push(
       [

@@ -37,7 +37,7 @@ async function act({ server, models, bytes, ledger }, action) {
   const { ollama } = server;
   const { blobs, text } = models[action.model] ?? {};
   if (action.do === 'create') {
-    for (const { digest } of blobs) await ollama.upload(digest, ReadableStream.from([bytes.get(digest)]));
+    for (const { digest } of blobs) await ollama.upload(digest, bytes.get(digest));
     const pulled = await ollama.putManifest('user/made:latest', text, () => {});
     await ollama.copy(pulled, action.name);
     await ollama.remove(pulled);

@@ -24,7 +24,7 @@ export function simulatedServer() {
     hasBlob: async (digest) => blobs.has(digest),
     async upload(digest, bytes) {
       if (blobs.has(digest)) return true;
-      const content = await buffer(bytes);
+      const content = Buffer.isBuffer(bytes) ? bytes : await buffer(bytes);
       const real = hash('sha256', content);
       if (!blobs.has(real)) blobs.set(real, content);
       return real === digest;
@@ -55,6 +55,8 @@ export function simulatedServer() {
 
   const store = {
     proof: { check: async () => {} },
+    isFree: (name) => !names.has(canonicalName(name)),
+    has: (digest) => blobs.has(digest),
     stateOf: async (digest) =>
       blobs.has(digest) ? (hash('sha256', blobs.get(digest)) === digest ? 'sound' : 'corrupt') : 'absent',
     whyAbsent: () => new DeliveryError('StoreUnreadable', 'absent'),
