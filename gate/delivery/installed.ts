@@ -62,7 +62,13 @@ export function ownedBy(owner: string, tags: Tags): Omit<Installed, 'rows'> {
       .filter(({ digest }) => namesOf(digest).every(({ name }) => ownerOf(name)))
       .map(({ name, digest, size }) => ({ name, digest, bytes: size }))
       .sort((a, b) => a.name.localeCompare(b.name)),
-    isUsers: (digest) => namesOf(digest).some((row) => !isDisposable(row)),
+    isUsers(digest) {
+      const delivered = namesOf(digest).flatMap((row) =>
+        originOf(row.name) === 'delivered' ? (ownerOf(row.name) ?? []) : [],
+      );
+      // Another pin's tag has its model from delivery too.
+      return namesOf(digest).some((row) => !isDisposable(row) && !delivered.includes(ownerId(row.name)));
+    },
   };
 }
 

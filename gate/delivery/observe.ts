@@ -6,7 +6,7 @@ import { ORIGINS, versionName } from './names.ts';
 import { type Circumstances, isWhole, nextStep, type Step, TABLE_SKEW_MS } from './plan.ts';
 import type { Server } from './server.ts';
 import type { DeliveryState } from './state.ts';
-import { accepts, type Wanted } from './wanted.ts';
+import { acceptedBlobs, accepts, type Wanted } from './wanted.ts';
 
 export type Observer = Pick<Circumstances, 'serving' | 'trials'> & { server: Server; versionInUse(): boolean };
 
@@ -15,23 +15,23 @@ export interface Observation {
   installed: Installed;
 }
 
-/** What it finds goes into `state`. `isPinned` is false for an earlier version that stands in for the pinned one. */
-export async function observe(
-  wanted: Wanted,
-  state: DeliveryState,
-  { server, serving, trials, versionInUse }: Observer,
-  isPinned = true,
-): Promise<Observation> {
+/** What it finds goes into `state`. */
+export async function observe(wanted: Wanted, state: DeliveryState, observer: Observer): Promise<Observation> {
+  const { server, serving, trials, versionInUse } = observer;
   const { history } = state;
+  const { swaps } = server.repairs;
   const { others } = server.names;
   const blobs = await server.inspect(blobsToInspect(server, wanted));
   // Listed afterwards, as hashing can take minutes.
   const installed = installedOf(wanted.model, await server.tags());
+  // A repair takes names away for a moment, and what was seen of them meanwhile is no ground for a step.
+  const { swapping } = server.repairs;
+  if (server.repairs.swaps !== swaps) return observe(wanted, state, observer);
   const tag = installed.rows[0]?.digest;
   const now = Date.now();
 
   const tagHolds = accepts(wanted, tag) && (isWhole(blobs) || tag !== wanted.digest);
-  if (isPinned) history.saw(installed, tagHolds, wanted.digest, now);
+  if (!wanted.isFallback) history.saw(installed, tagHolds, wanted.digest, now);
   const { displacedAt, trials: passed } = history;
   const canServe = installed.versions.some(({ digest }) => digest === wanted.digest && passed.get(digest));
   const othersTurn = displacedAt !== undefined && (others.active || now - displacedAt < TABLE_SKEW_MS);
@@ -40,6 +40,10 @@ export async function observe(
   state.versions = installed.versions;
   state.kept = installed.kept.filter(({ digest }) => !accepts(wanted, digest));
 
+  if (swapping && acceptedBlobs(wanted).some(({ digest }) => digest === swapping.digest)) {
+    // It waits for the repair, as for another pin's download of the same blob.
+    return { step: { kind: 'fetch', blobs: { missing: [swapping], corrupt: [] } }, installed };
+  }
   const step = nextStep(wanted, installed, blobs, {
     now,
     serving,

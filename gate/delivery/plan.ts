@@ -68,9 +68,10 @@ export function nextStep(wanted: Wanted, installed: Installed, blobs: BlobStates
 
   // Requests may be waiting, so an earlier version that can answer at once goes before one that needs a trial.
   const { trials } = around.history;
-  const earlier = accepts(wanted, tag)
-    ? []
-    : versions.filter((each) => each.digest !== digest && accepts(wanted, each.digest));
+  const earlier =
+    accepts(wanted, tag) || wanted.isFallback
+      ? []
+      : versions.filter((each) => each.digest !== digest && accepts(wanted, each.digest));
   const ready = earlier.find((each) => trials.get(each.digest));
   if (ready && !(whole && version && trials.get(digest))) return promote(wanted, installed, ready, around);
 

@@ -125,7 +125,7 @@ export class Reconciler {
     const { failure, running } = state;
     const stuck = failure?.step === step.kind && (failure.retryAt > performance.now() || running !== undefined);
     const earlier = stuck && serving ? fallbackOf(wanted, installed) : undefined;
-    const fallback = earlier && (await observe(earlier, state, this.#observer, false)).step;
+    const fallback = earlier && (await observe(earlier, state, this.#observer)).step;
     if (earlier && fallback && FALLBACK_STEPS.includes(fallback.kind)) {
       state.fallback ??= {};
       if (!running) state.retryAt = failure?.retryAt;

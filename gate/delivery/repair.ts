@@ -4,54 +4,41 @@
 //   3. Those names are removed, and the blob goes with them.
 //   4. The replacement is uploaded from the copy, the names are put back, and the journal is removed.
 // Whoever finds a journal does step 4, so a repair that is cut off loses nothing.
-import { createHash, hash, randomBytes } from 'node:crypto';
-import { buffer } from 'node:stream/consumers';
-import * as z from 'zod';
+import { createHash, randomBytes } from 'node:crypto';
 import { type Descriptor, digestOf } from '../../core/registry/manifest.ts';
 import { canonicalName } from '../../core/table/model-name.ts';
 import { short } from '../../core/upstream/pin.ts';
-import { parseObject } from '../../core/util/json.ts';
 import { Turns } from '../../core/util/turns.ts';
 import { DeliveryError } from './error.ts';
 import { isDisposable, ownedBy } from './installed.ts';
-import { ORIGINS, ownerOf, REPAIR_OWNER, scratchPath, scratchPathOf, TRANSIT_OWNER, versionName } from './names.ts';
-import type { OllamaApi } from './ollama-admin.ts';
-import type { Safeguard } from './safeguard.ts';
-import { dropBlob, holderOf } from './scratch.ts';
-import type { NamedManifests, Store } from './store.ts';
+import { type Entry, type JournalParts, Journals, type RepairRecord } from './journal.ts';
+import { ownerOf, REPAIR_OWNER, scratchPath, TRANSIT_OWNER } from './names.ts';
+import { Outdated } from './safeguard.ts';
+import { dropBlob } from './scratch.ts';
+import type { NamedManifests } from './store.ts';
 
 const SUFFIX = Buffer.from('\nmodelpin\n');
-const RECORD_TYPE = 'application/vnd.modelpin.repair.v1+json';
-
-const sized = z.object({ digest: z.string().regex(/^[0-9a-f]{64}$/), size: z.int().min(0) });
-const recordSchema = z.object({
-  blob: sized,
-  /** The replacement, with the suffix. */
-  copy: sized,
-  /** `blobs` are the manifest's. */
-  names: z.array(z.object({ name: z.string(), text: z.string(), blobs: z.array(sized) })),
-});
-type RepairRecord = z.output<typeof recordSchema>;
 
 /** Gives the verified bytes of the blob to `write`. */
 export type Download = (write: (bytes: AsyncIterable<Buffer>) => Promise<void>) => Promise<void>;
 
-export interface RepairParts {
-  ollama: OllamaApi;
-  names: Safeguard;
-  store: Store;
+export interface RepairParts extends JournalParts {
   /** Whether a locked pin has this name. */
   isDelivered(name: string): boolean;
 }
 
 export class Repairer {
   readonly #parts: RepairParts;
+  readonly #journals: Journals;
   readonly #oneAtATime = new Turns(1);
-  /** The digest of the blob whose names this process has taken away, or is about to. */
-  swapping: string | undefined;
+  /** The blob whose names this process has taken away, or is about to. */
+  swapping: Descriptor | undefined;
+  /** How many swaps have ended. */
+  swaps = 0;
 
   constructor(parts: RepairParts) {
     this.#parts = parts;
+    this.#journals = new Journals(parts);
   }
 
   async replace(blob: Descriptor, download: Download): Promise<void> {
@@ -60,24 +47,22 @@ export class Repairer {
     await this.#oneAtATime.run(() => this.#namesUsing(blob));
     const copy = await this.#stage(blob, download);
     await this.#oneAtATime.run(() => {
-      this.swapping = blob.digest;
+      this.swapping = blob;
       return this.#swap(blob, copy).finally(() => {
         this.swapping = undefined;
+        this.swaps += 1;
       });
     });
   }
 
   /** Ends the repairs that were cut off. */
   resume(): Promise<void> {
-    const { names, store } = this.#parts;
+    const { names } = this.#parts;
     return this.#oneAtATime.run(async () => {
       const tags = await names.tags();
       for (const journal of ownedBy(REPAIR_OWNER, tags).scratch) {
-        const layer = store.under(journal)[0]?.layers?.find(({ mediaType }) => mediaType === RECORD_TYPE);
-        if (names.others.made(journal) || !layer || (await store.stateOf(layer.digest)) !== 'sound') continue;
-        const text = (await buffer(store.read(layer.digest, layer.size))).toString();
-        const { data } = recordSchema.safeParse(parseObject(text));
-        if (data) await this.#finish(journal, data);
+        const record = names.others.made(journal) ? undefined : await this.#journals.read(journal);
+        if (record) await this.#journals.finish(journal, record);
       }
       for (const name of ownedBy(TRANSIT_OWNER, tags).scratch) if (!names.others.made(name)) await names.remove(name);
     });
@@ -88,16 +73,16 @@ export class Repairer {
     let journal: string;
     try {
       record.names = await this.#namesUsing(blob);
-      journal = await this.#writeJournal(record);
+      journal = await this.#journals.write(record);
     } catch (error) {
       await dropBlob(this.#parts.names, copy).catch(() => {});
       throw error;
     }
-    await this.#removeBlob(journal, record).finally(() => this.#finish(journal, record));
+    await this.#removeBlob(journal, record).finally(() => this.#journals.finish(journal, record));
   }
 
   /** Throws if one of them is not delivery's, or could not be put back exactly. */
-  async #namesUsing(blob: Descriptor): Promise<RepairRecord['names']> {
+  async #namesUsing(blob: Descriptor): Promise<Entry[]> {
     const { store, isDelivered } = this.#parts;
     const users = await store.usersOf(blob.digest);
     const inUse = (names: string[]) =>
@@ -110,7 +95,7 @@ export class Repairer {
     if (others.length > 0) throw inUse(others.map(({ name }) => name));
 
     const verdicts = new Map<string, boolean>();
-    const names: RepairRecord['names'] = [];
+    const names: Entry[] = [];
     for (const user of users) {
       const [{ text = '', digest = '', layers = [] } = {}] = user.manifests;
       const { name } = user;
@@ -120,13 +105,15 @@ export class Repairer {
       }
       names.push({ name, text, blobs: layers.map(({ digest, size }) => ({ digest, size })) });
     }
-    return names;
+    // Another pin's step may have been under way.
+    return names.filter(({ name, text }) => store.under(name).some((manifest) => manifest.text === text));
   }
 
   /** Ollama takes no manifest that lacks a blob, and before 0.19 it rewrites some. */
   async #canPutBack({ manifests: [manifest] }: NamedManifests): Promise<boolean> {
     const { names, store } = this.#parts;
-    if (!manifest?.layers || (await this.#present(manifest.layers)).length < manifest.layers.length) return false;
+    if (!manifest?.layers || (await this.#journals.present(manifest.layers)).length < manifest.layers.length)
+      return false;
     const scratch = await names.putManifest(scratchPath(TRANSIT_OWNER, manifest.digest), manifest.text);
     const same = store.under(scratch).some(({ digest }) => digest === manifest.digest);
     await names.remove(scratch);
@@ -154,60 +141,12 @@ export class Repairer {
     throw new DeliveryError('OllamaError', `Ollama did not keep the replacement for blob ${short(blob.digest)}`);
   }
 
-  async #writeJournal(record: RepairRecord): Promise<string> {
-    const { ollama, names } = this.#parts;
-    const bytes = Buffer.from(JSON.stringify(record));
-    const layer = { mediaType: RECORD_TYPE, digest: hash('sha256', bytes), size: bytes.length };
-    await ollama.upload(layer.digest, bytes);
-    const others = record.names.flatMap(({ blobs }) => blobs).filter(({ digest }) => digest !== record.blob.digest);
-    const text = holderOf([record.copy, ...(await this.#present(others))], layer);
-    return names.putManifest(scratchPath(REPAIR_OWNER, layer.digest), text);
-  }
-
-  async #removeBlob(journal: string, { blob, names: users }: RepairRecord): Promise<void> {
+  async #removeBlob(journal: string, { blob, copy, names: users }: RepairRecord): Promise<void> {
     const { ollama, names, store } = this.#parts;
     // Someone may have mended the file meanwhile.
     if ((await store.stateOf(blob.digest)) !== 'corrupt') return;
+    if ((await store.stateOf(copy.digest)) !== 'sound') throw new Outdated('the replacement has gone');
     for (const { name, text } of users) await names.remove(name, { journal, digest: digestOf(text) });
     if (await ollama.hasBlob(blob.digest)) await dropBlob(names, blob);
-  }
-
-  /** The journal stays for as long as it has a model that cannot be put back. */
-  async #finish(journal: string, { blob, copy, names: users }: RepairRecord): Promise<void> {
-    const { ollama, names, store } = this.#parts;
-    if (!(await ollama.hasBlob(blob.digest)) && (await store.stateOf(copy.digest)) === 'sound') {
-      await ollama.upload(blob.digest, store.read(copy.digest, blob.size));
-    }
-    let done = true;
-    // Second names first, so that a model has one before it has a name that may be overwritten.
-    for (const user of users.toSorted((a, b) => Number(!ownerOf(a.name)) - Number(!ownerOf(b.name)))) {
-      done = (await this.#putBack(user)) && done;
-    }
-    if (done) await names.remove(journal);
-  }
-
-  /** False if a model that may exist nowhere else still lacks its name. */
-  async #putBack({ name, text, blobs }: RepairRecord['names'][number]): Promise<boolean> {
-    const { names, store } = this.#parts;
-    const digest = digestOf(text);
-    const holds = (each: string) => store.under(each).some((manifest) => manifest.digest === digest);
-    const taken = store.under(name).some(({ layers }) => layers);
-    if (holds(name) || (taken && ORIGINS.some((origin) => holds(versionName(name, digest, origin))))) return true;
-
-    const present = await this.#present(blobs);
-    const path = scratchPathOf(name);
-    if (path) await names.putManifest(path, holderOf(present));
-    else if (present.length === blobs.length) {
-      const scratch = await names.putManifest(scratchPath(TRANSIT_OWNER, digest), text);
-      const place = taken ? versionName(name, digest, 'replaced') : name;
-      await names.copy(scratch, place).finally(() => names.remove(scratch));
-    } else return isDisposable({ name, digest });
-    return true;
-  }
-
-  async #present<T extends Pick<Descriptor, 'digest'>>(blobs: readonly T[]): Promise<T[]> {
-    const present: T[] = [];
-    for (const blob of blobs) if (await this.#parts.ollama.hasBlob(blob.digest)) present.push(blob);
-    return present;
   }
 }

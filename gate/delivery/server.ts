@@ -65,6 +65,10 @@ export class Server {
     return this.names.tags();
   }
 
+  get repairs(): Pick<Repairer, 'swapping' | 'swaps'> {
+    return this.#repairer ?? { swapping: undefined, swaps: 0 };
+  }
+
   async inspect(blobs: readonly Descriptor[]): Promise<BlobStates> {
     const { store } = this;
     await store?.proof.check();
@@ -77,11 +81,9 @@ export class Server {
       if (store && state === 'absent' && (await this.#hasBlob(blob.digest))) throw store.whyAbsent(blob.digest);
       states.set(blob, state);
     }
-    // Until a repair has put its names back, a pin that shares the blob waits as it would for a download.
-    const stateOf = (blob: Descriptor) => (blob.digest === this.#repairer?.swapping ? 'absent' : states.get(blob));
     return {
-      missing: blobs.filter((blob) => stateOf(blob) === 'absent'),
-      corrupt: blobs.filter((blob) => stateOf(blob) === 'corrupt'),
+      missing: blobs.filter((blob) => states.get(blob) === 'absent'),
+      corrupt: blobs.filter((blob) => states.get(blob) === 'corrupt'),
     };
   }
 

@@ -13,6 +13,8 @@ export interface Wanted {
   pins: DeliveredPin[];
   /** The other pins on the name. */
   others: Pin[];
+  /** It is an earlier version, which stands in for the pinned one. */
+  isFallback?: boolean;
 }
 
 /** Of pins that disagree, the one that the server already follows stays, so that a newcomer harms only itself. */
@@ -41,7 +43,7 @@ export function conflict(model: string, other: Pick<Pin, 'resource' | 'digest'>)
  * version that the name has, or else the first that Git has a manifest for.
  */
 export function fallbackOf(wanted: Wanted, { rows }: Installed): Wanted | undefined {
-  const earlier = acceptedVersions(wanted).filter(({ digest }) => digest !== wanted.digest);
+  const earlier = acceptedVersions({ ...wanted, isFallback: true }).filter(({ digest }) => digest !== wanted.digest);
   return (
     earlier.find(({ digest }) => has(rows, digest)) ??
     earlier.find(({ manifest }) => !(manifest instanceof DeliveryError))

@@ -56,8 +56,10 @@ export class Lists {
     exchange.reply.json(this.#model(id, row, exchange));
   }
 
+  /** With no table, a probe still learns that Ollama is up, and nobody learns of a model. */
   async #installed(accepted?: readonly string[]): Promise<Row<Listing>[]> {
     const { faults, delivery } = this.#sources;
+    if (this.#state.revision === undefined) return this.#ollama.tags().then(() => []);
     await faults?.proving();
     const { tags, sources } = asServed(await this.#ollama.tags(), accepted, this.#state.table, delivery);
     const rows = this.#visible(tags, (name, listings, target) => {
@@ -69,7 +71,6 @@ export class Lists {
     return rows;
   }
 
-  /** With no table, a probe still learns that Ollama is up, and nobody learns of a model. */
   #visible<T extends Listing>(byName: ReadonlyMap<string, readonly T[]>, isRefused: Visibility['isRefused']): Row<T>[] {
     if (this.#state.revision === undefined) return [];
     const { table } = this.#state;

@@ -21,7 +21,7 @@ test(`${count} cases in which a repair is cut off lose nothing on a real Ollama`
 }, async () => {
   const seen = new Set();
   let replayed = 0;
-  for (const runs of fc.sample(anyCase, { seed: Number(process.env.PROPERTY_SEED ?? 1), numRuns: 200 * count })) {
+  for (const runs of await fc.sample(anyCase, { seed: Number(process.env.PROPERTY_SEED ?? 1), numRuns: 200 * count })) {
     if (replayed === count || !(await runCase(simulatedServer(), runs)).has('died in a repair')) continue;
     replayed += 1;
     wipe(ollama);

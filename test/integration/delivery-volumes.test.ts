@@ -200,7 +200,7 @@ test('a manifest of 1,500 layers fits a pin, and is delivered with a bounded num
 });
 
 test('of many pins on an empty server, the first serves before the last is installed', async () => {
-  const versions = await Promise.all([1, 2, 3, 4, 5, 6].map((seed) => stocked(registry, libraryModel(seed))));
+  const versions = await Promise.all(Array.from({ length: 12 }, (_, seed) => stocked(registry, libraryModel(seed))));
   const models = versions.map((version, index) => ({ ...pin([version]), model: `m${index}` }));
   const gate = await startGateOn(ollama.url, { models }, { store: ollama.store });
   for (const [index, version] of versions.entries()) await converged(gate, version, index);

@@ -23,6 +23,7 @@ import {
 } from '../support/delivery.ts';
 import { startGateOn } from '../support/gate.ts';
 import { startHttpServer } from '../support/http-server.ts';
+import { libraryModel, stocked } from '../support/library-model.ts';
 import { startProxy } from '../support/sidecar.ts';
 import { replace } from '../support/store.ts';
 import { bearer, issuer, signer } from '../support/tokens.ts';
@@ -112,7 +113,7 @@ test('the version that serves is repaired while the next one downloads', async (
 test('a gate whose pin fails for good is ready all the same, and one whose Ollama is down is not', async () => {
   const gate = await start(locked([v1], { manifests: [] }));
   await failed(gate);
-  expect(await ready(gate)).toBe('ok');
+  await expect.poll(() => ready(gate), { timeout: 20_000 }).toBe('ok');
   expect(await ready(await startGateOn(await listen((call) => call.destroy()), { model: locked([v1]) }))).toBe(
     'no_ollama',
   );
@@ -129,7 +130,7 @@ test('an Ollama that rewrites the manifest never has the name, and one whose own
   });
   expect([(await contentsOf(old)).tags, (await gate.generate(ASK)).code]).toEqual([{}, 'pin_mismatch']);
 
-  const compact = parseManifest(v1.text.trim());
+  const compact = await stocked(registry, libraryModel(1));
   gate.load({ model: locked([compact], { repositories }) });
   await converged(gate, compact);
   await expect.poll(() => contentsOf(old)).toEqual(exactly(compact));

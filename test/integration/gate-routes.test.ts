@@ -6,7 +6,7 @@ import { join } from 'node:path';
 import { promisify } from 'node:util';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
 import { createDialer } from '../../core/upstream/dialer.ts';
-import { versionName } from '../../gate/delivery/names.ts';
+import { ORIGINS, versionName } from '../../gate/delivery/names.ts';
 import { probeBackend } from '../../operator/probes/probe.ts';
 import { tinyGguf } from '../../scripts/lab/gguf.ts';
 import { EXACT_VERSIONS, isAtLeast, startOllama } from '../../scripts/lab/ollama.ts';
@@ -158,7 +158,7 @@ describe.each(EXACT_VERSIONS)("a gate's routes on Ollama %s", (version) => {
       ...[`tiny@sha256:${digest}`, '/tiny', 'x/../tiny', 'tiny:cloud', 'other:b-CLOUD '],
       ...['ollama.com/library/tiny', `sha256-${digest}`, `sha256:${digest}`, digest.slice(0, 12).toUpperCase()],
       ...[`ollama.com/library/${digest}:latest`, `ggml:${digest}`, `llama.cpp:sha256:${digest.slice(0, 20)}`],
-      versionName('tiny', digest),
+      ...ORIGINS.map((origin) => versionName('tiny', digest, origin)),
     ].map((name) => JSON.stringify(name));
     const bodies = (key, name, rest = '') => [
       `{${rest}"${key}":${name}}`,

@@ -1,5 +1,5 @@
 // Models in a real registry, and what a gate that delivers them says and leaves behind.
-import { mkdirSync, readdirSync, rmSync } from 'node:fs';
+import { mkdirSync, readdirSync, readFileSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect } from 'vitest';
 import { parseManifest } from '../../core/registry/manifest.ts';
@@ -62,15 +62,13 @@ export async function contentsOf(ollama) {
   const { models } = (await clientOf(ollama.url).call('/api/tags')).body;
   const kindOf = ({ name }) => (originOf(name) === 'replaced' ? 'replaced' : ownerOf(name) ? 'own' : 'other');
   const { own = [], replaced = [], other = [] } = Object.groupBy(models, kindOf);
-  // From Ollama 0.40, a manifest is a blob too.
-  const manifests = models.map(({ digest }) => `sha256-${digest}`);
+  // From Ollama 0.40 a manifest is a blob too, and a load leaves one more.
+  const isLayer = (file) => !readFileSync(join(ollama.store, 'blobs', file), 'latin1').includes('"schemaVersion"');
   return {
     tags: Object.fromEntries(other.map(({ name, digest }) => [name, digest])),
     versions: own.map(({ digest }) => digest).sort(),
     replaced: replaced.map(({ digest }) => digest).sort(),
-    blobs: readdirSync(join(ollama.store, 'blobs'))
-      .filter((file) => !manifests.includes(file))
-      .sort(),
+    blobs: readdirSync(join(ollama.store, 'blobs')).filter(isLayer).sort(),
   };
 }
 

@@ -16,8 +16,15 @@ export class Ledger {
     Object.assign(this, { server, models, bytes });
   }
 
-  /** After each of the user's actions. `made` is the model that it gave a name. */
-  note(made) {
+  /** Runs an action of the user's, which returns the model that it gave a name. One that it leaves with none is not owed. */
+  async record(action) {
+    const named = [...this.#owed.keys()].filter((digest) => this.#isNamed(digest));
+    const made = await action();
+    for (const digest of named) if (!this.#isNamed(digest)) this.#owed.delete(digest);
+    this.#note(made);
+  }
+
+  #note(made) {
     const names = [...this.server.names()];
     const isDelivered = (model) => this.#namesOf(model, true).some((name) => /delivered-/.test(name));
     if (made && !this.#owed.has(made) && !isDelivered(made)) {
@@ -34,7 +41,7 @@ export class Ledger {
 
   beginRun() {
     this.#fresh.clear();
-    this.note();
+    this.#note();
   }
 
   /** After each of delivery's changes. Throws at the first loss. */

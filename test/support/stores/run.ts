@@ -33,7 +33,9 @@ export async function runCase(server, runs) {
   return scene.seen;
 }
 
-async function act({ server, models, bytes, ledger }, action) {
+const act = (scene, action) => scene.ledger.record(() => perform(scene, action));
+
+async function perform({ server, models, bytes }, action) {
   const { ollama } = server;
   const { blobs, text } = models[action.model] ?? {};
   if (action.do === 'create') {
@@ -47,7 +49,7 @@ async function act({ server, models, bytes, ledger }, action) {
   if (action.do === 'corrupt') server.damage(blobs[action.layer].digest, Buffer.from('damaged'));
   if (action.do === 'lose') server.damage(blobs[action.layer].digest);
   if (action.do === 'restart') server.restart();
-  ledger.note((action.do === 'create' || copied) && server.names().get(action.name).digest);
+  return (action.do === 'create' || copied) && server.names().get(action.name).digest;
 }
 
 /** One process, from its start to its end or death. Returns its last reports. */
@@ -56,7 +58,7 @@ async function deliver(scene, run) {
   const pinned = new Set();
   let table = new Map();
   const folder = server.open();
-  const user = new Turns(1);
+  const user = Object.assign(new Turns(1), { barred: 0 });
   const delivery = new Server({
     ollama: disturbed(scene, run, pinned, user),
     store: run.store ? folder.store : undefined,
@@ -67,10 +69,8 @@ async function deliver(scene, run) {
     const change = delivery.names[method].bind(delivery.names);
     delivery.names[method] = async (...args) => {
       await user.due?.();
-      return user.run(() => {
-        user.barred = true;
-        return change(...args).finally(() => Object.assign(user, { barred: false }));
-      });
+      user.barred += 1;
+      return user.run(() => change(...args)).finally(() => user.barred--);
     };
   }
   const around = {
