@@ -20,7 +20,7 @@ it was written, Flux variables too. Helm charts in a directory are left out, wit
 a warning. If there is an error, nothing is printed and the exit code is 1.
 
 Examples:
-  modelpin inject -f app.yaml --sidecar-image registry.example.com/modelpin:0.2.0
+  modelpin inject -f app.yaml --sidecar-image registry.example.com/modelpin:0.3.0
   kustomize build . | modelpin inject -f - --sidecar-image "$IMAGE" | kubectl apply -f -`;
 
 export function command(): Command {

@@ -58,7 +58,7 @@ function proxyOrigin(text: string): string {
 
 function image(text: string): string {
   if (/^[\w[][\w.:/@[\]-]*$/.test(text) && !text.includes('//')) return text;
-  throw new InvalidArgumentError('Give an image such as registry.example.com/modelpin:0.2.0.');
+  throw new InvalidArgumentError('Give an image such as registry.example.com/modelpin:0.3.0.');
 }
 
 function env(text: string): Env {

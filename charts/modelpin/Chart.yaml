@@ -2,8 +2,8 @@ apiVersion: v2
 name: modelpin
 description: A lockfile for Ollama's models, enforced by a gate in Ollama's pod and by sidecars in yours
 type: application
-version: 0.2.0
-appVersion: 0.2.0
+version: 0.3.0
+appVersion: 0.3.0
 # For native sidecars and ValidatingAdmissionPolicy. The -0 admits vendors' versions, such as v1.30.2-eks-1552ad0.
 kubeVersion: ">=1.30.0-0"
 keywords: [ollama, llm, operator, sidecar]

@@ -3,6 +3,7 @@ import type { Descriptor, Manifest } from '../../core/registry/manifest.ts';
 import { requiredBy } from '../../core/registry/requires.ts';
 import { withTag } from '../../core/table/model-name.ts';
 import { parseObject } from '../../core/util/json.ts';
+import { DeliveryError } from '../../gate/delivery/error.ts';
 import type { Source } from '../../gate/delivery/source.ts';
 import type { PinnableModel } from './draft.ts';
 import { type Registry, repositoryOf, resolveTag, upstreamOf } from './upstream.ts';
@@ -36,8 +37,14 @@ export async function observePublished(
   };
 }
 
+/** Undefined too if the repository lacks the config, which a delivery then reports. */
 export async function requiresOf(source: Source, { blobs: [config] }: Manifest): Promise<string | undefined> {
-  return config && requiredBy(await headOf(source, config));
+  try {
+    return config && requiredBy(await headOf(source, config));
+  } catch (error) {
+    if (error instanceof DeliveryError && error.reason === 'BlobNotFound') return undefined;
+    throw error;
+  }
 }
 
 function layerOf({ blobs }: Manifest, kind: string): Descriptor | undefined {

@@ -1,4 +1,4 @@
-/** One host from Ollama 0.40. Before that they are two, and their names are then judged together, as two cases are. */
+/** One host from Ollama 0.40. Before that they are two, and a name means the first one's model if it has one. */
 const DEFAULT_HOSTS = ['registry.ollama.ai', 'ollama.com'];
 const DEFAULT_NAMESPACE = 'library';
 const RUNNER = '(?:mlx|mlxrunner|ggml|llama[._-]?cpp)';
@@ -18,6 +18,18 @@ export function canonicalName(name: string): string {
   if (parts.length === 3 && DEFAULT_HOSTS.includes(parts[0] ?? '')) parts.shift();
   if (parts.length === 2 && parts[0] === DEFAULT_NAMESPACE) parts.shift();
   return parts.join('/');
+}
+
+/** As an Ollama before 0.40 lists a model of the second default host. A newer one never does. */
+export function isOnSecondHost(listed: string): boolean {
+  return listed.toLowerCase().startsWith(`${DEFAULT_HOSTS[1]}/`) && listed.split('/').length === 3;
+}
+
+/** Both ways in which an Ollama before 0.40 may have this name. */
+export function spellingsOf(name: string): string[] {
+  const parts = canonicalName(name).split('/');
+  const path = [DEFAULT_NAMESPACE, ...parts].slice(-2).join('/');
+  return parts.length > 2 ? [name] : DEFAULT_HOSTS.map((host) => `${host}/${path}`);
 }
 
 /** Ollama always lists a name with its tag, and clients compare against that form. */

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import * as z from 'zod';
-import { canonicalName } from '../table/model-name.ts';
+import { canonicalName, isOnSecondHost } from '../table/model-name.ts';
 import { type JsonObject, parseObject } from '../util/json.ts';
 import { statusError, UpstreamError } from './error.ts';
 import { ask, type HttpClient, type HttpRequest, type ReplyLimits, readReply } from './short-reply.ts';
@@ -109,9 +109,15 @@ export async function readTagList(connection: HttpClient, last?: TagList): Promi
   for (const [name, entries] of Map.groupBy(named, ({ name }) => canonicalName(name))) {
     // An unreadable row may be the one that answers, so it takes its name's other rows with it.
     const rows = listings.safeParse(entries).data;
-    if (rows) tags.set(name, rows);
+    if (rows) tags.set(name, withoutShadowed(rows));
   }
   return { bytes, tags };
+}
+
+/** Before 0.40, `ollama.com/library/M` is another model than `M`, and must not put `M` off its pin. A remote one counts. */
+function withoutShadowed(rows: Listing[]): Listing[] {
+  const others = rows.filter((row) => !isOnSecondHost(row.name) || row.remote_host || row.remote_model);
+  return others.length > 0 ? others : rows;
 }
 
 export async function readLoaded(connection: HttpClient, limits?: ReplyLimits): Promise<LoadedModel[]> {

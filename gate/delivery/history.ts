@@ -12,7 +12,7 @@ export class History {
   displacedAt: number | undefined;
   /** When each version last had the name. */
   readonly servedAt = new Map<string, number>();
-  /** Whether each version passed its last trial. One that has had the name counts as passed. */
+  /** Whether each version passed its last trial. One that had the name at the start counts as passed. */
   readonly trials = new Map<string, boolean>();
   #stray: string | undefined;
 
@@ -27,7 +27,9 @@ export class History {
     const own = versions.find(({ digest }) => digest === placed);
     if (moved && own && row.digest !== this.#stray && mayBeConversion(own, row)) this.trials.delete(placed);
     this.#stray = moved ? row.digest : undefined;
-    if (row && holds) this.moved(row.digest, now);
+    // The model that has the name at the start is in service. One that someone puts there later has yet to answer.
+    const passed = row && (this.trials.get(row.digest) ?? (placed === undefined || row.digest !== wanted));
+    if (row && holds && passed) this.moved(row.digest, now);
   }
 
   moved(digest: string, now: number): void {

@@ -18,9 +18,16 @@ import { runTrial, type Trial } from './trial.ts';
 
 /** Each of these calls has Ollama read every manifest. */
 const CHANGE_TIMEOUT_MS = 60_000;
+/** An idle connection ends after a minute. */
+const KEEP_OPEN_MS = 30_000;
 const IDLE_CONNECTIONS = 8;
 const NO_ROOM = /no space left|quota exceeded/i;
 const NO_WRITING = /read-only file system|permission denied|operation not permitted/i;
+
+export interface Watched {
+  readonly closed: boolean;
+  close(): void;
+}
 
 /** Every failure is a DeliveryError. Names are changed only through the Safeguard. */
 export interface OllamaApi {
@@ -38,6 +45,8 @@ export interface OllamaApi {
   trial(model: string, trial: Trial, signal: AbortSignal): Promise<void>;
   /** Ends the runner that a request for this model would get. */
   unload(model: string): Promise<void>;
+  /** Stands for the process that answers now, by a connection that ends when it does. */
+  watch(): Promise<Watched>;
 }
 
 export class OllamaAdmin implements OllamaApi {
@@ -50,6 +59,7 @@ export class OllamaAdmin implements OllamaApi {
   readonly #dial = createDialer();
   #idle: Connection[] = [];
   #list: TagList | undefined;
+  #watched: Connection | undefined;
 
   constructor(url: string) {
     this.#url = url;
@@ -108,7 +118,18 @@ export class OllamaAdmin implements OllamaApi {
     return this.#use((connection) => unloadModel(connection, model));
   }
 
+  async watch(): Promise<Watched> {
+    this.#watched?.close();
+    const connection = new Connection(this.#dial, { url: this.#url });
+    this.#watched = connection;
+    const ping = () => readVersion(connection).catch(() => connection.close());
+    const timer = setInterval(() => (connection.closed ? clearInterval(timer) : ping()), KEEP_OPEN_MS).unref();
+    await ping();
+    return connection;
+  }
+
   close(): void {
+    this.#watched?.close();
     for (const connection of this.#idle.splice(0)) connection.close();
   }
 

@@ -10,6 +10,8 @@ export class OtherWriters {
   /** Undefined before the first list, whose names may be this gate's own from before a restart. */
   #listed: Tags | undefined;
   readonly #own = new Set<string>();
+  /** When this process removed each name, until a list has shown that. */
+  readonly #removed = new Map<string, number>();
   readonly #theirs = new Map<string, number>();
   #lastAt = Number.NEGATIVE_INFINITY;
 
@@ -27,20 +29,33 @@ export class OtherWriters {
   making(name: string): void {
     this.#own.add(canonicalName(name));
     this.#theirs.delete(canonicalName(name));
+    this.#removed.delete(canonicalName(name));
   }
 
-  seen(tags: Tags): void {
+  removed(name: string): void {
+    this.#removed.set(canonicalName(name), performance.now());
+  }
+
+  /** `askedAt` is no later than when Ollama began the list. */
+  seen(tags: Tags, askedAt: number): void {
     const before = this.#listed;
-    if (tags === before) return;
     this.#listed = tags;
+    for (const [name, removedAt] of this.#removed) {
+      if (removedAt >= askedAt) continue;
+      for (const known of [this.#removed, this.#own, this.#theirs]) known.delete(name);
+      if (tags.has(name)) this.#noticed(name);
+    }
+    if (tags === before) return;
     for (const name of tags.keys()) {
       if (before?.has(name) || this.#theirs.has(name) || this.#own.has(name) || !ownerOf(name)) continue;
-      // A name can leave the list for a while, as it does when its config is corrupt.
-      if (!before) this.#own.add(name);
-      else {
-        this.#lastAt = performance.now();
-        this.#theirs.set(name, this.#lastAt);
-      }
+      // It is remembered, since a name can leave the list for a while, as it does when its config is corrupt.
+      if (before) this.#noticed(name);
+      else this.#own.add(name);
     }
+  }
+
+  #noticed(name: string): void {
+    this.#lastAt = performance.now();
+    this.#theirs.set(name, this.#lastAt);
   }
 }

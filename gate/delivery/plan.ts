@@ -36,9 +36,9 @@ export interface Circumstances {
 /** A step that takes a moment. */
 export type Change =
   /** Gives the tag's model a second name. */
-  | { kind: 'save'; digest: string; as: string }
-  /** Points the tag at a version. `resave` marks the tag's present model as the newest one to have been put there. */
-  | { kind: 'move'; version: Version; replaces: boolean; resave: Version | undefined }
+  | { kind: 'save'; from: string; digest: string; as: string }
+  /** Points the tag at a version. `replaces` is the tag as Ollama spells it, if it is there. `resave` marks the tag's present model as the newest one to have been put there. */
+  | { kind: 'move'; version: Version; replaces: string | undefined; resave: Version | undefined }
   | { kind: 'remove'; name: string };
 
 /** A step that may take long, and so runs beside the others. */
@@ -68,8 +68,9 @@ export function nextStep(wanted: Wanted, installed: Installed, blobs: BlobStates
 
   // Requests may be waiting, so an earlier version that can answer at once goes before one that needs a trial.
   const { trials } = around.history;
+  const answers = tag === digest ? trials.get(digest) !== false : accepts(wanted, tag);
   const earlier =
-    accepts(wanted, tag) || wanted.isFallback
+    answers || wanted.isFallback
       ? []
       : versions.filter((each) => each.digest !== digest && accepts(wanted, each.digest));
   const ready = earlier.find((each) => trials.get(each.digest));
@@ -88,6 +89,10 @@ export function nextStep(wanted: Wanted, installed: Installed, blobs: BlobStates
   const untried = earlier.find((each) => !trials.has(each.digest));
   if (untried) return promote(wanted, installed, untried, around);
   if (save && around.serving && accepts(wanted, tag) && !around.readOnly && !converted) return save;
+
+  // A pull can put the wanted version under the name before its trial. It serves, but nothing is removed for it.
+  const untrusted = around.trials === 'all' && !wanted.isFallback && !trials.get(digest);
+  if (tag === digest && whole && version && untrusted) return { kind: 'trial', version };
 
   if (manifest instanceof DeliveryError) {
     if (tag !== digest || !whole) return { kind: 'refuse', error: manifest };
@@ -111,6 +116,7 @@ function saveStep(wanted: Wanted, { rows: [row], versions }: Installed): Step | 
   const { digest } = row;
   return {
     kind: 'save',
+    from: row.name,
     digest,
     as: versionName(wanted.model, digest, accepts(wanted, digest) ? 'found' : 'replaced'),
   };
@@ -125,7 +131,7 @@ function promote(wanted: Wanted, installed: Installed, version: Version, { trial
   if (needsTrial && !history.trials.get(version.digest)) return { kind: 'trial', version };
   const isStray = ({ digest, origin }: Version) =>
     digest === row?.digest && origin === 'replaced' && version.digest === history.placed;
-  return { kind: 'move', version, replaces: row !== undefined, resave: installed.versions.find(isStray) };
+  return { kind: 'move', version, replaces: row?.name, resave: installed.versions.find(isStray) };
 }
 
 /** Only what delivery put there counts. The accepted ones stay longest, and then those that served last. */

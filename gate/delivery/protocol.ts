@@ -61,11 +61,13 @@ function wrap(inner: Session, delivery: Pick<Delivery, 'of' | 'lockOf'>): Sessio
 
   async function before(target: Target, backend: Backend, purpose: Purpose): Promise<PinCheck> {
     for (let repaired = false; ; repaired = true) {
+      const model = delivery.of(target.model);
+      const own = model?.reconciler.state.yielding && (await underSecondName(model, target, backend, purpose));
+      if (own) return own;
       const tag = await underTag(target, backend, !purpose.forCall);
       const drifted = tag instanceof UpstreamError;
       if (!drifted && (!purpose.accepted || purpose.accepted.includes(tag.digest ?? ''))) return tag;
       release();
-      const model = delivery.of(target.model);
       const due = drifted && !repaired && !model?.reconciler.state.yielding;
       const repair = due ? model?.repair(Boolean(purpose.forCall)) : undefined;
       const version = model && (await underSecondName(model, target, backend, purpose));

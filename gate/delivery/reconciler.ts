@@ -12,7 +12,7 @@ import { Outdated } from './safeguard.ts';
 import { DeliveryState, type Track } from './state.ts';
 import { perform } from './steps.ts';
 import type { TagLock } from './tag-lock.ts';
-import { accepts, chooseWanted, fallbackOf, type Wanted } from './wanted.ts';
+import { chooseWanted, fallbackOf, type Wanted } from './wanted.ts';
 
 export interface Surroundings extends JobSurroundings, Pick<Observer, 'serving' | 'trials'> {
   failed?(error: DeliveryError): void;
@@ -116,16 +116,14 @@ export class Reconciler {
     const { step, installed } = await observe(wanted, state, this.#observer);
     const settled = step.kind === 'done' || step.kind === 'yield';
     if (pins === this.#pins) {
-      // While it yields, the tag's version answers if that is accepted, and the wanted one if it is not.
-      const served = step.kind === 'yield' && !accepts(wanted, installed.rows[0]?.digest);
-      state.converged = step.kind === 'done' || served || (state.converged && step.kind === 'remove');
+      state.converged = settled || (state.converged && step.kind === 'remove');
     }
     if (state.failure?.step === 'observe' || settled) state.failure = undefined;
 
     const { failure, running } = state;
     const stuck = failure?.step === step.kind && (failure.retryAt > performance.now() || running !== undefined);
     const earlier = stuck && serving ? fallbackOf(wanted, installed) : undefined;
-    const fallback = earlier && (await observe(earlier, state, this.#observer)).step;
+    const fallback = earlier && (await this.#fallbackStep(earlier));
     if (earlier && fallback && FALLBACK_STEPS.includes(fallback.kind)) {
       state.fallback ??= {};
       if (!running) state.retryAt = failure?.retryAt;
@@ -133,6 +131,11 @@ export class Reconciler {
     }
     if (stuck || !failure) state.fallback = undefined;
     return { step, wanted, track: state };
+  }
+
+  /** Undefined if the earlier version cannot be looked at, which must not hide why the pinned one has failed. */
+  async #fallbackStep(earlier: Wanted): Promise<Step | undefined> {
+    return (await observe(earlier, this.state, this.#observer).catch(() => undefined))?.step;
   }
 
   /** Returns whether to plan again at once. */
@@ -219,7 +222,7 @@ export class Reconciler {
     this.state.source ??= 'store';
     if (!step.replaces) return;
     // Ollama would go on with the runner of a model that has the same weights, and with that model's template.
-    await server.ollama.unload(model).catch((error: unknown) => {
+    await server.ollama.unload(step.replaces).catch((error: unknown) => {
       log.warn({ model, problem: messageOf(error) }, 'cannot unload the version before');
     });
   }

@@ -57,8 +57,9 @@ export class Safeguard {
   }
 
   async tags(): Promise<Tags> {
+    const askedAt = performance.now();
     const tags = await this.#ollama.tags();
-    this.others.seen(tags);
+    this.others.seen(tags, askedAt);
     return tags;
   }
 
@@ -86,6 +87,7 @@ export class Safeguard {
         this.#check(name, tags);
       }
       await this.#ollama.remove(name);
+      if (ownerOf(name)) this.others.removed(name);
     });
   }
 

@@ -101,8 +101,8 @@ export class DeliveryState implements Track {
     if (this.yielding) {
       return new DeliveryError(
         'StoreShared',
-        'another gate or command has put another version under this name, which is left there for now: ' +
-          'if replicas share a volume, give each its own',
+        "another gate, or a pull, has put another of this pin's versions under the name, so the pinned one is served " +
+          'from its second name for now: if replicas share a volume, give each its own',
       );
     }
     const [first] = this.kept;

@@ -17,10 +17,10 @@ import { acceptedBlobs, type Wanted } from './wanted.ts';
 export async function perform({ names }: Server, { model }: Wanted, step: Change): Promise<void> {
   switch (step.kind) {
     case 'save':
-      return names.copy(model, step.as, step.digest);
+      return names.copy(step.from, step.as, step.digest);
     case 'move':
-      if (step.resave) await names.copy(model, step.resave.name, step.resave.digest);
-      return names.copy(step.version.name, model, step.version.digest);
+      if (step.resave) await names.copy(step.replaces ?? model, step.resave.name, step.resave.digest);
+      return names.copy(step.version.name, step.replaces ?? model, step.version.digest);
     case 'remove':
       return names.remove(step.name);
   }

@@ -7,46 +7,49 @@ import { OR_NO_STORE } from '../store/unreadable.ts';
 import { DeliveryError } from './error.ts';
 import { indexOf, ownedBy } from './installed.ts';
 import { PROBE_OWNER, scratchPath } from './names.ts';
-import type { OllamaApi } from './ollama-admin.ts';
+import type { OllamaApi, Watched } from './ollama-admin.ts';
 import type { Safeguard } from './safeguard.ts';
 import { holderOf } from './scratch.ts';
 
 const BACKOFF = { firstMs: 1000, maxMs: 300_000 };
 /** A wipe, or another gate's own proof, can take the name away before it is seen. */
 const TRIES = 2;
-/** How soon an upgrade of Ollama, which may bring another layout, is noticed. */
-const RECHECK_MS = 30_000;
 
 export class StoreProof {
   /** Resolves with the layout that Ollama wrote. Rejects if the folder is another, or if Ollama cannot write. */
   readonly prove = shared(() => this.#prove());
-  /** By the last proof. */
-  layout: Layout | undefined;
   /** Why the folder must not be relied on. */
   fault: DeliveryError | undefined;
   readonly #path: string;
   readonly #names: Safeguard;
-  readonly #ollama: Pick<OllamaApi, 'version'>;
-  /** Ollama's, at the last proof. */
-  #version: string | undefined;
+  readonly #ollama: Pick<OllamaApi, 'watch'>;
+  /** The process that was last asked. The next may have another folder, or another layout. */
+  #process: Watched | undefined;
+  #layout: Layout | undefined;
   #checking: Promise<unknown> | undefined;
   #failures = 0;
-  #dueAt = 0;
+  #retryAt = 0;
 
-  constructor(path: string, names: Safeguard, ollama: Pick<OllamaApi, 'version'>) {
-    this.#ollama = ollama;
+  constructor(path: string, names: Safeguard, ollama: Pick<OllamaApi, 'watch'>) {
     this.#path = path;
     this.#names = names;
+    this.#ollama = ollama;
   }
 
+  /** Undefined unless it is proved for the Ollama that is running now. */
+  get layout(): Layout | undefined {
+    return this.#process?.closed === false ? this.#layout : undefined;
+  }
+
+  /** Whether `check` has to ask Ollama. */
   get due(): boolean {
-    return performance.now() >= this.#dueAt;
+    return this.#checking !== undefined || this.#process?.closed !== false || performance.now() >= this.#retryAt;
   }
 
-  /** Proves once for each version of Ollama. One that cannot write gives no proof, and its list must agree with the folder. */
+  /** Proves once for each run of Ollama. One that cannot write gives no proof, and its list must agree with the folder. */
   async check(): Promise<void> {
     if (this.due) {
-      this.#checking ??= this.#renew()
+      this.#checking ??= this.prove()
         .catch(() => {})
         .finally(() => {
           this.#checking = undefined;
@@ -56,35 +59,33 @@ export class StoreProof {
     if (this.fault) throw this.fault;
   }
 
-  async #renew(): Promise<void> {
-    if (!this.layout || (await this.#ollama.version()) !== this.#version) await this.prove();
-    else this.#dueAt = performance.now() + RECHECK_MS;
-  }
-
   async #prove(): Promise<Layout> {
+    if (this.#process?.closed !== false) {
+      [this.#layout, this.#failures, this.#retryAt] = [undefined, 0, 0];
+      this.#process = await this.#ollama.watch();
+    }
     // An Ollama that is not up yet is asked again at once.
-    const [tags, version] = await Promise.all([this.#names.tags(), this.#ollama.version()]);
+    const tags = await this.#names.tags();
     try {
       for (const name of ownedBy(PROBE_OWNER, tags).scratch) await this.#names.remove(name);
       const [[model] = []] = indexOf(tags).byOwner.get(undefined) ?? [];
-      this.layout = await this.#watch(model?.name);
-      [this.fault, this.#version, this.#failures] = [undefined, version, 0];
-      this.#dueAt = performance.now() + RECHECK_MS;
-      return this.layout;
+      const layout = await this.#look(model?.name);
+      [this.#layout, this.fault, this.#failures, this.#retryAt] = [layout, undefined, 0, Number.POSITIVE_INFINITY];
+      return layout;
     } catch (error) {
-      this.#dueAt = performance.now() + backoffDelay(++this.#failures, BACKOFF);
+      this.#retryAt = performance.now() + backoffDelay(++this.#failures, BACKOFF);
       throw error;
     }
   }
 
-  async #watch(model: string | undefined): Promise<Layout> {
+  async #look(model: string | undefined): Promise<Layout> {
     for (let tries = 1; ; tries++) {
       const name = await this.#write(model);
       const { names, problem } = lookUp(this.#path, name);
       await this.#names.remove(name);
       if (names[0]) return names[0].layout;
       if (tries < TRIES) continue;
-      this.layout = undefined;
+      this.#layout = undefined;
       this.fault = problem
         ? new DeliveryError('StoreUnreadable', problem)
         : new DeliveryError(

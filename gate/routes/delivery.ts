@@ -5,6 +5,7 @@ import { BLOBS_PATH, DELIVERY_PATH, type DeliveryReport, MANIFESTS_PATH } from '
 import { canonicalName } from '../../core/table/model-name.ts';
 import { collectAsBytesPass } from '../../core/util/garbage.ts';
 import { quoted } from '../../core/util/text.ts';
+import { settledWithin } from '../../core/util/wait.ts';
 import { invalid, ProxyError } from '../../sidecar/errors.ts';
 import type { Handler, HttpApi } from '../../sidecar/listeners/http/api.ts';
 import type { Exchange } from '../../sidecar/listeners/http/exchange.ts';
@@ -20,6 +21,8 @@ import { checkConsumer, passes } from './pass.ts';
 
 /** Each takes a share of the disk that the server loads its own models from. */
 const MAX_SENDING = 8;
+/** The operator waits 3 s for a report, which has to come also while Ollama is slow. */
+const LIST_WAIT_MS = 1500;
 const READ_BYTES = 256 * 1024;
 
 export interface DeliveryParts {
@@ -40,10 +43,12 @@ export function deliveryRoutes(parts: DeliveryParts): HttpApi['routes'] {
 
 /** Delivery looks only every few seconds, so the gate's own refusals have the last word. */
 async function report({ state }: Exchange, { delivery, server, faults }: DeliveryParts): Promise<DeliveryReport> {
-  const tags = faults && (await server.names.tags().catch(() => undefined));
+  if (!faults || state.revision === undefined) return { pins: delivery.reports() };
+  const listing = server.names.tags().catch(() => undefined);
+  const tags = (await settledWithin(listing, LIST_WAIT_MS)) ? await listing : undefined;
   const found = state.table.routes.flatMap(({ model: { resource, targets } }) =>
     targets.flatMap((target) => {
-      const fault = faults?.ofModel(target, tags?.get(canonicalName(target.model)) ?? []);
+      const fault = faults.ofModel(target, tags?.get(canonicalName(target.model)) ?? []);
       return fault ? { resource, model: target.model, fault } : [];
     }),
   );

@@ -118,8 +118,9 @@ function asServed(
     const name = canonicalName(model);
     const rows = listed.get(name) ?? [];
     const answers = ({ digest }: Listing) => digests?.includes(digest) && (accepted?.includes(digest) ?? true);
-    if (rows.length > 0 && rows.every(answers)) continue;
-    const versions = delivery.of(model)?.reconciler.state.servable(digests, accepted) ?? [];
+    const state = delivery.of(model)?.reconciler.state;
+    if (rows.length > 0 && rows.every(answers) && !state?.yielding) continue;
+    const versions = state?.servable(digests, accepted) ?? [];
     const [version] = versions.flatMap((each) => listed.get(canonicalName(each.name)) ?? []).filter(answers);
     if (!version) continue;
     tags.set(name, [{ ...version, name: rows[0]?.name ?? withTag(model) }]);

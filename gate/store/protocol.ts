@@ -66,9 +66,10 @@ function wrap(inner: Session, weights: Weights, faults: StoreFaults): Session {
   }
 
   async function before(target: Target, backend: Backend): Promise<PinCheck> {
-    await whileConnected(faults.proving(), inner);
     for (let tries = 0; ; tries++) {
       const listed = await list(target, backend);
+      // After the list, so that it is about the Ollama which gave that.
+      await whileConnected(faults.proving(), inner);
       const { lookup } = listed;
       const digests = digestsOf(listed.check);
       const refusal = (problem: string) => new UpstreamError('drift', `${target.model} is not served: ${problem}`);

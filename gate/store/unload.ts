@@ -1,5 +1,6 @@
 // A runner keeps what it read, so it answers from corrupt weights even after the file is mended.
 import { setTimeout as sleep } from 'node:timers/promises';
+import { spellingsOf } from '../../core/table/model-name.ts';
 import { type LoadedModel, readLoaded } from '../../core/upstream/ollama-api.ts';
 import { type HttpClient, readReply } from '../../core/upstream/short-reply.ts';
 import { formatDuration } from '../../core/util/duration.ts';
@@ -22,6 +23,7 @@ export async function unload(ollama: HttpClient, store: string, model: string, b
     const askedAt = Date.now();
     const statuses: number[] = [];
     for (const name of names) statuses.push(await expire(ollama, name));
+    for (const name of spellingsOf(model)) if (statuses[0] === 404) statuses[0] = await expire(ollama, name);
     const holders = (await readLoaded(ollama, PATIENT)).flatMap((runner) => {
       const held = holds(store, runner, blobs);
       // Ollama finds a runner by its weights, so one that is ours has just been given an expiry of now.

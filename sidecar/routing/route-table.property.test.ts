@@ -12,7 +12,8 @@ const name = fc.record({
   model: fc.constantFrom('qwen', 'qwen2.5', 'library', 'latest'),
   tag: fc.constantFrom('latest', '7b', 'q4_0'),
 });
-const whole = ({ host, namespace, model, tag }) => `${host}/${namespace}/${model}:${tag}`;
+const whole = ({ host, namespace, model, tag }) =>
+  `${host.replace('ollama.com', 'registry.ollama.ai')}/${namespace}/${model}:${tag}`;
 
 /** The ways in which Ollama lets a name be written. */
 function spellings({ host, namespace, model, tag }) {

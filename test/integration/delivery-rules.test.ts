@@ -1,7 +1,7 @@
 // Delivery's two rules on a real Ollama: nothing of the user's is lost, and nothing serves before it has answered.
-import { cpSync, readFileSync, truncateSync } from 'node:fs';
+import { cpSync, mkdirSync, readFileSync, rmSync, truncateSync } from 'node:fs';
 import { join } from 'node:path';
-import { afterAll, beforeAll, beforeEach, describe, expect, test } from 'vitest';
+import { afterAll, beforeAll, beforeEach, describe, expect, onTestFinished, test } from 'vitest';
 import { parseManifest } from '../../core/registry/manifest.ts';
 import { versionName } from '../../gate/delivery/names.ts';
 import { lookUp } from '../../gate/store/manifests.ts';
@@ -104,6 +104,20 @@ describe("a model of the user's", () => {
     },
   );
 
+  test('under ollama.com is left alone by an Ollama that tells it from the pinned name, and is else kept', async () => {
+    const old = await startOllama({ version: '0.24.0' });
+    onTestFinished(old.stop);
+    const name = 'ollama.com/library/tiny:latest';
+    const own = await old.create(name, { gguf: tinyGguf({ seed: 7 }) });
+    const gate = await startGateOn(old.url, { model: pin([v1]) }, { store: old.store });
+    expect((await converged(gate, v1)).kept).toMatchObject([{ digest: own }]);
+    expect(await digestAt(gate)).toBe(v1.digest);
+
+    await old.copy(name, 'tiny');
+    const other = await old.create(name, { gguf: tinyGguf({ seed: 8 }) });
+    expect([await digestAt(gate), await old.digest(name)]).toEqual([v1.digest, other]);
+  });
+
   test('that has two pinned names and no other is kept', async () => {
     const own = await create('tiny', 7);
     await ollama.copy('tiny', 'twin');
@@ -194,6 +208,30 @@ describe('a version that the server cannot run', () => {
     gate.pin(pin([v2, next, v1]));
     await converged(gate, v2);
     await expect.poll(async () => (await contentsOf(ollama)).versions).toContain(v1.digest);
+  });
+
+  test('is taken off the name again if a pull puts it there, and costs the server no earlier version', async () => {
+    const next = await unknown();
+    const gate = await serving(v1, { deliveryTimes: { checkMs: 100 } });
+    gate.pin(pin([next, v1], { keep: 0 }));
+    await failed(gate, 'TrialFailed');
+    await ollama.copy(versionName('tiny', next.digest, 'delivered'), 'tiny');
+    await waitFor('the version before', async () => (await ollama.digest('tiny')) === v1.digest);
+    await failed(gate, 'TrialFailed');
+    expect(await digestAt(gate)).toBe(v1.digest);
+  });
+
+  test('is not tried again at once because the version before cannot be read', async () => {
+    const next = await unknown();
+    const gate = await serving(v1);
+    rmSync(blobPath(ollama, v1.blobs.at(-1)));
+    mkdirSync(blobPath(ollama, v1.blobs.at(-1)));
+    gate.pin(pin([next, v1]));
+    await failed(gate, 'TrialFailed');
+    for (let asked = 0; asked < 5; asked++) await gate.generate(ASK);
+    expect(gate.logs.filter(({ reason, msg }) => /delivery failed/.test(msg) && reason)).toMatchObject([
+      { reason: 'TrialFailed' },
+    ]);
   });
 
   test('leaves an empty server to the version before', async () => {

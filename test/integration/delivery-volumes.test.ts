@@ -1,5 +1,5 @@
 // Stores as they really are: with links, other owners, no room, no writing, or a second server.
-import { chmodSync, mkdirSync, readdirSync, renameSync, rmSync, statSync, symlinkSync } from 'node:fs';
+import { chmodSync, cpSync, mkdirSync, readdirSync, renameSync, rmSync, statSync, symlinkSync } from 'node:fs';
 import { request } from 'node:http';
 import { dirname, join } from 'node:path';
 import { afterAll, beforeAll, beforeEach, expect, onTestFinished, test } from 'vitest';
@@ -10,7 +10,18 @@ import { replicaStatus } from '../../operator/status/health.ts';
 import { startOllama } from '../../scripts/lab/ollama.ts';
 import { startRegistry } from '../../scripts/lab/registry.ts';
 import { waitFor } from '../../scripts/lab/wait.ts';
-import { ASK, blobPath, contentsOf, converged, failed, locked, reported, sync, wipe } from '../support/delivery.ts';
+import {
+  ASK,
+  blobPath,
+  contentsOf,
+  converged,
+  failed,
+  locked,
+  reported,
+  reportsOf,
+  sync,
+  wipe,
+} from '../support/delivery.ts';
 import { startGateOn } from '../support/gate.ts';
 import { startRelay } from '../support/http-server.ts';
 import { libraryModel, stocked, withLayers } from '../support/library-model.ts';
@@ -174,15 +185,49 @@ test('two replicas on one volume roll and revert without undoing each other', as
     first.load({ model: next });
     await converged(first, next);
     await reported(second, ({ error }) => error?.reason === 'StoreShared');
-    const accepted = before === v2 ? v1 : before;
-    expect([await digestAt(first), await digestAt(second)]).toEqual([next.digest, accepted.digest]);
-    expect((await second.call('/api/tags')).body.models).toMatchObject([{ digest: accepted.digest }]);
+    expect([await digestAt(first), await digestAt(second)]).toEqual([next.digest, before.digest]);
+    expect((await second.call('/api/tags')).body.models).toMatchObject([{ digest: before.digest }]);
     second.load({ model: next });
     await converged(second, next);
     expect(await digestAt(second)).toBe(next.digest);
   }
   const moves = [first, second].map(({ logs }) => logs.filter(({ step }) => step === 'move').length);
   expect([moves, (await contentsOf(ollama)).versions]).toEqual([[3, 0], [v1.digest, v2.digest].sort()]);
+});
+
+test('two replicas that accept only their own version do not remove it from each other in a loop', async () => {
+  const often = { deliveryTimes: { checkMs: 50 } };
+  const first = await start(pin([v1], { keep: 0 }), often);
+  await converged(first, v1);
+  const second = await start(pin([v1], { keep: 0 }), often);
+  await converged(second, v1);
+  first.load({ model: pin([v2], { keep: 0 }) });
+  await converged(first, v2);
+  const steps = ({ logs }, kind) => logs.filter(({ step }) => step === kind).length;
+  await waitFor('the second to deliver its own again', () => steps(second, 'install') > 0);
+  for (let round = 0; round < 20; round++)
+    await waitFor('an answer', async () => (await digestAt(second)) === v1.digest);
+  expect([steps(first, 'remove'), steps(second, 'install')]).toEqual([1, 1]);
+});
+
+test('a store is proved again when Ollama restarts, which it may do on another folder', async () => {
+  const server = await startOllama();
+  onTestFinished(server.stop);
+  const [old, moved] = [folderOf({}), folderOf({})];
+  const useFolder = async (folder) => {
+    await server.kill();
+    rmSync(server.store, { recursive: true });
+    symlinkSync(folder, server.store);
+    await server.restart();
+  };
+  await useFolder(old);
+  const gate = await start(pin([v1]), { store: old }, server);
+  await converged(gate, v1);
+  cpSync(old, moved, { recursive: true, preserveTimestamps: true, verbatimSymlinks: true });
+  replace({ store: moved }, blobPath({ store: moved }, v1.blobs[1]), v2.contents[1]);
+  await useFolder(moved);
+  expect((await gate.generate(ASK)).body.error).toContain("is not this Ollama's store");
+  await failed(gate, 'StoreMismatch');
 });
 
 test('a manifest of 1,500 layers fits a pin, and is delivered with a bounded number of calls for each', async () => {
@@ -203,7 +248,8 @@ test('of many pins on an empty server, the first serves before the last is insta
   const versions = await Promise.all(Array.from({ length: 12 }, (_, seed) => stocked(registry, libraryModel(seed))));
   const models = versions.map((version, index) => ({ ...pin([version]), model: `m${index}` }));
   const gate = await startGateOn(ollama.url, { models }, { store: ollama.store });
-  for (const [index, version] of versions.entries()) await converged(gate, version, index);
+  const states = async () => (await reportsOf(gate)).map(({ state }) => state);
+  await expect.poll(states, { timeout: 50_000 }).toEqual(versions.map(() => 'Converged'));
   const steps = gate.logs.map(({ step }) => step);
   expect(steps.indexOf('move')).toBeLessThan(steps.lastIndexOf('install'));
 });

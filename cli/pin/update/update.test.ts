@@ -22,7 +22,8 @@ async function updateIn(paths, { tags = {}, ...options } = {}) {
     const [, answer = M2] = Object.entries(tags).find(([end]) => `${name}:${tag}`.endsWith(end)) ?? [];
     return typeof answer === 'function' ? answer() : answer;
   }
-  const code = await update(paths, { accept: 1, ...options }, { registry: { manifest } });
+  const source = () => ({ read: () => [Buffer.from('{}')] });
+  const code = await update(paths, { accept: 1, ...options }, { registry: { manifest, source } });
   return { code, output: lines.join('\n') };
 }
 

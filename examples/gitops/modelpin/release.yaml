@@ -5,7 +5,7 @@ metadata:
 spec:
   url: https://git.example.com/you/modelpin.git # Placeholder: your copy of modelpin.
   ref:
-    tag: v0.2.0 # Placeholder: the tag that you built the image from.
+    tag: v0.3.0 # Placeholder: the tag that you built the image from.
   interval: 1h
 ---
 apiVersion: helm.toolkit.fluxcd.io/v2
@@ -29,7 +29,7 @@ spec:
   values:
     image:
       repository: registry.example.com/modelpin # Placeholder: where you pushed the image.
-      tag: 0.2.0
+      tag: 0.3.0
     sharedNamespaces: [ai]
     # The hosts that a pin may have its gates download from.
     allowedRegistries: [registry.ollama.ai]
