@@ -1,4 +1,5 @@
 import { join } from 'node:path';
+import { runtimeMatches } from '../../core/upstream/pin.ts';
 import { TOOLS_DIR } from '../launcher/paths.js';
 import { fetchFromHub, type HubModel } from './hub.ts';
 import type { Ollama } from './ollama.ts';
@@ -27,6 +28,9 @@ const SETTINGS = {
 
 /** Creates a small model that really chats, downloading it once into .tools/models. Returns its digest. */
 export async function createTrainedModel(ollama: Ollama, name: string): Promise<string> {
+  if (runtimeMatches(ollama.version, '>=0.40.0-0')) {
+    throw new Error(`Ollama ${ollama.version} runs safetensors only on MLX, and no longer converts them`);
+  }
   const files = await fetchFromHub(TRAINED_MODEL, join(TOOLS_DIR, 'models', TRAINED_MODEL.repository));
   return createModel(ollama.url, name, files, SETTINGS);
 }

@@ -138,7 +138,8 @@ function disturbed(scene, { death, meanwhile }, pinned, user) {
     return result;
   }
   const methods = [...CHANGES, 'tags', 'version', 'hasBlob', 'trial', 'unload'];
-  return Object.fromEntries(methods.map((method) => [method, (...args) => call(method, args)]));
+  const calling = Object.fromEntries(methods.map((method) => [method, (...args) => call(method, args)]));
+  return { ...calling, watch: () => server.ollama.watch() };
 }
 
 function pinsOf({ models }, pins) {
