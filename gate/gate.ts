@@ -17,6 +17,7 @@ import { folderStore } from './delivery/store.ts';
 import { trialSlot } from './delivery/trial-slot.ts';
 import { FairQueue } from './queue/fair-queue.ts';
 import { listLoaded } from './queue/list-loaded.ts';
+import { createReadiness } from './readiness.ts';
 import { RegistryClient } from './registry/client.ts';
 import { resolve } from './resolve.ts';
 import { deliveryRoutes } from './routes/delivery.ts';
@@ -68,10 +69,10 @@ export async function startGate(options: GateOptions): Promise<Sidecar> {
     times: options.deliveryTimes,
     downloadTimes: options.downloadTimes,
   });
-  let concurrency = concurrencyOf(table);
+  let backends = table && Object.values(table.backends);
   const queue = new FairQueue({
     parallel: options.parallel,
-    concurrency: () => concurrency,
+    concurrency: () => backends?.[0]?.concurrency ?? 1,
     ready: (endpoint) => delivery.lockOf(endpoint.target.spec.model).change ?? weights?.ready(endpoint),
     loaded: () => listLoaded(upstream),
   });
@@ -90,11 +91,12 @@ export async function startGate(options: GateOptions): Promise<Sidecar> {
       apis: (own, state, dial) =>
         gateApis(own, { state, upstream: { url: upstream, dial }, queue, lists: { faults, delivery }, routes }),
       metrics: () => usage.metrics(queue.waitingByCaller()) + delivery.metrics(),
-      serverStatus: () =>
-        server.ollama.version().then(
-          () => (delivery.settled ? 'ok' : 'delivering'),
-          () => 'no_ollama',
-        ),
+      serverStatus: createReadiness({
+        version: admin.version,
+        backends: () => backends,
+        delivered: () => delivery.settled,
+        log,
+      }),
       prepare: (listener) => certificate && acceptTls(listener, certificate),
     },
   );
@@ -105,7 +107,7 @@ export async function startGate(options: GateOptions): Promise<Sidecar> {
   };
   if (table) loadModels(table);
   const load = (next: Table): void => {
-    concurrency = concurrencyOf(next);
+    backends = Object.values(next.backends);
     gate.load(aimedAt(upstream, next));
     loadModels(next);
   };
@@ -115,10 +117,6 @@ export async function startGate(options: GateOptions): Promise<Sidecar> {
     admin.close();
   };
   return { ...gate, load, stop: (graceMs) => gate.stop(graceMs).finally(close) };
-}
-
-function concurrencyOf(table: Table | undefined): number {
-  return Object.values(table?.backends ?? {})[0]?.concurrency ?? 1;
 }
 
 /** The table says how others reach the backend, which is through this gate. `suspend` is theirs to honour too. */

@@ -13,6 +13,7 @@ import { type CacheName, Caches } from './kube/caches.ts';
 import { type ReadyKeys, type Reconcile, WorkQueue } from './kube/work-queue.ts';
 import { ProbeReconciler } from './probes/reconciler.ts';
 import { StampReconciler } from './stamps/reconciler.ts';
+import { ProgressClocks } from './status/progress.ts';
 import { reconcileBackendStatus, reconcileModelStatus } from './status/reconciler.ts';
 import { TableReconciler } from './tables/reconciler.ts';
 import { leaderMetrics } from './telemetry/metrics.ts';
@@ -35,6 +36,8 @@ export interface OperatorOptions {
   clusterDomain?: string;
   /** Default 10 s. */
   probeIntervalMs?: number;
+  /** How long a resource may make no progress before it is Stalled. Default 2 minutes. */
+  stallMs?: number;
   /** How often the keys that sign service-account tokens are read, for gates. Default 10 s. */
   keysIntervalMs?: number;
   /** In a cluster, a loopback url is the consuming pod's own, and is not probed. Default false. */
@@ -66,7 +69,7 @@ const NEEDS: Record<keyof Queues, readonly CacheName[]> = {
   gateKeys: [],
   probes: [...COMPILED, 'slices'],
   modelStatus: [...COMPILED, 'namespaces', 'tables', 'pods'],
-  backendStatus: [...COMPILED, 'namespaces', 'tables', 'pods'],
+  backendStatus: [...COMPILED, 'namespaces', 'tables', 'pods', 'gatePods'],
   stamps: ['pods', 'tables'],
 };
 
@@ -102,7 +105,8 @@ export async function startOperator(options: OperatorOptions): Promise<Operator>
   });
   const keyReader = new KeyReader({ api, log, signal, intervalMs: options.keysIntervalMs ?? 10_000 });
   const gateReconciler = new GateReconciler({ api, caches, index, sharedNamespaces, log, keyReader, allowsRegistry });
-  const parts = { api, log, caches, index, tableReconciler, gateReconciler, probeReconciler, allowsRegistry };
+  const clocks = new ProgressClocks(options.stallMs);
+  const parts = { api, log, caches, index, clocks, tableReconciler, gateReconciler, probeReconciler, allowsRegistry };
   const stampReconciler = new StampReconciler(parts, options.stampRate);
 
   const queue = (name: string, workers: number, reconcile: Reconcile, ready?: ReadyKeys) =>

@@ -1,5 +1,6 @@
 import type { V1Deployment, V1ListMeta, V1Pod } from '@kubernetes/client-node';
 import { INJECTED_LABEL } from '../../core/pod/labels.ts';
+import { GATE_LABEL } from '../../core/table/gate.ts';
 import { codeOf, messageOf } from '../../core/util/errors.ts';
 import { INFERENCE_BACKEND, type Kind, PINNED_MODEL } from '../../crds/src/kinds.ts';
 import type { BackendStatus, ModelStatus } from '../../crds/src/status.ts';
@@ -31,6 +32,7 @@ export interface ClusterState {
   models: ListedModel[];
   backends: ListedBackend[];
   pods: Optional<V1Pod>;
+  gatePods: Optional<V1Pod>;
   deployments: Optional<V1Deployment>;
 }
 
@@ -44,20 +46,22 @@ export async function readClusterState(
     list<T>(api, resourcePath(kind, namespace ?? undefined)).catch((error: unknown) => {
       throw new Error(printable(explain(error, api, kind, namespace)));
     });
-  const [models, backends, pods, deployments] = await Promise.all([
+  const podsWith = (labelSelector: string) =>
+    optional<V1Pod>(api, `/api/v1${namespace ? `/namespaces/${namespace}` : ''}/pods`, `pods ${where(namespace)}`, {
+      labelSelector,
+      fieldSelector: 'status.phase!=Succeeded,status.phase!=Failed',
+    });
+  const [models, backends, pods, gatePods, deployments] = await Promise.all([
     resources<ListedModel>(PINNED_MODEL),
     resources<ListedBackend>(INFERENCE_BACKEND),
-    earlier?.pods ??
-      optional<V1Pod>(api, `/api/v1${namespace ? `/namespaces/${namespace}` : ''}/pods`, `pods ${where(namespace)}`, {
-        labelSelector: `${INJECTED_LABEL}=true`,
-        fieldSelector: 'status.phase!=Succeeded,status.phase!=Failed',
-      }),
+    earlier?.pods ?? podsWith(`${INJECTED_LABEL}=true`),
+    earlier?.gatePods ?? podsWith(GATE_LABEL),
     earlier?.deployments ??
       optional<V1Deployment>(api, '/apis/apps/v1/deployments', `Deployments ${where(null)}`, {
         labelSelector: OPERATOR_SELECTOR,
       }),
   ]);
-  return { namespace, models, backends, pods, deployments };
+  return { namespace, models, backends, pods, gatePods, deployments };
 }
 
 export function where(namespace: string | null): string {

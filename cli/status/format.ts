@@ -4,7 +4,7 @@ import type { Health, KeptStatus } from '../../crds/src/status.ts';
 import { count } from '../manifests/problem.ts';
 import { printable } from '../printable.ts';
 import { where } from './cluster-state.ts';
-import type { Installation, SidecarReport } from './installation.ts';
+import type { Installation, LabelledPod, SidecarReport } from './installation.ts';
 import type {
   BackendReport,
   DeliveryReport,
@@ -16,7 +16,7 @@ import type {
 } from './report.ts';
 import { type Branch, drawTree } from './tree.ts';
 
-const MARKS = { Ready: '✓', Degraded: '!', NotReady: '✗', Stalled: '✗', Pending: '?' };
+const MARKS = { Ready: '✓', Reconciling: '↓', Degraded: '!', NotReady: '✗', Stalled: '✗', Pending: '?' };
 
 /** After an upgrade, every pod is outdated. */
 const MAX_PODS = 20;
@@ -112,7 +112,7 @@ function replicaBranch(replica: ReplicaReport, show: (digest: string) => string)
   return { cells: [`${markOf(replica)} ${name}`, reason, join(', ', usable ? seen : message, gated && 'gated')] };
 }
 
-function describeInstallation({ operator, sidecars }: Installation): string {
+function describeInstallation({ operator, sidecars, gates }: Installation): string {
   const lines = [];
   if (operator) {
     const { namespace, name, readyReplicas, replicas, sidecarImage } = operator;
@@ -127,6 +127,15 @@ function describeInstallation({ operator, sidecars }: Installation): string {
       const title = `Too old to authenticate to a gate: ${count(withoutGateToken.length, 'pod')}`;
       lines.push(drawTree(title, podRows(withoutGateToken)));
     }
+  }
+  if (gates && gates.pods > 0) {
+    const { pods, outdated, missing, mislabelled } = gates;
+    const facts = join(', ', count(pods, 'pod'), outdated && `${outdated.length} outdated`);
+    lines.push(drawTree(`Gates: ${facts}`, podRows(outdated ?? [])));
+    const labelRows = (all: LabelledPod[]) => podRows(all.map(({ backend, ...pod }) => ({ ...pod, image: backend })));
+    if (missing.length > 0) lines.push(drawTree('Labelled, but with no gate: restart them', labelRows(missing)));
+    if (mislabelled.length > 0)
+      lines.push(drawTree('Labelled for a backend that does not exist', labelRows(mislabelled)));
   }
   return lines.join('\n');
 }

@@ -1,14 +1,24 @@
 import type { V1Deployment, V1Pod } from '@kubernetes/client-node';
+import { GATE_LABEL } from '../../core/table/gate.ts';
 import { type ClusterState, OPERATOR_SELECTOR } from './cluster-state.ts';
 
 const OPERATOR_CONTAINER = 'operator';
 const SIDECAR_CONTAINER = 'modelpin';
+const GATE_CONTAINER = 'modelpin-gate';
 
 /** The part of a report that is about modelpin itself. What could not be learned is null, and a note says why. */
 export interface Installation {
   operator: OperatorReport | null;
   sidecars: { pods: number; outdated: SidecarReport[] | null; withoutGateToken: SidecarReport[] } | null;
+  gates: { pods: number; outdated: SidecarReport[] | null; missing: LabelledPod[]; mislabelled: LabelledPod[] } | null;
   notes: string[];
+}
+
+export interface LabelledPod {
+  namespace: string;
+  pod: string;
+  /** What its gate label says. */
+  backend: string;
 }
 
 export interface OperatorReport {
@@ -26,7 +36,8 @@ export interface SidecarReport {
   image: string;
 }
 
-export function inspectInstallation({ pods, deployments }: Pick<ClusterState, 'pods' | 'deployments'>): Installation {
+export function inspectInstallation(state: ClusterState): Installation {
+  const { pods, deployments } = state;
   const operators = deployments.items?.flatMap(reportOperator) ?? [];
   const operator = operators.length === 1 ? operators[0] : undefined;
   const wanted = operator?.sidecarImage;
@@ -47,7 +58,26 @@ export function inspectInstallation({ pods, deployments }: Pick<ClusterState, 'p
           withoutGateToken: pods.items?.filter((pod) => !hasGateToken(pod)).flatMap(reportSidecar) ?? [],
         }
       : null,
+    gates: reportGates(state, wanted),
     notes: notes.filter((note) => typeof note === 'string'),
+  };
+}
+
+function reportGates({ gatePods, backends }: ClusterState, wanted: string | null | undefined): Installation['gates'] {
+  if (!gatePods.items) return null;
+  const known = new Set(backends.map(({ metadata }) => `${metadata.namespace}/${metadata.name}`));
+  const all = gatePods.items.map(({ metadata: { namespace = '', name = '', labels = {} } = {}, spec }) => ({
+    labelled: { namespace, pod: name, backend: labels[GATE_LABEL] ?? '' },
+    image: spec?.initContainers?.find(({ name }) => name === GATE_CONTAINER)?.image,
+  }));
+  const gates = all.flatMap(({ labelled: { namespace, pod }, image }) => (image ? { namespace, pod, image } : []));
+  return {
+    pods: all.length,
+    outdated: wanted ? gates.filter(({ image }) => image !== wanted) : null,
+    missing: all.flatMap(({ labelled, image }) => (image ? [] : labelled)),
+    mislabelled: all
+      .map(({ labelled }) => labelled)
+      .filter(({ namespace, backend }) => !known.has(`${namespace}/${backend}`)),
   };
 }
 

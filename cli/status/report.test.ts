@@ -26,6 +26,7 @@ const report = (parts) =>
     models: [],
     backends: [],
     pods: { items: [pod('old', 'modelpin:1'), pod('new', 'modelpin:2')] },
+    gatePods: { items: [] },
     deployments: { items: [deployment()] },
     ...parts,
   });

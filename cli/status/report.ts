@@ -21,7 +21,7 @@ export interface Report extends Installation {
 }
 
 /** `Pending`: the operator has not seen this generation, so all else describes an earlier one, or is empty. */
-export type State = 'Ready' | 'Degraded' | 'NotReady' | 'Stalled' | 'Pending';
+export type State = 'Ready' | 'Reconciling' | 'Degraded' | 'NotReady' | 'Stalled' | 'Pending';
 
 export interface ResourceReport {
   namespace: string;
@@ -142,14 +142,17 @@ function reportResource(resource: Resource, warnings: Warning[] = []): ResourceR
 
 function judge({ metadata, status }: Resource): Pick<ResourceReport, 'state' | 'reason' | 'message'> {
   const find = (wanted: string) => status?.conditions?.find(({ type }) => type === wanted);
-  const [ready, degraded, stalled] = [find('Ready'), find('Degraded'), find('Stalled')];
+  const ready = find('Ready');
   if (!ready) return { state: 'Pending', reason: 'NotObserved', message: 'the operator has not seen it yet' };
   if (status?.observedGeneration !== metadata.generation) {
     return { state: 'Pending', reason: 'NotObserved', message: 'the operator has not seen its last edit yet' };
   }
 
+  const holding = (state: State) => {
+    const condition = find(state);
+    return condition?.status === 'True' ? { state, reason: condition.reason, message: condition.message } : undefined;
+  };
   const { reason, message } = ready;
-  if (ready.status !== 'True') return { state: stalled?.status === 'True' ? 'Stalled' : 'NotReady', reason, message };
-  if (degraded?.status === 'True') return { state: 'Degraded', reason: degraded.reason, message: degraded.message };
-  return { state: 'Ready', reason, message };
+  if (ready.status !== 'True') return holding('Stalled') ?? { state: 'NotReady', reason, message };
+  return holding('Stalled') ?? holding('Degraded') ?? holding('Reconciling') ?? { state: 'Ready', reason, message };
 }

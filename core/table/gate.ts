@@ -7,6 +7,8 @@ export const GATE_AUDIENCE = 'modelpin.dev/gate';
 /** On every response of a gate, with the version of the protocol that sidecars may speak to it. */
 export const GATE_HEADER = 'modelpin-gate';
 export const GATE_PROTOCOL = '1';
+/** Beside it, from 0.3 on. */
+export const GATE_RELEASE_HEADER = 'modelpin-gate-release';
 
 export const GATE_CALLERS = ['Anyone', 'Authenticated'] as const;
 export const GATE_UNPINNED = ['Refuse', 'Pass'] as const;

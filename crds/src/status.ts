@@ -4,7 +4,7 @@ const reason = z.string().describe('The cause, in one word.');
 const message = z.string().describe('The cause, in a sentence.');
 
 const condition = z.object({
-  type: z.string().describe('Ready, Degraded, Stalled, Delivered or, on a pin with delivery, Converged.'),
+  type: z.string().describe('Ready, Degraded, Stalled, Reconciling, Delivered or, on a pin with delivery, Converged.'),
   status: z.enum(['True', 'False', 'Unknown']).describe('Whether the condition holds.'),
   reason,
   message,
@@ -20,7 +20,8 @@ const common = z.object({
     .optional()
     .meta({
       description:
-        'Ready: it can serve. Degraded: some part cannot. Stalled: only an edit can help. ' +
+        'Ready: it can serve. Degraded: some part cannot. Reconciling: this generation is not yet in force. ' +
+        'Stalled: it is not, and needs an edit or has made no progress for two minutes. ' +
         "Delivered: every consumer's routing table is written. Converged: every replica has the pinned digest.",
       'x-kubernetes-list-type': 'map',
       'x-kubernetes-list-map-keys': ['type'],

@@ -1,7 +1,15 @@
 // Who asks. Nobody is trusted for coming from loopback: a mesh or a proxy in the pod arrives that way.
+
 import { DELIVERY_PATH } from '../../core/table/delivery.ts';
-import { DEFAULT_CALLER_PRIORITY, GATE_HEADER, GATE_PROTOCOL, type GatePolicy } from '../../core/table/gate.ts';
+import {
+  DEFAULT_CALLER_PRIORITY,
+  GATE_HEADER,
+  GATE_PROTOCOL,
+  GATE_RELEASE_HEADER,
+  type GatePolicy,
+} from '../../core/table/gate.ts';
 import { messageOf } from '../../core/util/errors.ts';
+import manifest from '../../package.json' with { type: 'json' };
 import { invalid, ProxyError } from '../../sidecar/errors.ts';
 import { offeredTokens } from '../../sidecar/listeners/http/access.ts';
 import type { Guard } from '../../sidecar/listeners/http/app.ts';
@@ -68,7 +76,7 @@ export function createGuard(keys: Keys): Guard {
     );
   }
 
-  return { headers: { [GATE_HEADER]: GATE_PROTOCOL }, admit };
+  return { headers: { [GATE_HEADER]: GATE_PROTOCOL, [GATE_RELEASE_HEADER]: manifest.version }, admit };
 }
 
 const NEEDS_KEY =

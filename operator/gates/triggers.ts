@@ -33,7 +33,9 @@ export function connectGateTriggers(
 
   caches.gatePods.subscribe(({ key, before, after }) => {
     stamps?.add(key);
-    if (before?.gate !== after?.gate) gates.add(namespaceOf(key));
+    if (before?.gate === after?.gate) return;
+    gates.add(namespaceOf(key));
+    for (const backend of caches.gatedBackendsByNamespace.get(namespaceOf(key))) backendStatus.add(keyOf(backend));
   });
   caches.gateTables.subscribe(({ key }) => {
     const namespace = namespaceOf(key);

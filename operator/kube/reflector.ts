@@ -7,6 +7,8 @@ import type { Logger } from '../../core/util/log.ts';
 import { type Api, ApiError, hasStatus, metadataOnly, retryAfterMs } from './api.ts';
 import { keyOf, type Named, type Store } from './store.ts';
 
+/** About half a minute of them, as an API server that is starting may not know its CRDs yet. */
+const MISSING_TRIES = 8;
 const BACKOFF = { firstMs: 250, maxMs: 10_000 };
 /**
  * A watch gives no sign of having caught up, but the server sends what was missed at once. So it counts as caught up
@@ -59,6 +61,8 @@ export async function reflect<Wire, T extends Named>(
   let listed = false;
   let synced = false;
   let failures = 0;
+  /** 404s in a row. */
+  let missing = 0;
 
   const pause = (ms: number) => sleep(ms, undefined, { signal }).catch(() => {});
 
@@ -105,6 +109,7 @@ export async function reflect<Wire, T extends Named>(
     } while (page.metadata.continue);
     store.replaceAll(objects, report);
     version = page.metadata.resourceVersion;
+    missing = 0;
     listed = true;
   }
 
@@ -166,8 +171,13 @@ export async function reflect<Wire, T extends Named>(
     } catch (error) {
       if (signal.aborted) return;
       if (hasStatus(error, 404, 410, 504)) version = undefined;
-      // A CRD goes only after its objects. If the watch saw them all go, the store is right.
-      setSynced(hasStatus(error, 404) && listed && store.size === 0);
+      missing = hasStatus(error, 404) ? missing + 1 : 0;
+      // A CRD goes only after its objects, whether or not the watch saw them go.
+      if (missing === MISSING_TRIES) {
+        store.replaceAll([], report);
+        listed = true;
+      }
+      setSynced(missing > 0 && listed && store.size === 0);
       failures++;
       const level = hasStatus(error, 410) ? 'debug' : 'warn';
       log[level]({ path, failures, error: messageOf(error) }, `cannot watch ${plural}${advice(error)}`);

@@ -1,3 +1,4 @@
+import { GATE_RELEASE_HEADER } from '../../core/table/gate.ts';
 import { canonicalName } from '../../core/table/model-name.ts';
 import type { Backend } from '../../core/table/table.ts';
 import { type Access, accessTo } from '../../core/upstream/access.ts';
@@ -9,6 +10,7 @@ import { readCard, readTags, readVersion, type Tags } from '../../core/upstream/
 import { transportError } from '../../core/upstream/open-socket.ts';
 import { askModels, openAiRoot } from '../../core/upstream/openai-api.ts';
 import { judgePin, type Pin } from '../../core/upstream/pin.ts';
+import type { HttpClient } from '../../core/upstream/short-reply.ts';
 import type { Problem } from '../compile/resources.ts';
 import { askGate, askRefusals, type DeliveryProbe, notingGate, type WantedDigests } from './delivery.ts';
 import type { Replica } from './replicas.ts';
@@ -27,7 +29,14 @@ export type ProbeResult = { name: string } & (
   | { state: 'NotProbed'; message?: string }
   | { state: 'Reachable' }
   | { state: Failure; message: string }
-  | { state: 'Listed'; runtime: string; tags: Tags; gated: boolean; refused?: ReadonlyMap<string, Problem> | undefined }
+  | {
+      state: 'Listed';
+      runtime: string;
+      tags: Tags;
+      gated: boolean;
+      gateRelease?: string | undefined;
+      refused?: ReadonlyMap<string, Problem> | undefined;
+    }
 );
 
 /** Trained lengths by digest. Undefined is an answer too: the model does not say. */
@@ -36,6 +45,8 @@ export type TrainedTokens = ReadonlyMap<string, number | undefined>;
 export interface BackendProbe {
   /** Of the ready replicas. */
   results: ProbeResult[];
+  /** The others, with the version of Ollama where a gate told it. */
+  notReady?: { name: string; runtime: string | undefined }[];
   trainedTokens: TrainedTokens;
   /** Of all replicas, if a pin has `delivery`. */
   deliveries?: DeliveryProbe[];
@@ -71,8 +82,12 @@ export async function probeBackend(plan: ProbePlan, shared: ProbeContext): Promi
     ? await askEach(plan.replicas, (each) => probeGate(each, wanted, context))
     : undefined;
   const ready = { ...plan, replicas: plan.replicas.filter(({ notReady }) => !notReady) };
-  const results = await askEach(ready.replicas, (each) => probeReplica(each, plan, context));
-  return { results, trainedTokens: await readTrainedTokens(ready, results, context), deliveries };
+  const starting = plan.replicas.filter(({ notReady }) => notReady);
+  const [results, notReady] = await Promise.all([
+    askEach(ready.replicas, (each) => probeReplica(each, plan, context)),
+    askEach(starting, async (each) => ({ name: each.name, runtime: await gatedRuntime(each, plan, context) })),
+  ]);
+  return { results, notReady, trainedTokens: await readTrainedTokens(ready, results, context), deliveries };
 }
 
 async function askEach<T>(replicas: Replica[], ask: (replica: Replica) => Promise<T>): Promise<T[]> {
@@ -95,6 +110,34 @@ async function probeGate({ name, url }: Replica, wanted: WantedDigests, context:
   }
 }
 
+/** A new gate is not Ready while its server is outside `runtimeVersion`. */
+async function gatedRuntime(
+  { url }: Replica,
+  { backend }: ProbePlan,
+  context: RoundContext,
+): Promise<string | undefined> {
+  if (url === undefined || backend.protocol !== 'Ollama' || !backend.runtimeVersion) return undefined;
+  return withConnection({ url }, context, async (connection) => {
+    const client = notingGate(connection);
+    const runtime = await readVersion(client);
+    return client.gated ? runtime : undefined;
+  }).catch(() => undefined);
+}
+
+/** A client that tells which release of the gate gave its last answer. */
+function notingRelease(inner: HttpClient): HttpClient & { release: string | undefined } {
+  return {
+    release: undefined,
+    credential: inner.credential,
+    close: (reason) => inner.close(reason),
+    async send(request) {
+      const response = await inner.send(request);
+      this.release = response.headers[GATE_RELEASE_HEADER]?.toString().slice(0, 64);
+      return response;
+    },
+  };
+}
+
 async function probeReplica(
   { name, url }: Replica,
   { backend, pins }: ProbePlan,
@@ -107,14 +150,15 @@ async function probeReplica(
       return { name, state: 'Reachable' };
     }
     return await withConnection({ url }, context, async (connection): Promise<ProbeResult> => {
-      const client = notingGate(connection);
+      const releases = notingRelease(connection);
+      const client = notingGate(releases);
       const runtime = await readVersion(client);
       const pinned = new Set(pins.map(({ model }) => canonicalName(model)));
       const tags = new Map([...(await readTags(connection))].filter(([model]) => pinned.has(model)));
       // A gate leaves a model out of its list if its files are wrong.
       const lacks = client.gated && tags.size < pinned.size;
       const refused = lacks ? await askRefusals(connection, pinned).catch(() => undefined) : undefined;
-      return { name, state: 'Listed', runtime, tags, gated: client.gated, refused };
+      return { name, state: 'Listed', runtime, tags, gated: client.gated, gateRelease: releases.release, refused };
     });
   } catch (error) {
     const { kind, message } = transportError(error);

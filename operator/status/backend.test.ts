@@ -16,7 +16,7 @@ test.each([
   [{}, [current, older], 'True Reachable', 'False NotStalled'],
   [{}, [{ name: 'a', state: 'NotProbed' }], 'True NotProbed', 'False NotStalled'],
   [{}, [], 'False NoEndpoints', 'False NotStalled'],
-  [{ suspend: true }, [current], 'False Suspended', 'False NotStalled'],
+  [{ suspend: true }, [current], 'False Suspended', 'True Suspended'],
   [{ runtimeVersion: '0.13.5' }, [current], 'False RuntimeMismatch', 'False NotStalled'],
   [{ url: undefined, service: { name: 'later' } }, [], 'False ServiceNotFound', 'False NotStalled'],
   [{ url: 'http://example.com' }, [], 'False HostNotAllowed', 'True HostNotAllowed'],

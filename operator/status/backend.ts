@@ -1,10 +1,9 @@
-import { GATE_LABEL } from '../../core/table/gate.ts';
 import { clip } from '../../core/util/text.ts';
 import type { BackendStatus, ReplicaStatus, Warning } from '../../crds/src/status.ts';
 import type { CompiledBackend } from '../compile/backend.ts';
 import type { Problem, Resolved } from '../compile/resources.ts';
 import type { GateWrite } from '../gates/reconciler.ts';
-import type { ProbeResult } from '../probes/probe.ts';
+import type { BackendProbe } from '../probes/probe.ts';
 import type { Delivery } from '../tables/snapshot.ts';
 import {
   combine,
@@ -12,9 +11,11 @@ import {
   deliveryHealth,
   isTerminal,
   MAX_SUMMARY,
+  pendingTable,
   type StatusContext,
   undeliveredIn,
 } from './conditions.ts';
+import { type GateLabels, gateProblems } from './gates.ts';
 import {
   backendHealth,
   countUsable,
@@ -28,7 +29,9 @@ import {
 
 export interface BackendFacts {
   compiled: Resolved<CompiledBackend>;
-  results: readonly ProbeResult[];
+  results: BackendProbe['results'];
+  notReady?: BackendProbe['notReady'];
+  gateLabels?: GateLabels;
   /** One for each model that names it. */
   deliveries: readonly Delivery[];
   /** The last write of its gate's table. */
@@ -37,23 +40,29 @@ export interface BackendFacts {
 
 /** The status of an InferenceBackend: whether its servers answer, on the pinned runtime. Digests are its models'. */
 export function summariseBackend(
-  { compiled, results, deliveries, gateWrite }: BackendFacts,
+  { compiled, results, notReady, gateLabels = new Map(), deliveries, gateWrite }: BackendFacts,
   context: StatusContext,
 ): BackendStatus {
   const backend = compiled.value?.backend;
   const replicas = backend ? results.map((probeResult) => replicaStatus(probeResult, backend)) : [];
   const ready = compiled.problem ? unusable(compiled.problem) : backendHealth(replicas, compiled.value.backend);
-  const faults = ready.usable ? replicaFaults(replicas) : [ready];
+  const gates = compiled.value ? gateProblems(compiled.value, { results, notReady }, gateLabels) : [];
+  const gateFaults = gates.filter(({ reason }) => reason !== 'GateOutdated');
+  const faults = [...gateFaults, ...(ready.usable ? replicaFaults(replicas) : [ready])];
   const delivery = mergeDeliveries(gateWrite ? [...deliveries, gateDelivery(gateWrite, context)] : deliveries);
-  const warnings = [...(compiled.value?.gate ? notGated(replicas) : []), ...gateOverflow(gateWrite)];
+  const warnings = [...gates, ...gateOverflow(gateWrite)];
   const delivered = deliveryHealth(delivery);
+  // A rollout has stopped at such a pod.
+  const blocked = gates.find(({ reason }) => reason === 'GateHeldBack' || reason === 'GateMislabelled');
+  const waiting = isTerminal(ready) ? ready : (blocked ?? (ready.usable ? undefined : ready));
+  const pending = waiting ? { ...waiting, terminal: isTerminal(waiting) } : pendingTable(delivery, context);
   const runtimes = [...new Set(replicas.flatMap(({ runtime }) => runtime ?? []))].sort();
   const healthy = warnings[0]?.message ?? ready.reason;
   const summary = faults.length > 0 ? combine(faults).message : delivered.usable ? healthy : delivered.message;
 
   return {
     observedGeneration: context.generation,
-    conditions: conditionsOf({ ready, stalled: isTerminal(ready), faults, delivered }, context),
+    conditions: conditionsOf({ ready, pending, faults, delivered }, context),
     undeliveredIn: undeliveredIn(delivery, context),
     summary: clip(summary, MAX_SUMMARY),
     address: backend && (backend.address.kind === 'socket' ? backend.address.path : backend.address.url),
@@ -63,13 +72,6 @@ export function summariseBackend(
     replicas: listReplicas(replicas),
     warnings: warnings.length > 0 ? warnings : undefined,
   };
-}
-
-function notGated(replicas: readonly ReplicaStatus[]): Warning[] {
-  const names = replicas.filter(({ gated }) => gated === false).map(({ name }) => name);
-  if (names.length === 0) return [];
-  const message = `no gate on ${listed(names)}, so spec.gate does not hold there: label Ollama's pod ${GATE_LABEL}`;
-  return [{ reason: 'NotGated', message: clip(message, MAX_MESSAGE) }];
 }
 
 function gateOverflow(write: GateWrite | undefined): Warning[] {

@@ -12,15 +12,28 @@ export const MAX_SUMMARY = 160;
  * What only an edit can fix. A missing backend or Service is not among them: it may be the next object of the same
  * apply, and GitOps tools give up on a resource as soon as it is Stalled.
  */
-const TERMINAL = ['InvalidSpec', 'HostNotAllowed', 'SocketNotAllowed', 'PortNotFound', 'CannotVerify', 'NameClash'];
+const TERMINAL = [
+  'InvalidSpec',
+  'HostNotAllowed',
+  'SocketNotAllowed',
+  'PortNotFound',
+  'CannotVerify',
+  'NameClash',
+  'Suspended',
+];
+
+const IN_FORCE = { reason: 'InForce', message: 'this generation is in force' };
 
 export function isTerminal({ reason }: Problem): boolean {
   return TERMINAL.includes(reason);
 }
 
+export type Pending = Problem & { terminal: boolean };
+
 export interface ConditionInputs {
   ready: Health;
-  stalled: boolean;
+  /** Why this generation is not in force, if it is not. With `terminal`, waiting will not help. */
+  pending: Pending | undefined;
   /** Every part that cannot serve, whether or not the whole can. */
   faults: Problem[];
   delivered: Health;
@@ -34,17 +47,23 @@ export interface StatusContext {
   generation: number;
   previous: readonly Condition[] | undefined;
   now: Date;
+  /** Nothing that it could be waiting for has moved for too long. */
+  overdue?: boolean;
 }
 
 export function conditionsOf(
-  { ready, stalled, faults, delivered, converged }: ConditionInputs,
+  { ready, pending, faults, delivered, converged }: ConditionInputs,
   context: StatusContext,
 ): Condition[] {
   const degraded = faults.length > 0 ? combine(faults) : { reason: 'AllUsable', message: 'everything is usable' };
+  // Never both: kstatus goes by whichever it reads first.
+  const stalled = pending && (pending.terminal || context.overdue) ? pending : undefined;
+  const notStalled = { reason: 'NotStalled', message: 'nothing waits for an edit' };
   return [
     condition('Ready', ready.usable, ready, context),
     condition('Degraded', faults.length > 0, degraded, context),
-    condition('Stalled', stalled, stalled ? ready : { reason: 'NotStalled', message: 'no edit is needed' }, context),
+    condition('Stalled', stalled !== undefined, stalled ?? notStalled, context),
+    condition('Reconciling', pending !== undefined && !stalled, pending ?? IN_FORCE, context),
     condition('Delivered', delivered.usable, delivered, context),
     ...(converged ? [condition('Converged', converged.status, converged, context)] : []),
   ];
@@ -65,6 +84,12 @@ export function deliveryHealth({ namespaces, failures, overflowedIn }: Omit<Deli
   if (namespaces.length === 0) return { usable: true, reason: 'NoConsumers', message: 'no table needs it' };
   // With no count: that would rewrite every shared model whenever a namespace comes or goes.
   return { usable: true, reason: 'Written', message: "every consumer's table is written" };
+}
+
+/** A consumer's full quota is that consumer's to mend, and holds up no shared pin. */
+export function pendingTable(delivery: Omit<Delivery, 'clashes'>, context: StatusContext): Pending | undefined {
+  const isOwn = undeliveredIn(delivery, context)?.includes(context.namespace);
+  return isOwn ? { ...deliveryHealth(delivery), terminal: false } : undefined;
 }
 
 /** Its own namespace comes first, so that a health check can tell its owner's trouble from a consumer's. */

@@ -43,6 +43,7 @@ const reportOf = (status) =>
     models: [resource(status)],
     backends: [],
     pods: { items: [] },
+    gatePods: { items: [] },
     deployments: { items: [] },
   });
 

@@ -1,5 +1,5 @@
 // How far a pin's `delivery` is: on each replica, and as a whole.
-import { GATE_LABEL } from '../../core/table/gate.ts';
+import { digestOf } from '../../core/registry/manifest.ts';
 import type { Target } from '../../core/table/table.ts';
 import { judgePin, short } from '../../core/upstream/pin.ts';
 import type { Condition, ReplicaDelivery, TargetStatus } from '../../crds/src/status.ts';
@@ -7,9 +7,9 @@ import type { CompiledModel } from '../compile/model.ts';
 import type { Problem } from '../compile/resources.ts';
 import { deliveryKey, type GateAnswer, type Progress } from '../probes/delivery.ts';
 import type { ProbeResult } from '../probes/probe.ts';
-import { combine } from './conditions.ts';
-import { strayManifests } from './delivery-warnings.ts';
-import type { TargetFacts } from './facts.ts';
+import { combine, type Pending } from './conditions.ts';
+import { GET_A_GATE, strayManifests } from './delivery-warnings.ts';
+import type { ModelFacts, TargetFacts } from './facts.ts';
 import { listed, MAX_LISTED } from './health.ts';
 
 export type Convergence = Pick<Condition, 'status' | 'reason' | 'message'> & {
@@ -59,7 +59,7 @@ function progressOf(
       if (answer.state === 'GateTooOld')
         return failure('GateTooOld', 'its gate is too old to deliver: restart the pod');
       if (!result) return waiting('it is not ready');
-      return failure('NotGated', `it has no gate to deliver the model: label Ollama's pod ${GATE_LABEL}`);
+      return failure('NotGated', `it has no gate to deliver the model: ${GET_A_GATE}`);
     case 'Reported': {
       if (noRoomForDelivery) return failure('TableOverflow', "its gate's table has no room for spec.delivery");
       const reported = answer.pins.get(deliveryKey(model.id, target.model));
@@ -83,17 +83,13 @@ function hasFailed({ state, error }: ReplicaDelivery): boolean {
 
 /** The Converged condition. `ready` gives the cause where there is no replica. */
 export function convergenceOf(targets: readonly TargetStatus[], ready: Problem & { usable: boolean }): Convergence {
-  const replicas = targets.flatMap(({ backend, delivery = [] }) => delivery.map((each) => ({ ...each, backend })));
-  if (replicas.length === 0) {
+  if (targets.every(({ delivery = [] }) => delivery.length === 0)) {
     const none = { reason: 'NoReplicas', message: 'no backend with a pinned digest has a replica' };
     const { reason, message } = ready.usable ? none : ready;
     return { status: 'False', reason, message };
   }
 
-  const problems = replicas
-    .filter(({ state }) => state !== 'Converged')
-    .sort((a, b) => rank(a) - rank(b))
-    .map((each) => ({ ...each, reason: reasonOf(each), message: `${each.backend} (${each.name}): ${describe(each)}` }));
+  const problems = problemsOf(targets);
   const [worst] = problems;
   if (worst) {
     const explains = worst.state === 'Failed' || worst.state === 'Delivering';
@@ -102,6 +98,33 @@ export function convergenceOf(targets: readonly TargetStatus[], ready: Problem &
   const digests = targets.flatMap(({ delivery, pinnedDigests = [] }) => (delivery ? pinnedDigests.slice(0, 1) : []));
   const message = `every replica has ${listed([...new Set(digests)].map(short), ' or ')}`;
   return { status: 'True', reason: 'Converged', message };
+}
+
+/** The replicas that hold up a generation. One that is asleep or away does not, and nor does one that cannot be asked. */
+export function pendingReplicas(facts: ModelFacts, targets: readonly TargetStatus[]): Pending | undefined {
+  const behind = problemsOf(targets).filter(({ state }) => state !== 'Unreachable' && state !== 'NotProbed');
+  const hopeless = behind.filter(({ reason, digest }) => needsEdit(reason, digest, facts));
+  if (hopeless.length > 0) return { ...combine(hopeless), terminal: true };
+  return behind.length > 0 ? { ...combine(behind), terminal: false } : undefined;
+}
+
+/** The spec is asked too, since a gate reports a failure for some seconds after the edit that mends it. */
+function needsEdit(reason: string, digest: string | undefined, { model, notAllowed = [] }: ModelFacts): boolean {
+  if (reason === 'NoManifest') return !model.delivery?.manifests.some((text) => digestOf(text) === digest);
+  if (reason === 'RegistryNotAllowed')
+    return notAllowed.length > 0 && notAllowed.length === model.delivery?.repositories.length;
+  return reason === 'ManifestInvalid';
+}
+
+/** The replicas that have not converged, the worst first. */
+function problemsOf(targets: readonly TargetStatus[]): (Problem & { state: string; digest: string | undefined })[] {
+  return targets
+    .flatMap(({ backend, pinnedDigests, delivery = [] }) =>
+      delivery.map((each) => ({ ...each, backend, digest: pinnedDigests?.[0] })),
+    )
+    .filter(({ state }) => state !== 'Converged')
+    .sort((a, b) => rank(a) - rank(b))
+    .map((each) => ({ ...each, reason: reasonOf(each), message: `${each.backend} (${each.name}): ${describe(each)}` }));
 }
 
 function reasonOf({ state, error }: ReplicaDelivery): string {

@@ -6,6 +6,7 @@ import type { CompiledModel } from '../compile/model.ts';
 import type { ModelFacts } from './facts.ts';
 import { listed } from './health.ts';
 
+export const GET_A_GATE = `label Ollama's pod ${GATE_LABEL}, or restart it if it has the label`;
 const LOCK = "'modelpin pin --lock' writes it";
 
 /** What would keep a lost model from coming back. It is said while the model still holds. */
@@ -33,7 +34,7 @@ export function* deliveryWarnings(facts: ModelFacts, targets: readonly TargetSta
     const old = deliveries.filter(({ state }) => state === 'GateTooOld').map(({ name }) => name);
     const unrepaired = (names: string[]) => `${backend}: nothing is delivered or repaired on ${listed(names)}`;
     if (delivery && bare.length > 0) {
-      yield { reason: 'NotGated', message: `${unrepaired(bare)}: label Ollama's pod ${GATE_LABEL}` };
+      yield { reason: 'NotGated', message: `${unrepaired(bare)}: ${GET_A_GATE}` };
     }
     if (delivery && old.length > 0) yield { reason: 'GateTooOld', message: `${unrepaired(old)}: restart the pod` };
   }

@@ -47,7 +47,8 @@ function stateOf({ conditions = [] }: Status): StatusEvent | undefined {
   const ready = conditions.find(({ type }) => type === 'Ready');
   if (!ready) return undefined;
   const { message } = ready;
-  if (holding('Stalled')) return { type: 'Warning', reason: 'Stalled', message };
+  const stalled = holding('Stalled');
+  if (stalled) return { type: 'Warning', reason: 'Stalled', message: stalled.message };
   if (!holding('Ready')) return { type: 'Warning', reason: 'NotReady', message };
   const degraded = holding('Degraded');
   if (degraded) return { type: 'Warning', reason: 'Degraded', message: degraded.message };

@@ -147,7 +147,7 @@ test('a transition time moves only with its condition', () => {
   expect(summarise({ previous, year: 2031 })).toEqual(previous);
   const later = summarise({ previous, year: 2031, results: [good, drifted] });
   expect(later.conditions.map(({ lastTransitionTime }) => lastTransitionTime.slice(0, 4)).join()).toBe(
-    '2030,2031,2030,2030',
+    '2030,2031,2030,2030,2030',
   );
 });
 

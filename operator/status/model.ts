@@ -9,10 +9,11 @@ import {
   deliveryHealth,
   isTerminal,
   MAX_SUMMARY,
+  pendingTable,
   type StatusContext,
   undeliveredIn,
 } from './conditions.ts';
-import { convergenceOf, replicaDeliveries } from './convergence.ts';
+import { convergenceOf, pendingReplicas, replicaDeliveries } from './convergence.ts';
 import type { ModelFacts, TargetFacts } from './facts.ts';
 import { backendHealth, countUsable, listReplicas, replicaStatus, unusable, usable } from './health.ts';
 import { describeClashes, warningsOf } from './warnings.ts';
@@ -29,8 +30,9 @@ export function summariseModel(facts: ModelFacts, context: StatusContext): Model
   const converged = model.delivery && convergenceOf(targets, health);
   const cause = clash ?? (!health.usable && converged?.explains ? converged : undefined);
   const ready = cause ? unusable(cause) : health;
-  // Never for a failed delivery: a gate may report that for some seconds after the edit that mends it.
-  const stalled = !ready.usable && (clash !== undefined || faults.every(isTerminal));
+  const behind = pendingReplicas(facts, targets);
+  const terminal = clash !== undefined || faults.every(isTerminal) || behind?.terminal === true;
+  const pending = ready.usable ? (behind ?? pendingTable(delivery, context)) : { ...ready, terminal };
   const delivered = deliveryHealth(delivery);
   const warnings = warningsOf(facts, targets);
 
@@ -44,7 +46,7 @@ export function summariseModel(facts: ModelFacts, context: StatusContext): Model
   const summary = headline.find((problem) => problem !== false)?.message ?? describeHealthy(ready, warnings);
   return {
     observedGeneration: context.generation,
-    conditions: conditionsOf({ ready, stalled, faults, delivered, converged }, context),
+    conditions: conditionsOf({ ready, pending, faults, delivered, converged }, context),
     undeliveredIn: undeliveredIn(delivery, context),
     summary: clip(summary, MAX_SUMMARY),
     shortDigest: shortDigest(model),

@@ -1,10 +1,13 @@
-import { INFERENCE_BACKEND, PINNED_MODEL } from '../../crds/src/kinds.ts';
+import { INFERENCE_BACKEND, type Kind, PINNED_MODEL } from '../../crds/src/kinds.ts';
 import type { RepositoryFilter } from '../compile/allowed-hosts.ts';
 import type { BackendEntry, CompiledIndex } from '../compile/compiled-index.ts';
 import type { CompiledModel } from '../compile/model.ts';
+import { namespaceOf } from '../gates/objects.ts';
 import type { GateReconciler } from '../gates/reconciler.ts';
 import type { Caches } from '../kube/caches.ts';
 import type { Stored } from '../kube/objects.ts';
+import { keyOf } from '../kube/store.ts';
+import { deliveryKey } from '../probes/delivery.ts';
 import type { ProbeReconciler } from '../probes/reconciler.ts';
 import type { TableReconciler } from '../tables/reconciler.ts';
 import { type BackendFacts, summariseBackend } from './backend.ts';
@@ -12,6 +15,7 @@ import type { StatusContext } from './conditions.ts';
 import type { Status } from './events.ts';
 import type { ModelFacts, TargetFacts } from './facts.ts';
 import { summariseModel } from './model.ts';
+import { type Observation, observe, type ProgressClocks } from './progress.ts';
 import { type WriterContext, writeStatus } from './writer.ts';
 
 /** A finished probe or table write queues the status again. This covers one that was cancelled. */
@@ -24,6 +28,7 @@ export interface StatusReconcilerContext extends WriterContext {
   gateReconciler: GateReconciler;
   probeReconciler: ProbeReconciler;
   allowsRegistry: RepositoryFilter;
+  clocks: ProgressClocks;
 }
 
 // A status is written only when everything in it is known for the current spec. Until then the old one stands, with
@@ -32,11 +37,16 @@ export interface StatusReconcilerContext extends WriterContext {
 export async function reconcileModelStatus(context: StatusReconcilerContext, id: string): Promise<number | undefined> {
   const resource = context.caches.models.get(id);
   const model = context.index.models.get(id);
-  if (!resource || !model) return undefined;
+  if (!resource || !model) return forget(context, PINNED_MODEL, id);
   const facts = modelFacts(context, model);
   if (!facts) return RECHECK_MS;
-  await writeStatus(context, PINNED_MODEL, resource, summariseModel(facts, statusContextOf(resource)));
-  return undefined;
+  const probes = model.targets.flatMap(({ name }, at) => {
+    const probe = facts.targets[at]?.lastProbe;
+    return probe ? [[name, probe] as const] : [];
+  });
+  const keys = new Set(model.value?.targets.map((target) => deliveryKey(id, target.model)));
+  const seen = observe(generationOf(resource), probes, (key) => keys.has(key));
+  return judge(context, PINNED_MODEL, resource, seen, (status) => summariseModel(facts, status));
 }
 
 export async function reconcileBackendStatus(
@@ -45,11 +55,46 @@ export async function reconcileBackendStatus(
 ): Promise<number | undefined> {
   const resource = context.caches.backends.get(id);
   const entry = context.index.backends.get(id);
-  if (!resource || !entry) return undefined;
+  if (!resource || !entry) return forget(context, INFERENCE_BACKEND, id);
   const facts = backendFacts(context, entry);
   if (!facts) return RECHECK_MS;
-  await writeStatus(context, INFERENCE_BACKEND, resource, summariseBackend(facts, statusContextOf(resource)));
-  return undefined;
+  // A new gate's pod is not Ready until it has its models, so their downloads are the backend's progress too.
+  const probe = context.probeReconciler.lastProbe(id);
+  const seen = observe(generationOf(resource), probe ? [[id, probe]] : [], () => true);
+  return judge(context, INFERENCE_BACKEND, resource, seen, (status) => summariseBackend(facts, status));
+}
+
+/** Writes the status, and returns when it would become Stalled if nothing moved. */
+async function judge(
+  context: StatusReconcilerContext,
+  kind: Kind,
+  resource: Stored<Status>,
+  seen: Observation,
+  summarise: (context: StatusContext) => Status,
+): Promise<number | undefined> {
+  const { metadata, status: stored } = resource;
+  const { namespace, generation } = metadata;
+  const id = keyOf(resource);
+  const wasStalled = stored?.observedGeneration === generation && holds(stored, 'Stalled');
+  const remainingMs = context.clocks.remainingMs(`${kind.kind} ${id}`, seen, wasStalled);
+  const overdue = remainingMs <= 0;
+  const status = summarise({ namespace, generation, previous: stored?.conditions, now: new Date(), overdue });
+  await writeStatus(context, kind, resource, status);
+  if (holds(status, 'Reconciling')) return remainingMs;
+  // What stalled at once has used none of its time, and has all of it once the cause has gone.
+  return holds(status, 'Stalled') && overdue ? undefined : forget(context, kind, id);
+}
+
+function forget({ clocks }: StatusReconcilerContext, { kind }: Kind, id: string): undefined {
+  clocks.forget(`${kind} ${id}`);
+}
+
+function holds({ conditions = [] }: Status, wanted: string): boolean {
+  return conditions.some(({ type, status }) => type === wanted && status === 'True');
+}
+
+function generationOf({ metadata }: Stored<Status>): string {
+  return `${metadata.uid} ${metadata.generation}`;
 }
 
 function modelFacts(
@@ -72,25 +117,22 @@ function modelFacts(
 }
 
 function backendFacts(
-  { index, tableReconciler, gateReconciler, probeReconciler }: StatusReconcilerContext,
+  { caches, index, tableReconciler, gateReconciler, probeReconciler }: StatusReconcilerContext,
   entry: BackendEntry,
 ): BackendFacts | undefined {
-  const results = entry.problem ? [] : probeReconciler.lastProbe(entry.id)?.results;
-  if (!results) return undefined;
+  const probe = entry.problem ? { results: [], notReady: [] } : probeReconciler.lastProbe(entry.id);
+  if (!probe) return undefined;
+  const { results, notReady = [] } = probe;
+  const gateLabels = new Map<string, boolean>();
+  for (const { name } of [...results, ...notReady]) {
+    const pod = entry.service && caches.gatePods.get(`${namespaceOf(entry.service.id)}/${name}`);
+    if (pod) gateLabels.set(name, caches.backends.get(pod.gate ?? '') !== undefined);
+  }
   const deliveries = [];
   for (const model of index.modelsByBackend.get(entry.id)) {
     const delivery = tableReconciler.delivery(model);
     if (!delivery) return undefined;
     deliveries.push(delivery);
   }
-  return { compiled: entry, results, deliveries, gateWrite: gateReconciler.lastWrite(entry.id) };
-}
-
-function statusContextOf({ metadata, status }: Stored<Status>): StatusContext {
-  return {
-    namespace: metadata.namespace,
-    generation: metadata.generation,
-    previous: status?.conditions,
-    now: new Date(),
-  };
+  return { compiled: entry, results, notReady, gateLabels, deliveries, gateWrite: gateReconciler.lastWrite(entry.id) };
 }

@@ -5,6 +5,7 @@ import type { ModelStatus, TargetStatus } from '../../crds/src/status.ts';
 import type { Caches } from '../kube/caches.ts';
 import { keyOf } from '../kube/store.ts';
 import type { WorkQueue } from '../kube/work-queue.ts';
+import { GATE_PROBLEMS } from '../status/gates.ts';
 import type { ReviewVerdict } from '../webhook/review.ts';
 
 const DRIFTS: Record<Drift['reason'], true> = {
@@ -52,7 +53,7 @@ export function leaderMetrics({ synced, caches, queues }: LeaderFacts): string {
       Number(synced),
     ),
     ...ofQueues(queues),
-    ...(synced ? [ofTables(caches), ...ofModels(caches)] : []),
+    ...(synced ? [ofTables(caches), ofGates(caches), ...ofModels(caches)] : []),
   ].join('');
 }
 
@@ -89,6 +90,18 @@ function ofTables({ tables }: Caches): string {
     revision ? [[{ consumer: metadata.namespace, revision }, 1]] : [],
   );
   return gauge('modelpin_operator_table_info', 'The routing table that a namespace holds.', samples);
+}
+
+/** A label that names no backend has no status to show in, so that is read from the pods. */
+function ofGates({ backends, gatePods }: Caches): string {
+  const samples = [...backends.values()].flatMap((backend) => {
+    const reasons = new Set(backend.status?.warnings?.map(({ reason }) => reason));
+    const found = GATE_PROBLEMS.filter((reason) => reason !== 'GateMislabelled' && reasons.has(reason));
+    return found.map((reason): Sample => [{ backend: keyOf(backend), reason }, 1]);
+  });
+  const named = new Set([...gatePods.values()].map(({ gate, metadata }) => gate ?? `${metadata.namespace}/`));
+  for (const backend of named) if (!backends.get(backend)) samples.push([{ backend, reason: 'GateMislabelled' }, 1]);
+  return gauge('modelpin_operator_gate_problem', "What is wrong with a backend's gates.", samples);
 }
 
 /** Read from status, so that a graph and kubectl agree. A model that has yet to be judged has no series. */

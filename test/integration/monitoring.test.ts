@@ -75,7 +75,7 @@ async function startCluster() {
     namespace(NAMESPACE),
     namespace('ai', { 'modelpin.dev/inject': 'enabled' }),
     backend('ai/drifted', { url: drifted.url, priority: 1 }),
-    backend('ai/good', { url: good.url }),
+    backend('ai/good', { url: good.url, gate: {} }),
     pin('ai/tiny', { backends: [{ name: 'drifted' }, { name: 'good' }] }),
   ]);
   return kubernetes;

@@ -11,6 +11,7 @@ const requests = (outcome) => `modelpin_requests_total{${APP},model="ai/qwen",ou
 const table = (revision) => `modelpin_table_info{${APP},revision="${revision}"}`;
 const delivered = (revision) => `modelpin_operator_table_info{${OPERATOR},consumer="apps",revision="${revision}"}`;
 const gated = (caller, outcome) => `modelpin_gate_requests_total{${GATE},caller="${caller}",outcome="${outcome}"}`;
+const gateProblem = (reason) => `modelpin_operator_gate_problem{${OPERATOR},backend="ai/gpu",reason="${reason}"}`;
 const QUEUED = `modelpin_gate_queue_seconds_total{${GATE},caller="key/laptop"}`;
 const CONVERGED = `modelpin_gate_delivery_converged{${GATE},model="qwen:latest",resource="ai/qwen"}`;
 const UNDELIVERED = `modelpin_gate_delivery_failures_total{${GATE},reason="DiskFull"}`;
@@ -97,6 +98,10 @@ export const ALERT_CASES = [
   ],
   ['one request in 10 fails', ['ModelpinRequestsFailing'], { [requests('timeout')]: perMinute(11) }],
   ['a model has no backend', ['ModelpinModelUnavailable'], { [READY]: changing(10, 1, 0) }],
+  ['a server has no gate', ['ModelpinGateMissing'], { [gateProblem('NotGated')]: always(1) }],
+  ['a label is misspelt', ['ModelpinGateMislabelled'], { [gateProblem('GateMislabelled')]: always(1) }],
+  ["Ollama's image is outside runtimeVersion", ['ModelpinGateHeldBack'], { [gateProblem('GateHeldBack')]: always(1) }],
+  ['gates are not restarted after an upgrade', ['ModelpinGateOutdated'], { [gateProblem('GateOutdated')]: always(1) }],
   ['a watch stays down', ['ModelpinOperatorDown'], { [SYNCED]: changing(10, 1, 0) }],
   ['no operator runs', ['ModelpinOperatorDown'], { [SYNCED]: absent, [READY]: absent, [delivered('one')]: absent }],
   ['a replica drifts', ['ModelpinPinMismatch'], { [DRIFTED]: changing(10, 0, 1) }],

@@ -53,6 +53,44 @@ groups:
             No replica leads with its watches up, or none is scraped. Running pods keep serving, but changes to pins
             do not reach them, and with no replica ready, pods that opted in cannot be created.
 
+      - alert: ModelpinGateMissing
+        expr: max by (backend) (modelpin_operator_gate_problem{reason="NotGated"})
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: A server that should have a gate is open to anyone.
+          description: >-
+            A replica of {{ $labels.backend }} has no gate. Restart its pod if that has the label modelpin.dev/gate,
+            and otherwise add the label. `modelpin status` names the pod, and says which.
+
+      - alert: ModelpinGateMislabelled
+        expr: max by (backend) (modelpin_operator_gate_problem{reason="GateMislabelled"})
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: A pod's gate label names no backend.
+          description: >-
+            There is no InferenceBackend {{ $labels.backend }}, so a pod whose label modelpin.dev/gate names it serves
+            nothing. Correct the label, or create the backend.
+
+      - alert: ModelpinGateHeldBack
+        expr: max by (backend) (modelpin_operator_gate_problem{reason="GateHeldBack"})
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: A rollout of Ollama has stopped.
+          description: >-
+            A new pod of {{ $labels.backend }} runs an Ollama outside runtimeVersion, and is not Ready. Change the image
+            or runtimeVersion.
+
+      - alert: ModelpinGateOutdated
+        expr: max by (backend) (modelpin_operator_gate_problem{reason="GateOutdated"})
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: Gates are of another release than the operator.
+          description: Restart the pods of {{ $labels.backend }}, or run `modelpin inject` again if that added the gate.
+
       # The window outlasts `for`, so that one mismatch is enough: a tag that moved and moved back escapes the probes.
       - alert: ModelpinPinMismatch
         expr: |

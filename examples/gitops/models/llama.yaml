@@ -9,7 +9,7 @@ spec:
   default: true
   backends:
     - name: ollama
-  # The gate refuses every other namespace but this one's own.
+  # Only chat, and the pin's own namespace, may use it. A key may use every pin.
   consumers:
     namespaceSelector:
       matchLabels: { kubernetes.io/metadata.name: chat }

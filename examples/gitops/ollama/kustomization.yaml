@@ -4,5 +4,6 @@ namespace: ai
 resources:
   - namespace.yaml
   - ../default-deny
+  - keys.yaml
   - ollama.yaml
   - network-policy.yaml

@@ -33,7 +33,11 @@ spec:
         app.kubernetes.io/name: ollama
         # Puts the gate of the InferenceBackend "ollama" on Ollama's port. The gate fills the volume.
         modelpin.dev/gate: ollama
+      annotations:
+        modelpin.dev/gate-keys: gate-keys
     spec:
+      # As long as your longest answer: a pod that is told to stop finishes those under way.
+      terminationGracePeriodSeconds: 300
       automountServiceAccountToken: false
       enableServiceLinks: false
       securityContext:

@@ -351,7 +351,7 @@ spec:
                   minimum: -9007199254740991
                   maximum: 9007199254740991
                 conditions:
-                  description: "Ready: it can serve. Degraded: some part cannot. Stalled: only an edit can help. Delivered: every consumer's routing table is written. Converged: every replica has the pinned digest."
+                  description: "Ready: it can serve. Degraded: some part cannot. Reconciling: this generation is not yet in force. Stalled: it is not, and needs an edit or has made no progress for two minutes. Delivered: every consumer's routing table is written. Converged: every replica has the pinned digest."
                   x-kubernetes-list-type: map
                   x-kubernetes-list-map-keys:
                     - type
@@ -361,7 +361,7 @@ spec:
                     properties:
                       type:
                         type: string
-                        description: Ready, Degraded, Stalled, Delivered or, on a pin with delivery, Converged.
+                        description: Ready, Degraded, Stalled, Reconciling, Delivered or, on a pin with delivery, Converged.
                       status:
                         type: string
                         enum:

@@ -32,7 +32,8 @@ spec:
   healthChecks:
     - { apiVersion: apps/v1, kind: StatefulSet, name: ollama, namespace: ai }
 ---
-# Healthy once the operator has seen the pinned digest on a server, which may take a download.
+# Healthy once every replica that answers has the pinned digest. The timeout is for the download: with no progress,
+# this fails after two minutes.
 apiVersion: kustomize.toolkit.fluxcd.io/v1
 kind: Kustomization
 metadata:
