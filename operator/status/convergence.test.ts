@@ -5,6 +5,7 @@ import { formatTree } from '../../cli/status/format.ts';
 import { buildReport } from '../../cli/status/report.ts';
 import { digestOf } from '../../core/registry/manifest.ts';
 import { argoHealth } from '../../test/support/argocd.ts';
+import { kstatus } from '../../test/support/kstatus.ts';
 import { backend, compile, conditions, OTHER_DIGEST, pin, probeResult } from '../../test/support/operator-fixtures.ts';
 import { deliveryKey } from '../probes/delivery.ts';
 import { eventsBetween } from './events.ts';
@@ -22,14 +23,14 @@ const CONVERGED = [holding(NEW), reports({ state: 'Converged' })];
 const DELIVERING = reports({ state: 'Delivering', source: 'registry.lan/qwen', percent: 40, bytesTotal: 2e9 });
 const OLD = holding(OTHER_DIGEST);
 
-function summarise(replicas, { spec, facts, notAllowed } = {}) {
+function summarise(replicas, { spec, facts, notAllowed, overdue } = {}) {
   const locked = { digest: NEW, alsoAccept: [OTHER_DIGEST], delivery: { manifests: [MANIFEST] }, ...spec };
   const [model] = compile(backend('ai/gpu'), pin('ai/qwen', locked));
   const named = (part) => replicas.flatMap((each, n) => (each[part] ? { ...each[part], name: `pod-${n}` } : []));
   const lastProbe = { results: named(0), deliveries: named(1), trainedTokens: new Map() };
   const delivery = { namespaces: ['ai'], failures: [], clashes: [], overflowedIn: [] };
   const targets = [{ lastProbe, sameWeights: [], ...facts }];
-  return summariseModel({ model, targets, delivery, notAllowed }, { generation: 1, now: new Date() });
+  return summariseModel({ model, targets, delivery, notAllowed }, { generation: 1, now: new Date(), overdue });
 }
 
 const resource = (status, name = 'qwen') => ({
@@ -129,11 +130,14 @@ test('a failure is one Event however often it is tried, and so is convergence', 
   expect(events).toEqual([['DiskFull'], [], ['Converged'], []]);
 });
 
-test('modelpin status shows progress, and --check fails once a roll has', () => {
+test('modelpin status shows progress, and --check fails until a roll has ended', () => {
   const [rolling, failed] = [DELIVERING, failing('DiskFull')].map((answer) => reportOf(summarise([[OLD, answer]])));
   expect(formatTree(rolling)).toMatch(/not converged \(Delivering\).*↓ pod-0 +Delivering +40% of .* from registry/s);
   expect(formatTree(failed)).toMatch(/✗ pod-0 +Failed +DiskFull: why/);
-  expect([failures(rolling), failures(failed)]).toEqual([[], ['ai/qwen was not delivered to pod-0 (DiskFull)']]);
+  expect([failures(rolling), failures(failed)]).toEqual([
+    ['ai/qwen is Reconciling (Delivering)'],
+    ['ai/qwen is Reconciling (DiskFull)'],
+  ]);
 });
 
 test('Argo CD waits for a delivery, but not for a replica that is down', async () => {
@@ -142,4 +146,27 @@ test('Argo CD waits for a delivery, but not for a replica that is down', async (
   const objects = Object.entries(cases).map(([name, replicas]) => resource(summarise(replicas), name));
   const health = Object.values(await argoHealth(objects, () => script)).map((text) => text.split(':')[0]);
   expect(health).toEqual(['Progressing', 'Progressing', 'Healthy']);
+});
+
+const LOST = { spec: { delivery: { manifests: [`${MANIFEST} `] } } };
+const FAR = { spec: { delivery: { manifests: [MANIFEST], repositories: ['far.example/qwen'] } } };
+
+test.each([
+  ['a roll that runs', [[OLD, DELIVERING]], {}, 'InProgress'],
+  ['a roll that has failed once', [[OLD, failing('BlobNotFound')]], {}, 'InProgress'],
+  ['a roll with no progress', [[OLD, failing('BlobNotFound')]], { overdue: true }, 'Failed'],
+  ['a replica that is away', [CONVERGED, [DOWN, DOWN]], { overdue: true }, 'Current'],
+  ['a replica that cannot be asked', [CONVERGED, [undefined, { state: 'NotProbed' }]], { overdue: true }, 'Current'],
+  ['every replica away', [[DOWN, DOWN]], { overdue: true }, 'Failed'],
+  ['a digest with no manifest', [[OLD, failing('NoManifest')]], LOST, 'Failed'],
+  ['a gate that has yet to get the manifest', [[OLD, failing('NoManifest')]], {}, 'InProgress'],
+  [
+    'a forbidden registry',
+    [[OLD, failing('RegistryNotAllowed')]],
+    { ...FAR, notAllowed: ['far.example/qwen'] },
+    'Failed',
+  ],
+  ['a gate that has yet to learn that it is allowed', [[OLD, failing('RegistryNotAllowed')]], FAR, 'InProgress'],
+])('kstatus on %s', (_, replicas, options, wanted) => {
+  expect(kstatus(resource(summarise(replicas, options)))).toBe(wanted);
 });

@@ -55,7 +55,7 @@ test.each([
   ['on another runtime', { gpu: { runtimeVersion: '0.13.x' } }, 'False RuntimeMismatch', 'Degraded'],
   ['unverified and down', { spec: unverified, results: [down()] }, 'False Unreachable', 'Degraded'],
   ['with no endpoints', { results: [] }, 'False NoEndpoints', 'Degraded'],
-  ['suspended', { gpu: { suspend: true } }, 'False Suspended', 'Degraded'],
+  ['suspended', { gpu: { suspend: true } }, 'False Suspended', 'Degraded Stalled'],
   ['whose backend is yet to come', { spec: { backends: [{ name: 'gone' }] } }, 'False BackendNotFound', 'Degraded'],
   ['that is invalid', { spec: { digest: 'abc' } }, 'False InvalidSpec', 'Degraded Stalled'],
   ['on a forbidden host', { gpu: { url: 'http://example.com' } }, 'False HostNotAllowed', 'Degraded Stalled'],

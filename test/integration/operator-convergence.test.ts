@@ -105,7 +105,7 @@ test('a replica that is not yet Ready shows its wait, its failure and then its s
 
   await mountTable([{ delivery: { notAllowed: [forbidden] } }]);
   const failed = 'False RegistryNotAllowed';
-  await eventually(states).toMatchObject({ Ready: failed, Converged: failed, Stalled: 'False NotStalled' });
+  await eventually(states).toMatchObject({ Ready: failed, Converged: failed, Stalled: 'True RegistryNotAllowed' });
 
   await kubernetes.apply(locked(first, allowed));
   await mountTable([{ delivery: { repositories: [allowed] } }]);
@@ -137,7 +137,7 @@ test('a roll that fails leaves the pin Ready, fails --check, and converges once 
   await eventually(states).toMatchObject({ Ready: 'True Verified', Converged: 'False SourceUnreachable' });
   expect(await check()).toMatchObject({
     code: 1,
-    stderr: 'modelpin: ai/tiny was not delivered to ollama-0 (SourceUnreachable)\n',
+    stderr: 'modelpin: ai/tiny is Reconciling (SourceUnreachable)\n',
   });
 
   await registry.restart();

@@ -120,8 +120,6 @@ beforeAll(async () => {
   operator = await runOperator(await createAccount(kubernetes), { allowedRegistries, routes, stallMs: STALL_MS });
   await kubernetes.apply([namespace('ai'), service('ai/ollama', { clusterIP: 'None' }), gpu(ollama.version), locked()]);
   await serveFrom(['ollama-0', gate.port, true]);
-  await mountTable(gate, { models: [{ digest: GOOD.digest }] });
-  await expectHealth(PIN, 'Current');
 });
 afterAll(async () => {
   await Promise.all([operator?.stop(), ...gates.map((each) => each.stop(0))]);
@@ -129,6 +127,9 @@ afterAll(async () => {
 });
 
 test('a digest with one wrong digit fails, and its correction is healthy', async () => {
+  await mountTable(gate, { models: [{ digest: GOOD.digest }] });
+  await expectHealth(PIN, 'Current');
+
   const typo = GOOD.digest.replace(/.$/, (digit) => (digit === '0' ? '1' : '0'));
   await kubernetes.apply(locked(typo));
   await mountTable(gate, { models: [{ digest: typo }] });
