@@ -86,7 +86,11 @@ export function command(): Command {
     )
     .addOption(new Option('--update', "move each pin to its tag's present digest, in place").conflicts(NOT_WITH_UPDATE))
     .option('--check', 'with --update: only report')
-    .option('--accept <count>', 'with --update: how many earlier digests stay in alsoAccept (default: 1)', upTo(16));
+    .option(
+      '--accept <count>',
+      'with --update: how many earlier digests stay in alsoAccept (default: 3 if the pin is locked, else 1)',
+      upTo(16),
+    );
   // A mistyped flag must not pass for a moved tag.
   command.exitOverride(({ exitCode }) =>
     process.exit(exitCode && process.argv.includes('--update') ? EXIT.error : exitCode),
@@ -111,7 +115,7 @@ async function pin(operands: string[], options: Options): Promise<void> {
 }
 
 async function updatePins(paths: string[], options: Options): Promise<number> {
-  const { url, store, check, backend, accept = 1 } = options;
+  const { url, store, check, backend, accept } = options;
   if (!options.update) throw new Error('--check needs --update');
   if (paths.length === 0) throw new Error('give the files or folders to update');
   if (store && !url) throw new Error('--store needs --url');

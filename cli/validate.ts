@@ -11,6 +11,7 @@ import { parseUrl } from './pin/server.ts';
 import { compareWith } from './validate/against.ts';
 import type { Server } from './validate/entries.ts';
 import { checkLock, checkRivals } from './validate/locks.ts';
+import { checkServers } from './validate/servers.ts';
 
 interface Options {
   filename: string[];
@@ -24,7 +25,8 @@ interface Options {
 const DETAILS = `
 It takes the documents that 'kubectl apply' takes, and then checks them against
 each other: name clashes, duplicates and references to backends. Each manifest of
-a locked pin must hash to one of its digests. Other kinds are skipped.
+a locked pin must hash to one of its digests. An Ollama pod's gate label must
+name a backend, and its image must be within that backend's runtimeVersion.
 
 Each problem is a line of file:line:column: field: cause. The exit code is 1 if
 there is an error; warnings leave it 0. Helm templates in a directory, and Flux
@@ -74,6 +76,7 @@ async function validate(options: Options): Promise<void> {
     ...crossCheck(reading, { to: 'cluster', sharedNamespaces }),
     ...models.flatMap(checkLock),
     ...checkRivals(models),
+    ...checkServers(reading, options.var ?? new Map()),
   ];
   const valid = problems.every(({ warning }) => warning);
   const comparison =

@@ -60,7 +60,7 @@ export async function startGate(options: GateOptions): Promise<Sidecar> {
   const network = { dial: createDialer({ resolve: dns.addresses }), dns, credentials, gateToken };
   const delivery: Delivery = new Delivery({
     server,
-    sources: (pins) => sourcesOf(pins, registry, network),
+    sources: (pins) => sourcesOf(pins, registry, network, gate.state.table.gate?.neighbours),
     slot: (request) =>
       trialSlot(queue, new Ollama({ url: upstream, dial: network.dial }), gate.state.launches, request),
     preload: (pin) => preload(gate.state, pin),

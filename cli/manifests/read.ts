@@ -1,4 +1,5 @@
 import { isDeepStrictEqual } from 'node:util';
+import { GATE_LABEL } from '../../core/table/gate.ts';
 import { formatPath } from '../../core/util/json.ts';
 import { GROUP, KINDS } from '../../crds/src/kinds.ts';
 import { type ParsedDocument, parseDocuments } from './documents.ts';
@@ -20,10 +21,17 @@ export interface ManifestSet {
   manifests: Manifest[];
   problems: Diagnostic[];
   files: number;
+  /** Of any kind, from the files that mention our resources, a gate or Ollama. */
+  documents: ParsedDocument[];
   /** False if a problem may hide a resource, such as a syntax error or a missing name. */
   whole: boolean;
   /** False if a template or a variable may stand for a resource that seems to be missing. */
   rendered: boolean;
+}
+
+interface FileText {
+  file: string;
+  text: string;
 }
 
 /** The group counts only as an apiVersion: any chart's Deployment may carry our inject label. */
@@ -40,7 +48,15 @@ export async function readManifests(
 ): Promise<ManifestSet> {
   const sources = await findSources(paths);
   const results: ReadResult[] = [];
-  for (const source of sources) results.push(await readSource(source, variables));
+  const documents: ParsedDocument[] = [];
+  for (const source of sources) {
+    const file = await readDocuments(source, Boolean(variables));
+    results.push(
+      { resources: [], problems: file.problems },
+      ...file.documents.map((each) => readResources(each, variables)),
+    );
+    documents.push(...file.documents, ...(variables && file.skipped ? serverDocuments(file.skipped) : []));
+  }
   const { resources, problems } = merge(results);
 
   const whole = !problems.some(
@@ -69,22 +85,24 @@ export async function readManifests(
       problems.push({ ...resource.locationOf(path), path, message });
     }
   }
-  return { manifests: [...manifests.values()], problems, files: sources.length, whole, rendered };
+  return { manifests: [...manifests.values()], problems, files: sources.length, documents, whole, rendered };
 }
 
-async function readSource(source: InputFile, variables?: Variables): Promise<ReadResult> {
-  const { documents, problems } = await readDocuments(source, Boolean(variables));
-  return merge([{ resources: [], problems }, ...documents.map((document) => readResources(document, variables))]);
+/** A file that holds none of our resources is not ours to find fault with, so one that cannot be read is passed over. */
+function serverDocuments({ file, text }: FileText): ParsedDocument[] {
+  const mayConcernServer = text.includes(GATE_LABEL) || /ollama/i.test(text);
+  return mayConcernServer && !isHelmTemplate(text, true) ? parseDocuments(file, text).documents : [];
 }
 
 /** The documents of a file that may hold resources of ours. An `unrendered` one may be a Helm template. */
 export async function readDocuments(
   { path, named, chart }: InputFile,
   unrendered: boolean,
-): Promise<{ documents: ParsedDocument[]; problems: Diagnostic[]; bytes?: Buffer | undefined }> {
+): Promise<{ documents: ParsedDocument[]; problems: Diagnostic[]; bytes?: Buffer | undefined; skipped?: FileText }> {
   const { file, text, bytes, problem } = await readText(path);
   // A repository is full of files that are not YAML for all their name, such as Helm templates.
-  if (!named && bytes && !mentionsUs(bytes)) return { documents: [], problems: [] };
+  if (!named && bytes && !mentionsUs(bytes))
+    return { documents: [], problems: [], skipped: { file, text: text ?? '' } };
   if (problem) return { documents: [], problems: [problem] };
   if (isHelmTemplate(text, Boolean(unrendered && chart))) {
     const warning = unrendered && !named;

@@ -2,11 +2,12 @@ import { isObject } from '../../core/util/json.ts';
 import { INFERENCE_BACKEND, PINNED_MODEL } from '../../crds/src/kinds.ts';
 import { fileLocator } from '../../operator/compile/address.ts';
 import { type CompiledBackend, compileBackend } from '../../operator/compile/backend.ts';
-import type { BlobSources } from '../../operator/compile/delivery.ts';
+import type { BlobSources, Neighbourhood } from '../../operator/compile/delivery.ts';
 import { compileGateTable } from '../../operator/compile/gate-table.ts';
 import { type CompiledModel, compileModel } from '../../operator/compile/model.ts';
 import type { Resolved } from '../../operator/compile/resources.ts';
 import { compileTable } from '../../operator/compile/table.ts';
+import { namespaceOf } from '../../operator/gates/objects.ts';
 import { keyOf } from '../../operator/kube/store.ts';
 import { printable } from '../printable.ts';
 import { crossCheck } from './cross-check.ts';
@@ -34,7 +35,9 @@ export async function compileGateFiles(
     ([id, { value }]) => wanted === undefined || wanted === id || wanted === value?.backend.name,
   );
   if (chosen && others.length === 0) {
-    return compileGateTable(chosen[0], chosen[1].value, models, localSources(backends)).text;
+    const [id, { value }] = chosen;
+    const sources = { ...localSources(backends), neighbourhood: neighbourhoodOf(id, backends, models) };
+    return compileGateTable(id, value, models, sources).text;
   }
 
   const where = printable(paths.join(', '));
@@ -52,6 +55,18 @@ function localSources(backends: Map<string, Resolved<CompiledBackend>>): BlobSou
     },
     allows: () => true,
   };
+}
+
+function neighbourhoodOf(
+  id: string,
+  backends: Map<string, Resolved<CompiledBackend>>,
+  models: CompiledModel[],
+): Neighbourhood {
+  const namespace = namespaceOf(id);
+  const gates = [...backends].flatMap(([other, { value }]) =>
+    value?.gate && namespaceOf(other) === namespace ? other : [],
+  );
+  return { namespace, gates, models: models.filter((model) => model.namespace === namespace) };
 }
 
 async function compileResources(

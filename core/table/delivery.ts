@@ -13,7 +13,7 @@ export const MANIFESTS_PATH = '/modelpin/manifests';
 export const SERVER_READY_PATH = '/readyz/server';
 
 /** A backend whose gates may have a pin's blobs. A Service may be this gate's own, for its other replicas. */
-const peer = z.object({
+export const peer = z.object({
   /** The InferenceBackend, as `namespace/name`. */
   backend: z.string(),
   address,
@@ -88,6 +88,9 @@ const problem = z.object({ reason: z.string().regex(/^[A-Za-z]{1,64}$/), message
 /** A model that delivery did not put on the server, and that now has only this name. It stays until it is removed. */
 const keptModel = z.object({ name: z.string(), digest: z.string(), bytes });
 
+/** A model whose pin has gone. One that still has the pin's name has a second name too. */
+const unpinnedModel = keptModel.extend({ secondName: z.string().optional() });
+
 /** One target of one pin. Its reasons are open, as a gate may be newer than the operator. */
 const pinReport = z.object({
   resource: z.string(),
@@ -110,13 +113,15 @@ export const deliveryReport = z.object({
   pins: z.array(pinReport),
   /** The pinned names, locked or not, that Ollama has but the gate refuses because of their files. */
   refused: z.array(problem.extend({ model: z.string() })).optional(),
+  unpinned: z.array(unpinnedModel).optional(),
 });
 
 /** It has to reach Ollama's own port, as a gate passes no request for such a name. */
-export function removalCommand({ name }: Pick<KeptModel, 'name'>): string {
-  return `ollama rm ${name}`;
+export function removalCommand({ name, secondName }: Pick<UnpinnedModel, 'name' | 'secondName'>): string {
+  return `ollama rm ${name}${secondName ? ` ${secondName}` : ''}`;
 }
 
 export type KeptModel = z.output<typeof keptModel>;
+export type UnpinnedModel = z.output<typeof unpinnedModel>;
 export type DeliveryReport = z.output<typeof deliveryReport>;
 export type PinReport = z.output<typeof pinReport>;

@@ -1,4 +1,5 @@
 import * as z from 'zod';
+import { peer } from './delivery.ts';
 
 /** On Ollama's pod: the name of the InferenceBackend whose gate it gets. */
 export const GATE_LABEL = 'modelpin.dev/gate';
@@ -20,14 +21,27 @@ export const gatePolicy = z.object({
   unpinned: z.enum(GATE_UNPINNED),
   /** The first match wins. */
   priorities: z.array(z.object({ priority: z.int(), namespaces: names, keys: names })),
+  /** Absent unless true, as are the next two unless they have entries. */
+  prune: z.boolean().optional(),
+  /** The namespace's other gates, which are asked for blobs after a pin's own peers. */
+  neighbours: z.array(peer).optional().catch(undefined),
+  /** The blobs that they may have from this gate, beside those of its own pins. Each is a `blobKey`. */
+  lends: names.optional(),
   /** Which namespaces may use which PinnedModels. Absent outside a cluster. */
   consumers: z.array(z.object({ resources: names, namespaces: names })).optional(),
+  /** The gate's own. Written only with `lends`. */
+  namespace: z.string().optional(),
   /** Who signs service-account tokens, and with which keys. */
   issuer: z.string().optional(),
   jwks: z.object({ keys: z.array(z.record(z.string(), z.unknown())) }).optional(),
 });
 
 export type GatePolicy = z.output<typeof gatePolicy>;
+
+/** The start of a blob's digest, since every gate's table lists the blobs of a whole namespace. */
+export function blobKey(digest: string): string {
+  return digest.slice(0, 16);
+}
 
 /** One in each namespace that has a gate, as RBAC can match only a whole name. */
 export const GATES_CONFIG_MAP = 'modelpin-gates';

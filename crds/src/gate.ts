@@ -27,6 +27,10 @@ export const gateSpec = z.object({
     .enum(GATE_UNPINNED)
     .default('Refuse')
     .describe('Refuse: only pins are served. Pass: other models, and their management, go through to Ollama.'),
+  prune: z
+    .boolean()
+    .default(false)
+    .describe('If true, the gate removes a model that it delivered, an hour after its pin has gone.'),
   priorities: z
     .array(callerPriority)
     .max(32)

@@ -59,6 +59,8 @@ export const keptModel = z.object({
   remove: z.string().describe("The command that removes it, to be run in Ollama's container."),
 });
 
+const unpinnedModel = keptModel.extend({ replica: replica.shape.name });
+
 const replicaDelivery = z.object({
   name: replica.shape.name,
   state: z.string().describe('Converged, Delivering, Failed, Waiting, Unreachable or NotProbed.'),
@@ -94,6 +96,10 @@ export const backendStatus = common
     runtime: z.string().optional().describe('The Ollama versions that its replicas report.'),
     pinnedRuntime,
     replicas: z.array(backendReplica).optional().describe(REPLICAS),
+    unpinned: z
+      .array(unpinnedModel)
+      .optional()
+      .describe('The models that take room behind a gate and are no longer pinned. At most 16, the largest first.'),
     warnings: z.array(warning).optional().describe('What deserves an edit, even if the backend serves.'),
   })
   .describe('What the operator last saw.');
@@ -108,6 +114,7 @@ export const modelStatus = common
   .describe('What the operator last saw.');
 
 export type KeptStatus = z.output<typeof keptModel>;
+export type UnpinnedStatus = z.output<typeof unpinnedModel>;
 export type Condition = z.output<typeof condition>;
 export type Health = z.output<typeof health>;
 export type ReplicaStatus = z.output<typeof modelReplica> & z.output<typeof backendReplica>;

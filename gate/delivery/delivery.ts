@@ -1,23 +1,24 @@
-import type { PinReport } from '../../core/table/delivery.ts';
+import type { PinReport, UnpinnedModel } from '../../core/table/delivery.ts';
 import { canonicalName } from '../../core/table/model-name.ts';
 import type { Table } from '../../core/table/table.ts';
-import { messageOf } from '../../core/util/errors.ts';
+import type { Tags } from '../../core/upstream/ollama-api.ts';
 import type { Logger } from '../../core/util/log.ts';
 import { counter, gauge, type Sample, Tally } from '../../core/util/metrics.ts';
 import { DeliveredModel, type Preload } from './delivered-model.ts';
-import { ownerId, ownerOf, REPAIR_OWNER } from './names.ts';
 import { PEER_PREFIX } from './peers.ts';
 import { pinsByName } from './pins.ts';
 import { Reconciler, type Surroundings } from './reconciler.ts';
-import { lostWith } from './safeguard.ts';
 import type { Server } from './server.ts';
+import { Sweeper } from './sweeper.ts';
 import { TagLock } from './tag-lock.ts';
 
 const DELIVERY_TIMES = {
   /** How soon drift is found that no request has met. */
   checkMs: 5000,
-  /** Versions that no pin claims go after one or two of these, so that a pin deleted by mistake can come back. */
+  /** Versions that no pin claims go after this long, so that a pin deleted by mistake can come back. */
   sweepMs: 3_600_000,
+  /** How long another gate on the volume has to claim a model that is about to be pruned. */
+  noticeMs: 60_000,
 };
 
 export interface DeliveryOptions extends Pick<Surroundings, 'sources' | 'slot' | 'downloadTimes'> {
@@ -36,13 +37,12 @@ export class Delivery {
   readonly #timers: NodeJS.Timeout[];
   readonly #bytes = new Tally(['peer', 'registry']);
   readonly #failures = new Tally<string>();
-  /** Undefined until there is a table. */
-  #claimed: ReadonlySet<string> | undefined;
-  #unclaimed = new Set<string>();
+  readonly #sweeper: Sweeper;
+  #hasTable = false;
   #settled = false;
 
   constructor({ preload, times, ...shared }: DeliveryOptions) {
-    const { checkMs, sweepMs } = { ...DELIVERY_TIMES, ...times };
+    const { checkMs, sweepMs, noticeMs } = { ...DELIVERY_TIMES, ...times };
     this.#preload = preload;
     this.#around = {
       ...shared,
@@ -51,13 +51,18 @@ export class Delivery {
       received: (source, bytes) => this.#bytes.add(source.startsWith(PEER_PREFIX) ? 'peer' : 'registry', bytes),
       failed: ({ reason }) => this.#failures.add(reason),
     };
-    this.#timers = [setInterval(() => this.#check(), checkMs), setInterval(() => this.#sweep(), sweepMs)];
+    const inUse = (model: string) => this.lockOf(model).inUse;
+    this.#sweeper = new Sweeper({ server: shared.server, log: shared.log, inUse, sweepMs, noticeMs });
+    this.#timers = [
+      setInterval(() => this.#check(), checkMs),
+      setInterval(this.#sweeper.sweep, Math.min(sweepMs, noticeMs)),
+    ];
     for (const timer of this.#timers) timer.unref();
   }
 
   /** Whether each pin has held or has failed for good. Once true it stays so, as later drift is only repaired. */
   get settled(): boolean {
-    this.#settled ||= this.#claimed !== undefined && [...this.#models.values()].every(({ settled }) => settled);
+    this.#settled ||= this.#hasTable && [...this.#models.values()].every(({ settled }) => settled);
     return this.#settled;
   }
 
@@ -73,9 +78,10 @@ export class Delivery {
     return lock;
   }
 
-  load({ models, refusals }: Table): void {
-    const groups = pinsByName(models);
-    this.#claimed = new Set([...groups.keys(), ...refusals.flatMap(({ names }) => names)].map(ownerId));
+  load(table: Table): void {
+    const groups = pinsByName(table.models);
+    this.#hasTable = true;
+    this.#sweeper.load(table);
     for (const [name, model] of this.#models) {
       if (groups.has(name)) continue;
       model.stop();
@@ -92,6 +98,10 @@ export class Delivery {
 
   reports(): PinReport[] {
     return [...this.#models.values()].flatMap((model) => model.reports());
+  }
+
+  unpinned(tags: Tags): UnpinnedModel[] {
+    return this.#sweeper.unpinned(tags);
   }
 
   metrics(): string {
@@ -117,28 +127,5 @@ export class Delivery {
   /** All at once, so that they share one list of Ollama's models. */
   #check(): void {
     for (const model of this.#models.values()) void model.reconcile();
-  }
-
-  async #sweep(): Promise<void> {
-    const { server, log } = this.#around;
-    // Another gate on the same volume may have pins that this one lacks.
-    const isUnclaimed = (name: string): boolean => {
-      const owner = ownerOf(name);
-      const ordinary = owner !== undefined && owner !== REPAIR_OWNER;
-      return ordinary && this.#claimed?.has(owner) === false && !server.names.others.active;
-    };
-    try {
-      const tags = await server.tags();
-      const names = [...tags.values()].flatMap(([row]) => row?.name ?? []);
-      const before = this.#unclaimed;
-      this.#unclaimed = new Set(names.filter((name) => isUnclaimed(name) && !lostWith(name, tags)));
-      for (const name of this.#unclaimed) {
-        if (!before.has(name) || !isUnclaimed(name)) continue;
-        await server.names.remove(name);
-        log.info({ name }, 'removed a second name that no pin claims');
-      }
-    } catch (error) {
-      log.warn({ problem: messageOf(error) }, 'cannot remove the versions that no pin claims');
-    }
   }
 }

@@ -11,6 +11,7 @@ import { has, indexOf, installedOf, isDisposable } from './installed.ts';
 import { originOf, ownerOf, scratchPathOf, versionName } from './names.ts';
 import type { OllamaApi } from './ollama-admin.ts';
 import { OtherWriters } from './other-writers.ts';
+import { deliveredUnder } from './unpinned.ts';
 
 /** The server is not as the step's plan took it to be. Nothing was changed, and the next plan starts from what is. */
 export class Outdated extends DeliveryError {
@@ -50,6 +51,8 @@ export class Safeguard {
   readonly #store: () => StoredNames | undefined;
   /** One change at a time: a delete that meets a manifest being written takes that manifest's blobs for unused. */
   readonly #changes = new Turns(1);
+  /** The delivered models that may be pruned, as Ollama listed them when they lost their second names. */
+  readonly #released = new Map<string, Listing>();
 
   constructor(ollama: OllamaApi, store: () => StoredNames | undefined) {
     this.#ollama = ollama;
@@ -88,6 +91,38 @@ export class Safeguard {
       }
       await this.#ollama.remove(name);
       if (ownerOf(name)) this.others.removed(name);
+    });
+  }
+
+  /** Removes the second name of a delivered model that still has its pin's name, which lets `prune` take that name. */
+  release(secondName: string): Promise<void> {
+    return this.#changes.run(async () => {
+      const tags = await this.tags();
+      const [row, another] = tags.get(canonicalName(secondName)) ?? [];
+      const own = row && !another && deliveredUnder(row, tags);
+      if (!own) throw new Outdated(`${secondName} no longer shows that its model was delivered`);
+      await this.#ollama.remove(secondName);
+      this.others.removed(secondName);
+      this.#released.set(canonicalName(own.name), own);
+    });
+  }
+
+  /** Returns false, and leaves the model, if it was not released, or if anyone has written or claimed it since. */
+  prune(name: string, isUnwanted: () => boolean): Promise<boolean> {
+    return this.#changes.run(async () => {
+      const released = this.#released.get(canonicalName(name));
+      const mayGo = async (): Promise<boolean> => {
+        const { rows, versions } = installedOf(name, await this.tags());
+        const [row, another] = rows;
+        if (!released || !row || another || has(versions, row.digest)) return false;
+        return row.digest === released.digest && row.modified_at === released.modified_at && isUnwanted();
+      };
+      // A runner keeps its memory and its deleted files, and can be unloaded only by name. If that fails, it expires.
+      if (await mayGo()) await this.#ollama.unload(name).catch(() => undefined);
+      const goes = await mayGo();
+      if (goes) await this.#ollama.remove(name);
+      this.#released.delete(canonicalName(name));
+      return goes;
     });
   }
 

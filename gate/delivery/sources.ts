@@ -1,4 +1,5 @@
 import { parseRepository } from '../../core/registry/repository.ts';
+import type { Peer } from '../../core/table/delivery.ts';
 import type { Network } from '../../sidecar/routing/upstream.ts';
 import type { RegistryClient } from '../registry/client.ts';
 import { DeliveryError } from './error.ts';
@@ -11,9 +12,10 @@ export async function sourcesOf(
   pins: readonly DeliveredPin[],
   registry: RegistryClient,
   network?: Network,
+  neighbours: readonly Peer[] = [],
 ): Promise<Source[]> {
   const all = pins.map(({ delivery }) => delivery);
-  const peers = new Map(all.flatMap(({ peers }) => peers).map((peer) => [peer.backend, peer]));
+  const peers = new Map([...all.flatMap(({ peers }) => peers), ...neighbours].map((peer) => [peer.backend, peer]));
   const gates = network ? await Promise.all([...peers.values()].map((peer) => peerSources(peer, network))) : [];
   const refused = [...new Set(all.flatMap(({ notAllowed }) => notAllowed))].map(notAllowed);
   const repositories = [...new Set(all.flatMap(({ repositories }) => repositories))].flatMap((name) => {

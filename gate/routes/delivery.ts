@@ -2,6 +2,7 @@
 import { open } from 'node:fs/promises';
 import { digestOf, MANIFEST_TYPE } from '../../core/registry/manifest.ts';
 import { BLOBS_PATH, DELIVERY_PATH, type DeliveryReport, MANIFESTS_PATH } from '../../core/table/delivery.ts';
+import { blobKey } from '../../core/table/gate.ts';
 import { canonicalName } from '../../core/table/model-name.ts';
 import { collectAsBytesPass } from '../../core/util/garbage.ts';
 import { quoted } from '../../core/util/text.ts';
@@ -26,7 +27,7 @@ const LIST_WAIT_MS = 1500;
 const READ_BYTES = 256 * 1024;
 
 export interface DeliveryParts {
-  delivery: Pick<Delivery, 'reports'>;
+  delivery: Pick<Delivery, 'reports' | 'unpinned'>;
   server: Pick<Server, 'names'>;
   /** These two are undefined with no store. */
   blobs: Blobs | undefined;
@@ -43,9 +44,12 @@ export function deliveryRoutes(parts: DeliveryParts): HttpApi['routes'] {
 
 /** Delivery looks only every few seconds, so the gate's own refusals have the last word. */
 async function report({ state }: Exchange, { delivery, server, faults }: DeliveryParts): Promise<DeliveryReport> {
-  if (!faults || state.revision === undefined) return { pins: delivery.reports() };
+  if (state.revision === undefined) return { pins: delivery.reports() };
   const listing = server.names.tags().catch(() => undefined);
   const tags = (await settledWithin(listing, LIST_WAIT_MS)) ? await listing : undefined;
+  const models = tags ? delivery.unpinned(tags) : [];
+  const unpinned = models.length > 0 ? models : undefined;
+  if (!faults) return { pins: delivery.reports(), unpinned };
   const found = state.table.routes.flatMap(({ model: { resource, targets } }) =>
     targets.flatMap((target) => {
       const fault = faults.ofModel(target, tags?.get(canonicalName(target.model)) ?? []);
@@ -56,7 +60,7 @@ async function report({ state }: Exchange, { delivery, server, faults }: Deliver
     const { fault } = found.find(({ resource, model }) => resource === pin.resource && model === pin.model) ?? {};
     return fault && pin.state === 'Converged' ? { ...pin, state: 'Failed' as const, error: fault } : pin;
   });
-  return { pins, refused: found.map(({ model, fault }) => ({ model, ...fault })) };
+  return { pins, refused: found.map(({ model, fault }) => ({ model, ...fault })), unpinned };
 }
 
 function sendBlob(blobs: Blobs | undefined): Handler {
@@ -91,15 +95,24 @@ function sendBlob(blobs: Blobs | undefined): Handler {
 }
 
 /** To ask a model is not to own its weights, so in a cluster nobody has them anonymously, whatever `callers` says. */
-function checkMayHave({ state: { table }, context: { caller } }: Exchange, digest: string): void {
+function checkMayHave(exchange: Exchange, digest: string): void {
+  const { table } = exchange.state;
+  const { caller } = exchange.context;
   if (caller?.label === 'anonymous' && table.gate?.consumers) {
     throw new ProxyError('unauthorized', "a blob needs a key, or a pod's token");
   }
+  if (isNeighbour(exchange) && table.gate?.lends?.includes(blobKey(digest))) return;
   const pins = table.routes.filter((route) => hasBlob(route, digest));
   if (pins.length === 0) throw noBlob();
   if (!pins.some((route) => isConsumerOf(table, route, caller?.namespace))) {
     throw new ProxyError('forbidden', `namespace ${caller?.namespace} is not among the consumers of this model`);
   }
+}
+
+/** In a cluster, a pod of the gate's own namespace, which every pin there reaches. Elsewhere, the holder of a key. */
+function isNeighbour({ state: { table }, context: { caller } }: Exchange): boolean {
+  if (!caller || caller.label === 'anonymous') return false;
+  return !table.gate?.consumers || (caller.namespace !== undefined && caller.namespace === table.gate.namespace);
 }
 
 function hasBlob({ model: { delivery, targets } }: Route, digest: string): boolean {

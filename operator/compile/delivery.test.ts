@@ -14,8 +14,13 @@ const GPU = backend('ai/gpu', { service: { name: 'ollama' } });
 
 function gateOf(backends, pins, maxBytes) {
   const compiled = new Map(backends.map((each) => [keyOf(each), compileBackend(each, locator([OLLAMA])).value]));
-  const sources = { backend: (id) => compiled.get(id)?.backend, allows: allowedRegistries(['registry.lan']) };
   const models = compile(OLLAMA, ...backends, ...pins);
+  const neighbourhood = { namespace: 'ai', gates: backends.filter(({ spec }) => spec.gate).map(keyOf), models };
+  const sources = {
+    backend: (id) => compiled.get(id)?.backend,
+    allows: allowedRegistries(['registry.lan']),
+    neighbourhood,
+  };
   const table = compileGateTable('ai/gpu', compiled.get('ai/gpu'), models, sources, undefined, maxBytes);
   return { ...table, ...parseTable(table.text) };
 }
@@ -89,4 +94,29 @@ test.each([
 
 test.each(['https://registry.lan', 'registry.lan/models'])('allowedRegistries refuses %s', (entry) => {
   expect(() => allowedRegistries([entry])).toThrow('give no scheme or path');
+});
+
+test('prune is written only when it is set, and not when a pin had no room', () => {
+  const written = (gate, pins = [], maxBytes = undefined) =>
+    JSON.parse(gateOf([backend('ai/gpu', { ...GPU.spec, gate })], pins, maxBytes).text).gate;
+  expect(written({})).toEqual({ callers: 'Anyone', unpinned: 'Refuse', priorities: [] });
+  expect(written({ prune: true }).prune).toBe(true);
+  expect(written({ prune: true }, [pin('ai/a')], 400)).not.toHaveProperty('prune');
+});
+
+test("neighbours and the blobs lent to them take only the room that a gate's own pins leave", () => {
+  const manifest = `{"digest":"sha256:${'c'.repeat(64)}"}`;
+  const gates = [GPU, backend('ai/b', { ...GPU.spec, gate: {} }), backend('ai/url', { url: 'http://a.lan', gate: {} })];
+  const locked = (id, name) =>
+    pin(id, { digest: digestOf(manifest), delivery: { manifests: [manifest] }, backends: [{ name }] });
+  const pins = [locked('ai/here', 'gpu'), locked('ai/there', 'b')];
+  const { gate, text } = gateOf(gates, pins);
+  expect(gate).toMatchObject({
+    namespace: 'ai',
+    neighbours: [{ backend: 'ai/b', gate: true }],
+    lends: ['c'.repeat(16)],
+  });
+
+  const tight = gateOf(gates, pins, text.length - 100);
+  expect([tight.withoutDelivery, tight.gate.lends]).toEqual([[], undefined]);
 });

@@ -4,11 +4,20 @@ import type { Backend } from '../../core/table/table.ts';
 import type { RepositoryFilter } from './allowed-hosts.ts';
 import type { CompiledModel } from './model.ts';
 
+/** What one namespace has. */
+export interface Neighbourhood {
+  namespace: string;
+  /** The backends with `gate`, as `namespace/name`. */
+  gates: readonly string[];
+  models: readonly CompiledModel[];
+}
+
 /** Where gates may take blobs from. */
 export interface BlobSources {
   /** By `namespace/name`, with the address at which others reach it. */
   backend: (id: string) => Backend | undefined;
   allows: RepositoryFilter;
+  neighbourhood?: Neighbourhood | undefined;
 }
 
 /** What one backend's gate is told. Nothing, if the pin has no digest there. */
@@ -29,7 +38,7 @@ export function compileDelivery(model: CompiledModel, backendId: string, sources
   };
 }
 
-function asPeer(id: string, backend: Backend | undefined, isOwn: boolean): Peer | undefined {
+export function asPeer(id: string, backend: Backend | undefined, isOwn: boolean): Peer | undefined {
   if (backend?.protocol !== 'Ollama' || backend.suspend) return undefined;
   const { address, auth, tls, gate } = backend;
   // Of a gate's own backend, only a Service has other replicas.

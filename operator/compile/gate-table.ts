@@ -7,6 +7,7 @@ import type { CompiledBackend } from './backend.ts';
 import { type GrantedClaim, resolveClaims } from './claims.ts';
 import { type BlobSources, compileDelivery } from './delivery.ts';
 import type { CompiledModel } from './model.ts';
+import { compileNeighbours } from './neighbours.ts';
 import { failed } from './resources.ts';
 import { type CompiledTable, fit, MAX_TABLE_BYTES, serialize, size } from './table.ts';
 
@@ -40,7 +41,8 @@ export function compileGateTable(
     .map((model) => ({ model, claim: { resource: model.id, names: [], default: false } }));
 
   const { consumers, ...keys } = cluster ?? {};
-  const gate: GatePolicy = { ...(backend?.gate ?? gateSpec.parse({})), ...keys };
+  const { prune, ...spec } = backend?.gate ?? gateSpec.parse({});
+  const gate: GatePolicy = { ...spec, ...(prune && { prune }), ...keys };
   const backends = served ? { [backendId]: served } : {};
   const { contents, overflowed } = fit(
     holdBackendNames([...grants, ...nameless]),
@@ -48,8 +50,8 @@ export function compileGateTable(
   );
   contents.backends = backends;
   contents.gate = gate;
-  // A pin that did not fit no longer guards its name on the backend.
-  if (overflowed.length > 0) gate.unpinned = 'Refuse';
+  // A pin that did not fit no longer guards its name on the backend, and must not pass for one that has gone.
+  if (overflowed.length > 0) Object.assign(gate, { unpinned: 'Refuse', prune: undefined });
   if (consumers) {
     const { kept, dropped } = fitConsumers(consumers, maxBytes - size(contents));
     gate.consumers = kept;
@@ -57,6 +59,7 @@ export function compileGateTable(
   }
   const deliveries = new Map(models.map((model) => [model.id, compileDelivery(model, backendId, sources)]));
   const withoutDelivery = addDeliveries(contents, deliveries, maxBytes - size(contents));
+  Object.assign(gate, compileNeighbours(backendId, sources, maxBytes - size(contents)));
   return { ...serialize(contents), conflicts, overflowed, withoutDelivery };
 }
 

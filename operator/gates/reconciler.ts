@@ -6,6 +6,7 @@ import type { RepositoryFilter } from '../compile/allowed-hosts.ts';
 import type { GateTable } from '../compile/gate-table.ts';
 import { hasStatus, metadataOnly, namespaceIsGone } from '../kube/api.ts';
 import { checksum, type Wire } from '../kube/objects.ts';
+import { keyOf } from '../kube/store.ts';
 import { deleteTable, isIntact, writeConfigMap } from '../tables/config-map.ts';
 import { CONFLICT_RETRY_MS, type CurrentTable, type TableReconcilerOptions } from '../tables/reconciler.ts';
 import { compileGate } from './compile.ts';
@@ -159,7 +160,9 @@ export class GateReconciler extends EventEmitter<{ written: [id: string] }> {
   #compile(id: string, inherited: Signer | undefined, maxBytes: number): GateTable {
     const { caches, index, sharedNamespaces, keyReader, allowsRegistry } = this.#options;
     const namespace = namespaceOf(id);
-    const models = [...index.modelsByNamespace.get(namespace)]
+    const gates = [...caches.gatedBackendsByNamespace.get(namespace)].map(keyOf);
+    const neighbourhood = { namespace, gates, models: [...index.modelsByNamespace.get(namespace)] };
+    const models = neighbourhood.models
       .filter(({ refs }) => refs.some(({ name }) => `${namespace}/${name}` === id))
       .flatMap((model) => caches.models.get(model.id) ?? []);
     return compileGate({
@@ -169,7 +172,11 @@ export class GateReconciler extends EventEmitter<{ written: [id: string] }> {
       namespaces: [...caches.namespaces.values()],
       sharedNamespaces,
       keys: trusted(keyReader.known, inherited),
-      blobSources: { backend: (peer) => index.backends.get(peer)?.value?.backend, allows: allowsRegistry },
+      blobSources: {
+        backend: (peer) => index.backends.get(peer)?.value?.backend,
+        allows: allowsRegistry,
+        neighbourhood,
+      },
       maxBytes,
     });
   }

@@ -2,8 +2,8 @@ import {
   DELIVERY_PATH,
   type DeliveryReport,
   deliveryReport,
-  type KeptModel,
   removalCommand,
+  type UnpinnedModel,
 } from '../../core/table/delivery.ts';
 import { GATE_HEADER } from '../../core/table/gate.ts';
 import { canonicalName } from '../../core/table/model-name.ts';
@@ -12,11 +12,13 @@ import { type HttpClient, readReply } from '../../core/upstream/short-reply.ts';
 import { parseObject } from '../../core/util/json.ts';
 import { clip } from '../../core/util/text.ts';
 import type { KeptStatus, ReplicaDelivery } from '../../crds/src/status.ts';
+import { compare } from '../compile/claims.ts';
 import type { Problem } from '../compile/resources.ts';
 
 const MAX_REPORT_BYTES = 4 * 2 ** 20;
 const MAX_ERROR = 512;
 const MAX_KEPT = 8;
+const MAX_UNPINNED = 16;
 /** A name goes into a command that someone will paste. */
 const PLAIN_NAME = /^\w[\w./:-]{0,400}$/;
 /** Each step is a write of the status. */
@@ -73,15 +75,29 @@ export async function askGate(connection: HttpClient, wanted: WantedDigests): Pr
   return { state: 'Reported', pins };
 }
 
-/** Why a gate leaves any of these models out of its list, by their canonical names. */
-export async function askRefusals(connection: HttpClient, models: ReadonlySet<string>): Promise<Map<string, Problem>> {
+export interface StoreFindings {
+  /** Why the gate leaves a pinned model out of its list, by canonical name. */
+  refused?: ReadonlyMap<string, Problem>;
+  unpinned?: KeptStatus[];
+}
+
+/** What a gate has found in its server's store. `pinned` are canonical names. */
+export async function askStore(connection: HttpClient, pinned: ReadonlySet<string>): Promise<StoreFindings> {
   const report = await readReport(connection);
-  const refused = typeof report === 'string' ? [] : (report.refused ?? []);
-  return new Map(
-    refused
-      .filter(({ model }) => models.has(canonicalName(model)))
-      .map(({ model, reason, message }) => [canonicalName(model), { reason, message: plain(message, MAX_ERROR) }]),
-  );
+  if (typeof report === 'string') return {};
+  const { refused = [], unpinned = [] } = report;
+  return {
+    refused: new Map(
+      refused
+        .filter(({ model }) => pinned.has(canonicalName(model)))
+        .map(({ model, reason, message }) => [canonicalName(model), { reason, message: plain(message, MAX_ERROR) }]),
+    ),
+    // The gate may not have the table with a new pin yet.
+    unpinned: keptStatus(
+      unpinned.filter(({ name }) => !pinned.has(canonicalName(name))),
+      MAX_UNPINNED,
+    ),
+  };
 }
 
 async function readReport(connection: HttpClient): Promise<DeliveryReport | 'NotGated' | 'GateTooOld'> {
@@ -97,12 +113,17 @@ async function readReport(connection: HttpClient): Promise<DeliveryReport | 'Not
   return report;
 }
 
-function keptStatus(kept: readonly KeptModel[]): KeptStatus[] {
-  return kept
-    .filter(({ name }) => PLAIN_NAME.test(name))
-    .sort((a, b) => (b.bytes ?? 0) - (a.bytes ?? 0))
-    .slice(0, MAX_KEPT)
-    .map(({ name, digest, bytes }) => ({ name, digest: plain(digest, 64), bytes, remove: removalCommand({ name }) }));
+function keptStatus(models: readonly UnpinnedModel[], max = MAX_KEPT): KeptStatus[] {
+  return models
+    .filter(({ name, secondName = name }) => PLAIN_NAME.test(name) && PLAIN_NAME.test(secondName))
+    .sort((a, b) => (b.bytes ?? 0) - (a.bytes ?? 0) || compare(a.name, b.name))
+    .slice(0, max)
+    .map((model) => ({
+      name: model.name,
+      digest: plain(model.digest, 64),
+      bytes: model.bytes,
+      remove: removalCommand(model),
+    }));
 }
 
 /** Every state that these pins are in, on any replica. */

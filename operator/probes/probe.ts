@@ -9,8 +9,14 @@ import { readCard, readTags, readVersion, type Tags } from '../../core/upstream/
 import { transportError } from '../../core/upstream/open-socket.ts';
 import { askModels, openAiRoot } from '../../core/upstream/openai-api.ts';
 import { judgePin, type Pin } from '../../core/upstream/pin.ts';
-import type { Problem } from '../compile/resources.ts';
-import { askGate, askRefusals, type DeliveryProbe, notingGate, type WantedDigests } from './delivery.ts';
+import {
+  askGate,
+  askStore,
+  type DeliveryProbe,
+  notingGate,
+  type StoreFindings,
+  type WantedDigests,
+} from './delivery.ts';
 import type { Replica } from './replicas.ts';
 
 const REPLICAS_AT_ONCE = 16;
@@ -27,7 +33,7 @@ export type ProbeResult = { name: string } & (
   | { state: 'NotProbed'; message?: string }
   | { state: 'Reachable' }
   | { state: Failure; message: string }
-  | { state: 'Listed'; runtime: string; tags: Tags; gated: boolean; refused?: ReadonlyMap<string, Problem> | undefined }
+  | ({ state: 'Listed'; runtime: string; tags: Tags; gated: boolean } & StoreFindings)
 );
 
 /** Trained lengths by digest. Undefined is an answer too: the model does not say. */
@@ -111,10 +117,8 @@ async function probeReplica(
       const runtime = await readVersion(client);
       const pinned = new Set(pins.map(({ model }) => canonicalName(model)));
       const tags = new Map([...(await readTags(connection))].filter(([model]) => pinned.has(model)));
-      // A gate leaves a model out of its list if its files are wrong.
-      const lacks = client.gated && tags.size < pinned.size;
-      const refused = lacks ? await askRefusals(connection, pinned).catch(() => undefined) : undefined;
-      return { name, state: 'Listed', runtime, tags, gated: client.gated, refused };
+      const findings = client.gated ? await askStore(connection, pinned).catch(() => undefined) : undefined;
+      return { name, state: 'Listed', runtime, tags, gated: client.gated, ...findings };
     });
   } catch (error) {
     const { kind, message } = transportError(error);

@@ -25,6 +25,7 @@ import {
   replicaStatus,
   unusable,
 } from './health.ts';
+import { listUnpinned } from './unpinned.ts';
 
 export interface BackendFacts {
   compiled: Resolved<CompiledBackend>;
@@ -61,6 +62,7 @@ export function summariseBackend(
     runtime: listed(runtimes) || undefined,
     pinnedRuntime: backend?.runtimeVersion,
     replicas: listReplicas(replicas),
+    unpinned: listUnpinned(results),
     warnings: warnings.length > 0 ? warnings : undefined,
   };
 }

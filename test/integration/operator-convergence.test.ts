@@ -161,3 +161,28 @@ test("a Service's new address reaches the gate's table", async () => {
     { backend: 'ai/gpu', address: { kind: 'headless', url: 'http://ollama.ai.svc.cluster.local.:8080' }, gate: true },
   ]);
 });
+
+test("the namespace's other gates become neighbours", async () => {
+  await kubernetes.apply([
+    service('ai/spare', { clusterIP: 'None' }),
+    backend('ai/spare', { service: { name: 'spare' }, gate: {} }),
+  ]);
+  await eventually(async () => (await table()).gate.neighbours).toMatchObject([{ backend: 'ai/spare', gate: true }]);
+});
+
+test("the backend's status lists what is no longer pinned, and is then left alone", async () => {
+  await read.kubectl('delete', 'pinnedmodels', '--all', '-n=ai');
+  await mountTable([]);
+  const unpinned = async () => (await read.backendStatus('ai/gpu')).unpinned;
+  await eventually(unpinned).toContainEqual({
+    replica: 'ollama-0',
+    name: 'tiny:latest',
+    digest: digestOf(second),
+    bytes: expect.toSatisfy((size) => size > 1000),
+    remove: expect.stringMatching(/^ollama rm tiny:latest modelpin\.invalid\/delivered-\S+$/),
+  });
+  await operator.probed('10.244.0.1:11434');
+  const writes = operator.writes.length;
+  await operator.probed('10.244.0.1:11434', 8);
+  expect(operator.writes.length).toBe(writes);
+});

@@ -42,6 +42,7 @@ export async function startGateOn(upstream, resources, { limits, keys = {}, ...o
     ...gate,
     ...clientOf(`http://127.0.0.1:${gate.port}`),
     logs,
+    loadTable: gate.load,
     load: (next) => gate.load(parseTable(gateTableText(next))),
   };
 }

@@ -14,10 +14,13 @@ import { type PresentTag, type TagReader, type TagSources, tagReader } from './t
 /** As diff's, so that a job can tell a moved tag from a registry that is down. */
 export const EXIT = { moved: 1, error: 2 };
 
+/** A locked pin's servers stay on an earlier version while a roll is stuck, and further updates must not drop it. */
+const ACCEPTED = { locked: 3, unlocked: 1 };
+
 export interface UpdateOptions {
   check?: boolean | undefined;
   /** How many digests an `alsoAccept` keeps. */
-  accept: number;
+  accept?: number | undefined;
   backend?: string | undefined;
 }
 
@@ -129,7 +132,7 @@ async function examine(written: WrittenPin, options: Settings, readTag: TagReade
   }
   if (moves.length === 0) return outcome;
 
-  const { changes, dropped } = plan(pin, moves, options.accept);
+  const { changes, dropped } = plan(pin, moves, options.accept ?? (pin.delivery ? ACCEPTED.locked : ACCEPTED.unlocked));
   const news = [
     ...moves.map(
       ({ model, digest, to, where, requires }) =>

@@ -2,6 +2,7 @@
 import { chmodSync, lstatSync, readdirSync, readFileSync, statSync, symlinkSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterEach, expect, test, vi } from 'vitest';
+import { parse } from 'yaml';
 import { digestOf } from '../../../core/registry/manifest.ts';
 import { folderOf, manifestText, modelYaml, stream } from '../../../test/support/manifests.ts';
 import { splitName, upstreamOf } from '../upstream.ts';
@@ -106,6 +107,22 @@ test('names each digest that it drops, and --accept keeps more', async () => {
   const { text, output } = await updated(before, { accept: 2 });
   expect(text).toContain(`alsoAccept: [${D1}, ${D0}]`);
   expect(output.match(/\S+(?= is no longer accepted)/g)).toEqual([`sha256:${D3}`]);
+});
+
+test('a locked pin keeps three earlier digests and their manifests, unless --accept says otherwise', async () => {
+  let text = pin(locked(`  digest: ${D0}\n`, ` ['${M0}']`));
+  const updateTo = async (manifest, accept) => ({ text } = await updated(text, { accept, tags: { latest: manifest } }));
+  for (const manifest of [M1, M2, M3]) await updateTo(manifest);
+  expect(parse(text).spec).toMatchObject({ alsoAccept: [D2, D1, D0], delivery: { manifests: [M3, M2, M1, M0] } });
+  await updateTo(manifestText(4));
+  expect(parse(text).spec.alsoAccept).toEqual([D3, D2, D1]);
+  await updateTo(M0, 1);
+  expect(parse(text).spec.alsoAccept).toEqual([digestOf(manifestText(4))]);
+});
+
+test('a pin that is not locked keeps one', async () => {
+  const { text } = await updated(pin(`  digest: ${D1}\n  alsoAccept: [${D0}]\n`), { accept: undefined });
+  expect(parse(text).spec.alsoAccept).toEqual([D1]);
 });
 
 test("each backend's digest follows its own name's tag, unless it differs under the pin's", async () => {

@@ -201,6 +201,10 @@ spec:
                       enum:
                         - Refuse
                         - Pass
+                    prune:
+                      default: false
+                      description: If true, the gate removes a model that it delivered, an hour after its pin has gone.
+                      type: boolean
                     priorities:
                       default: []
                       description: Who goes first in the queue. The first match wins, and the rest have 100.
@@ -439,6 +443,34 @@ spec:
                       - reason
                       - message
                       - name
+                unpinned:
+                  description: The models that take room behind a gate and are no longer pinned. At most 16, the largest first.
+                  type: array
+                  items:
+                    type: object
+                    properties:
+                      name:
+                        type: string
+                        description: Its name in Ollama.
+                      digest:
+                        type: string
+                        description: Its digest.
+                      bytes:
+                        description: Its size. Blobs that it shares with another model take no more room.
+                        type: integer
+                        minimum: -9007199254740991
+                        maximum: 9007199254740991
+                      remove:
+                        type: string
+                        description: The command that removes it, to be run in Ollama's container.
+                      replica:
+                        type: string
+                        description: The pod's name, or else the server's address.
+                    required:
+                      - name
+                      - digest
+                      - remove
+                      - replica
                 warnings:
                   description: What deserves an edit, even if the backend serves.
                   type: array
