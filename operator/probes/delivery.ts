@@ -2,21 +2,23 @@ import {
   DELIVERY_PATH,
   type DeliveryReport,
   deliveryReport,
-  type KeptModel,
   removalCommand,
+  type UnpinnedModel,
 } from '../../core/table/delivery.ts';
-import { GATE_HEADER } from '../../core/table/gate.ts';
+import { GATE_HEADER, GATE_RELEASE_HEADER } from '../../core/table/gate.ts';
 import { canonicalName } from '../../core/table/model-name.ts';
 import { statusError, UpstreamError } from '../../core/upstream/error.ts';
 import { type HttpClient, readReply } from '../../core/upstream/short-reply.ts';
 import { parseObject } from '../../core/util/json.ts';
 import { clip } from '../../core/util/text.ts';
 import type { KeptStatus, ReplicaDelivery } from '../../crds/src/status.ts';
+import { compare } from '../compile/claims.ts';
 import type { Problem } from '../compile/resources.ts';
 
 const MAX_REPORT_BYTES = 4 * 2 ** 20;
 const MAX_ERROR = 512;
 const MAX_KEPT = 8;
+const MAX_UNPINNED = 16;
 /** A name goes into a command that someone will paste. */
 const PLAIN_NAME = /^\w[\w./:-]{0,400}$/;
 /** Each step is a write of the status. */
@@ -29,7 +31,7 @@ export type Progress = Omit<ReplicaDelivery, 'name'>;
 
 export type GateAnswer =
   /** By `deliveryKey`. A pin is missing until the gate has the table with its present digest. */
-  | { state: 'Reported'; pins: ReadonlyMap<string, Progress> }
+  | { state: 'Reported'; pins: ReadonlyMap<string, Progress>; bytesDone?: ReadonlyMap<string, number> }
   | { state: 'NotGated' | 'GateTooOld' | 'NotProbed' }
   | { state: 'Unreachable'; message: string };
 
@@ -39,8 +41,8 @@ export function deliveryKey(resource: string, model: string): string {
   return `${resource} ${canonicalName(model)}`;
 }
 
-/** A client that tells whether its last answer came from a gate. */
-export function notingGate(inner: HttpClient): HttpClient & { gated: boolean } {
+/** A client that tells whether its last answer came from a gate, and of which release. */
+export function notingGate(inner: HttpClient): HttpClient & { gated: boolean; release?: string | undefined } {
   return {
     gated: false,
     credential: inner.credential,
@@ -48,6 +50,7 @@ export function notingGate(inner: HttpClient): HttpClient & { gated: boolean } {
     async send(request) {
       const response = await inner.send(request);
       this.gated = response.headers[GATE_HEADER] !== undefined;
+      this.release = response.headers[GATE_RELEASE_HEADER]?.toString().slice(0, 64);
       return response;
     },
   };
@@ -59,9 +62,12 @@ export async function askGate(connection: HttpClient, wanted: WantedDigests): Pr
   if (typeof report === 'string') return { state: report };
 
   const pins = new Map<string, Progress>();
+  // Apart from the rest, which goes into status.
+  const done = new Map<string, number>();
   for (const { resource, model, digest, state, source, bytesDone = 0, bytesTotal, error, kept } of report.pins) {
     const key = deliveryKey(resource, model);
     if (wanted.get(key) !== digest) continue;
+    if (state === 'Delivering') done.set(key, bytesDone);
     pins.set(key, {
       state,
       source: source && plain(source),
@@ -70,18 +76,32 @@ export async function askGate(connection: HttpClient, wanted: WantedDigests): Pr
       kept: kept && keptStatus(kept),
     });
   }
-  return { state: 'Reported', pins };
+  return { state: 'Reported', pins, bytesDone: done };
 }
 
-/** Why a gate leaves any of these models out of its list, by their canonical names. */
-export async function askRefusals(connection: HttpClient, models: ReadonlySet<string>): Promise<Map<string, Problem>> {
+export interface StoreFindings {
+  /** Why the gate leaves a pinned model out of its list, by canonical name. */
+  refused?: ReadonlyMap<string, Problem>;
+  unpinned?: KeptStatus[];
+}
+
+/** What a gate has found in its server's store. `pinned` are canonical names. */
+export async function askStore(connection: HttpClient, pinned: ReadonlySet<string>): Promise<StoreFindings> {
   const report = await readReport(connection);
-  const refused = typeof report === 'string' ? [] : (report.refused ?? []);
-  return new Map(
-    refused
-      .filter(({ model }) => models.has(canonicalName(model)))
-      .map(({ model, reason, message }) => [canonicalName(model), { reason, message: plain(message, MAX_ERROR) }]),
-  );
+  if (typeof report === 'string') return {};
+  const { refused = [], unpinned = [] } = report;
+  return {
+    refused: new Map(
+      refused
+        .filter(({ model }) => pinned.has(canonicalName(model)))
+        .map(({ model, reason, message }) => [canonicalName(model), { reason, message: plain(message, MAX_ERROR) }]),
+    ),
+    // The gate may not have the table with a new pin yet.
+    unpinned: keptStatus(
+      unpinned.filter(({ name }) => !pinned.has(canonicalName(name))),
+      MAX_UNPINNED,
+    ),
+  };
 }
 
 async function readReport(connection: HttpClient): Promise<DeliveryReport | 'NotGated' | 'GateTooOld'> {
@@ -97,12 +117,17 @@ async function readReport(connection: HttpClient): Promise<DeliveryReport | 'Not
   return report;
 }
 
-function keptStatus(kept: readonly KeptModel[]): KeptStatus[] {
-  return kept
-    .filter(({ name }) => PLAIN_NAME.test(name))
-    .sort((a, b) => (b.bytes ?? 0) - (a.bytes ?? 0))
-    .slice(0, MAX_KEPT)
-    .map(({ name, digest, bytes }) => ({ name, digest: plain(digest, 64), bytes, remove: removalCommand({ name }) }));
+function keptStatus(models: readonly UnpinnedModel[], max = MAX_KEPT): KeptStatus[] {
+  return models
+    .filter(({ name, secondName = name }) => PLAIN_NAME.test(name) && PLAIN_NAME.test(secondName))
+    .sort((a, b) => (b.bytes ?? 0) - (a.bytes ?? 0) || compare(a.name, b.name))
+    .slice(0, max)
+    .map((model) => ({
+      name: model.name,
+      digest: plain(model.digest, 64),
+      bytes: model.bytes,
+      remove: removalCommand(model),
+    }));
 }
 
 /** Every state that these pins are in, on any replica. */

@@ -1,4 +1,3 @@
-import { GATE_RELEASE_HEADER } from '../../core/table/gate.ts';
 import { canonicalName } from '../../core/table/model-name.ts';
 import type { Backend } from '../../core/table/table.ts';
 import { type Access, accessTo } from '../../core/upstream/access.ts';
@@ -10,9 +9,14 @@ import { readCard, readTags, readVersion, type Tags } from '../../core/upstream/
 import { transportError } from '../../core/upstream/open-socket.ts';
 import { askModels, openAiRoot } from '../../core/upstream/openai-api.ts';
 import { judgePin, type Pin } from '../../core/upstream/pin.ts';
-import type { HttpClient } from '../../core/upstream/short-reply.ts';
-import type { Problem } from '../compile/resources.ts';
-import { askGate, askRefusals, type DeliveryProbe, notingGate, type WantedDigests } from './delivery.ts';
+import {
+  askGate,
+  askStore,
+  type DeliveryProbe,
+  notingGate,
+  type StoreFindings,
+  type WantedDigests,
+} from './delivery.ts';
 import type { Replica } from './replicas.ts';
 
 const REPLICAS_AT_ONCE = 16;
@@ -29,14 +33,7 @@ export type ProbeResult = { name: string } & (
   | { state: 'NotProbed'; message?: string }
   | { state: 'Reachable' }
   | { state: Failure; message: string }
-  | {
-      state: 'Listed';
-      runtime: string;
-      tags: Tags;
-      gated: boolean;
-      gateRelease?: string | undefined;
-      refused?: ReadonlyMap<string, Problem> | undefined;
-    }
+  | ({ state: 'Listed'; runtime: string; tags: Tags; gated: boolean; gateRelease?: string | undefined } & StoreFindings)
 );
 
 /** Trained lengths by digest. Undefined is an answer too: the model does not say. */
@@ -124,20 +121,6 @@ async function gatedRuntime(
   }).catch(() => undefined);
 }
 
-/** A client that tells which release of the gate gave its last answer. */
-function notingRelease(inner: HttpClient): HttpClient & { release: string | undefined } {
-  return {
-    release: undefined,
-    credential: inner.credential,
-    close: (reason) => inner.close(reason),
-    async send(request) {
-      const response = await inner.send(request);
-      this.release = response.headers[GATE_RELEASE_HEADER]?.toString().slice(0, 64);
-      return response;
-    },
-  };
-}
-
 async function probeReplica(
   { name, url }: Replica,
   { backend, pins }: ProbePlan,
@@ -150,15 +133,12 @@ async function probeReplica(
       return { name, state: 'Reachable' };
     }
     return await withConnection({ url }, context, async (connection): Promise<ProbeResult> => {
-      const releases = notingRelease(connection);
-      const client = notingGate(releases);
+      const client = notingGate(connection);
       const runtime = await readVersion(client);
       const pinned = new Set(pins.map(({ model }) => canonicalName(model)));
       const tags = new Map([...(await readTags(connection))].filter(([model]) => pinned.has(model)));
-      // A gate leaves a model out of its list if its files are wrong.
-      const lacks = client.gated && tags.size < pinned.size;
-      const refused = lacks ? await askRefusals(connection, pinned).catch(() => undefined) : undefined;
-      return { name, state: 'Listed', runtime, tags, gated: client.gated, gateRelease: releases.release, refused };
+      const findings = client.gated ? await askStore(connection, pinned).catch(() => undefined) : undefined;
+      return { name, state: 'Listed', runtime, tags, gated: client.gated, gateRelease: client.release, ...findings };
     });
   } catch (error) {
     const { kind, message } = transportError(error);

@@ -26,6 +26,7 @@ import {
   replicaStatus,
   unusable,
 } from './health.ts';
+import { listUnpinned } from './unpinned.ts';
 
 export interface BackendFacts {
   compiled: Resolved<CompiledBackend>;
@@ -70,6 +71,7 @@ export function summariseBackend(
     runtime: listed(runtimes) || undefined,
     pinnedRuntime: backend?.runtimeVersion,
     replicas: listReplicas(replicas),
+    unpinned: listUnpinned(results),
     warnings: warnings.length > 0 ? warnings : undefined,
   };
 }

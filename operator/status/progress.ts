@@ -34,12 +34,12 @@ export function observe(
     seen.milestones.push(...results.map(({ name, state }) => `${backend} ${name} ${state}`));
     for (const answer of deliveries) {
       if (answer.state !== 'Reported') continue;
-      for (const [key, { state, error, bytesTotal = 0, percent = 0 }] of answer.pins) {
+      for (const [key, { state, error, bytesTotal = 0 }] of answer.pins) {
         if (!concerns(key)) continue;
         const place = `${backend} ${answer.name} ${key}`;
         if (state === 'Converged') seen.milestones.push(place);
         if (state !== 'Delivering') continue;
-        const bytes = (percent * bytesTotal) / 100;
+        const bytes = answer.bytesDone?.get(key) ?? 0;
         seen.downloads.set(place, { bytes, failing: error !== undefined });
         seen.working ||= !error && (bytes === 0 || bytes >= bytesTotal);
       }
