@@ -81,8 +81,7 @@ async function judge(
   const status = summarise({ namespace, generation, previous: stored?.conditions, now: new Date(), overdue });
   await writeStatus(context, kind, resource, status);
   if (holds(status, 'Reconciling')) return remainingMs;
-  // What stalled at once has used none of its time, and has all of it once the cause has gone.
-  return holds(status, 'Stalled') && overdue ? undefined : forget(context, kind, id);
+  return holds(status, 'Stalled') ? undefined : forget(context, kind, id);
 }
 
 function forget({ clocks }: StatusReconcilerContext, { kind }: Kind, id: string): undefined {
