@@ -86,6 +86,7 @@ test('its sidecars read a table with every field of today, and refuse only the p
       gate: {
         callers: 'Authenticated',
         unpinned: 'Pass',
+        prune: true,
         priorities: [{ priority: 1, namespaces: ['a'], keys: ['b'] }],
       },
     }),
