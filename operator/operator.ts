@@ -38,6 +38,8 @@ export interface OperatorOptions {
   probeIntervalMs?: number;
   /** How long a resource may make no progress before it is Stalled. Default 2 minutes. */
   stallMs?: number;
+  /** How long a CRD is missing before its resources leave the tables. Default 2 minutes. */
+  crdGoneMs?: number;
   /** How often the keys that sign service-account tokens are read, for gates. Default 10 s. */
   keysIntervalMs?: number;
   /** In a cluster, a loopback url is the consuming pod's own, and is not probed. Default false. */
@@ -127,7 +129,7 @@ export async function startOperator(options: OperatorOptions): Promise<Operator>
   connectGateTriggers({ ...parts, keyReader, sharedNamespaces }, queues);
 
   let synced = false;
-  const watching = caches.watch({ api, log, signal }, (behind) => {
+  const watching = caches.watch({ api, log, signal, crdGoneMs: options.crdGoneMs }, (behind) => {
     // An API server gets new keys by restarting, which breaks the watches.
     queues.gateKeys.add(CLUSTER_KEYS);
     const paused: string[] = [];

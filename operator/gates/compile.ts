@@ -11,6 +11,8 @@ export interface GateSources {
   backend: Resource | undefined;
   /** Those that name the backend. */
   models: readonly Resource[];
+  /** False holds back the backend's `prune`. */
+  mayPrune?: boolean;
   namespaces: readonly Namespace[];
   sharedNamespaces: readonly string[];
   keys: Omit<GateCluster, 'consumers'>;
@@ -25,7 +27,10 @@ export function compileGate(sources: GateSources): GateTable {
   const compiled = backend && compileGated(id, backend);
   const pins = models.map((model) => compileOrRefuse(model, (named) => (named === id ? compiled : undefined)));
   const consumers = groupConsumers(pins, namespaces, sharedNamespaces);
-  return compileGateTable(id, compiled?.value, pins, blobSources, { consumers, ...keys }, maxBytes);
+  const { value } = compiled ?? {};
+  const served =
+    value?.gate && sources.mayPrune === false ? { ...value, gate: { ...value.gate, prune: false } } : value;
+  return compileGateTable(id, served, pins, blobSources, { consumers, ...keys }, maxBytes);
 }
 
 function compileGated(id: string, backend: Resource): Resolved<CompiledBackend> {

@@ -21,6 +21,7 @@ import {
   namespaceOf,
   type StoredGateTables,
 } from './objects.ts';
+import { isInPlace } from './pruning.ts';
 import { compileShares, MAX_GATES } from './share.ts';
 
 const PODS_RETRY_MS = 5000;
@@ -162,13 +163,15 @@ export class GateReconciler extends EventEmitter<{ written: [id: string] }> {
     const namespace = namespaceOf(id);
     const gates = [...caches.gatedBackendsByNamespace.get(namespace)].map(keyOf);
     const neighbourhood = { namespace, gates, models: [...index.modelsByNamespace.get(namespace)] };
-    const models = neighbourhood.models
-      .filter(({ refs }) => refs.some(({ name }) => `${namespace}/${name}` === id))
-      .flatMap((model) => caches.models.get(model.id) ?? []);
+    const pins = (naming: boolean) =>
+      neighbourhood.models
+        .filter(({ refs }) => refs.some(({ name }) => `${namespace}/${name}` === id) === naming)
+        .flatMap((model) => caches.models.get(model.id) ?? []);
     return compileGate({
       id,
       backend: caches.backends.get(id),
-      models,
+      models: pins(true),
+      mayPrune: pins(false).every(isInPlace),
       namespaces: [...caches.namespaces.values()],
       sharedNamespaces,
       keys: trusted(keyReader.known, inherited),

@@ -4,6 +4,7 @@ import { keyOf } from '../kube/store.ts';
 import type { Queues } from '../triggers.ts';
 import { CLUSTER_KEYS, type KeyReader } from './key-reader.ts';
 import { namespaceOf } from './objects.ts';
+import { isInPlace } from './pruning.ts';
 import type { GateReconciler } from './reconciler.ts';
 
 interface Parts {
@@ -23,6 +24,10 @@ export function connectGateTriggers(
   index.on('model', ({ before, after }) => {
     const model = after ?? before;
     if (model) gates.add(model.namespace);
+  });
+
+  caches.models.subscribe(({ key, before, after }) => {
+    if (before && after && isInPlace(before) !== isInPlace(after)) gates.add(namespaceOf(key));
   });
 
   caches.namespaces.subscribe(({ key }) => {

@@ -69,6 +69,7 @@ function identity({ metadata: { name, namespace } }: Wire): Identity {
 export function resources<Status>(kind: Kind): ListWatch<Stored<Status>, Stored<Status>> {
   return {
     path: resourcePath(kind),
+    custom: true,
     // A page is parsed whole, and a backend may hold a megabyte of free-form data.
     pageSize: kind.kind === 'InferenceBackend' ? 20 : undefined,
     trim: ({ metadata: { name, namespace, uid, generation, resourceVersion, creationTimestamp }, spec, status }) => ({

@@ -7,8 +7,8 @@ import type { Logger } from '../../core/util/log.ts';
 import { type Api, ApiError, hasStatus, metadataOnly, retryAfterMs } from './api.ts';
 import { keyOf, type Named, type Store } from './store.ts';
 
-/** About half a minute of them, as an API server that is starting may not know its CRDs yet. */
-const MISSING_TRIES = 8;
+/** An API server that is starting may not know its CRDs yet. */
+const CRD_GONE_MS = 120_000;
 const BACKOFF = { firstMs: 250, maxMs: 10_000 };
 /**
  * A watch gives no sign of having caught up, but the server sends what was missed at once. So it counts as caught up
@@ -24,6 +24,8 @@ const GRACE_MS = 15_000;
 export interface ListWatch<Wire, T> {
   path: string;
   selector?: { labelSelector?: string; fieldSelector?: string };
+  /** Its kind comes from a CRD. */
+  custom?: boolean;
   metadataOnly?: boolean;
   /** Default 500. */
   pageSize?: number;
@@ -32,6 +34,8 @@ export interface ListWatch<Wire, T> {
 }
 
 export interface ReflectorContext {
+  /** How long a CRD is missing before its objects count as deleted. */
+  crdGoneMs?: number | undefined;
   api: Api;
   log: Logger;
   signal: AbortSignal;
@@ -52,7 +56,7 @@ type WatchEvent<Wire> =
 export async function reflect<Wire, T extends Named>(
   source: ListWatch<Wire, T>,
   store: Store<T>,
-  { api, log, signal, onSynced }: ReflectorContext,
+  { api, log, signal, onSynced, crdGoneMs = CRD_GONE_MS }: ReflectorContext,
 ): Promise<void> {
   const { path, selector, pageSize = 500 } = source;
   const plural = path.split('/').at(-1);
@@ -61,8 +65,7 @@ export async function reflect<Wire, T extends Named>(
   let listed = false;
   let synced = false;
   let failures = 0;
-  /** 404s in a row. */
-  let missing = 0;
+  let missingSince: number | undefined;
 
   const pause = (ms: number) => sleep(ms, undefined, { signal }).catch(() => {});
 
@@ -109,8 +112,17 @@ export async function reflect<Wire, T extends Named>(
     } while (page.metadata.continue);
     store.replaceAll(objects, report);
     version = page.metadata.resourceVersion;
-    missing = 0;
+    missingSince = undefined;
     listed = true;
+  }
+
+  /** A proxy that has lost its API server may answer 404 too, but then to everything. */
+  async function lacksCrd(error: unknown): Promise<boolean> {
+    if (!source.custom || !hasStatus(error, 404)) return false;
+    return api.call({ method: 'GET', path: '/api/v1/namespaces', query: { limit: 1 }, signal }).then(
+      () => true,
+      () => false,
+    );
   }
 
   function open(): Promise<AsyncIterable<WatchEvent<Wire>>> {
@@ -171,13 +183,13 @@ export async function reflect<Wire, T extends Named>(
     } catch (error) {
       if (signal.aborted) return;
       if (hasStatus(error, 404, 410, 504)) version = undefined;
-      missing = hasStatus(error, 404) ? missing + 1 : 0;
+      missingSince = (await lacksCrd(error)) ? (missingSince ?? performance.now()) : undefined;
       // A CRD goes only after its objects, whether or not the watch saw them go.
-      if (missing === MISSING_TRIES) {
+      if (missingSince !== undefined && performance.now() - missingSince >= crdGoneMs) {
         store.replaceAll([], report);
         listed = true;
       }
-      setSynced(missing > 0 && listed && store.size === 0);
+      setSynced(hasStatus(error, 404) && listed && store.size === 0);
       failures++;
       const level = hasStatus(error, 410) ? 'debug' : 'warn';
       log[level]({ path, failures, error: messageOf(error) }, `cannot watch ${plural}${advice(error)}`);

@@ -107,13 +107,13 @@ async function probeGate({ name, url }: Replica, wanted: WantedDigests, context:
   }
 }
 
-/** A new gate is not Ready while its server is outside `runtimeVersion`. */
+/** A gate is not Ready while its server is down, or if it is new and its server is outside `runtimeVersion`. */
 async function gatedRuntime(
   { url }: Replica,
-  { backend }: ProbePlan,
+  { backend, wanted }: ProbePlan,
   context: RoundContext,
 ): Promise<string | undefined> {
-  if (url === undefined || backend.protocol !== 'Ollama' || !backend.runtimeVersion) return undefined;
+  if (url === undefined || backend.protocol !== 'Ollama' || !(backend.runtimeVersion || wanted?.size)) return undefined;
   return withConnection({ url }, context, async (connection) => {
     const client = notingGate(connection);
     const runtime = await readVersion(client);

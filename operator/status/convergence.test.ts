@@ -23,11 +23,11 @@ const CONVERGED = [holding(NEW), reports({ state: 'Converged' })];
 const DELIVERING = reports({ state: 'Delivering', source: 'registry.lan/qwen', percent: 40, bytesTotal: 2e9 });
 const OLD = holding(OTHER_DIGEST);
 
-function summarise(replicas, { spec, facts, notAllowed, overdue } = {}) {
+function summarise(replicas, { spec, facts, notAllowed, overdue, notReady } = {}) {
   const locked = { digest: NEW, alsoAccept: [OTHER_DIGEST], delivery: { manifests: [MANIFEST] }, ...spec };
   const [model] = compile(backend('ai/gpu'), pin('ai/qwen', locked));
   const named = (part) => replicas.flatMap((each, n) => (each[part] ? { ...each[part], name: `pod-${n}` } : []));
-  const lastProbe = { results: named(0), deliveries: named(1), trainedTokens: new Map() };
+  const lastProbe = { results: named(0), deliveries: named(1), notReady, trainedTokens: new Map() };
   const delivery = { namespaces: ['ai'], failures: [], clashes: [], overflowedIn: [] };
   const targets = [{ lastProbe, sameWeights: [], ...facts }];
   return summariseModel({ model, targets, delivery, notAllowed }, { generation: 1, now: new Date(), overdue });
@@ -157,6 +157,19 @@ test.each([
   ['a roll with no progress', [[OLD, failing('BlobNotFound')]], { overdue: true }, 'Failed'],
   ['a replica that is away', [CONVERGED, [DOWN, DOWN]], { overdue: true }, 'Current'],
   ['a replica that cannot be asked', [CONVERGED, [undefined, { state: 'NotProbed' }]], { overdue: true }, 'Current'],
+  [
+    'a new pod whose Ollama has yet to start',
+    [CONVERGED, [undefined, failing('OllamaError', 'connection refused', 'Delivering')]],
+    { overdue: true, notReady: [{ name: 'pod-1' }] },
+    'Current',
+  ],
+  [
+    'a new pod whose Ollama answers and fails a call',
+    [CONVERGED, [undefined, failing('OllamaError')]],
+    { overdue: true, notReady: [{ name: 'pod-1', runtime: '0.24.0' }] },
+    'Failed',
+  ],
+  ['an old version whose gate gives no report', [[OLD, DOWN]], { overdue: true }, 'Failed'],
   ['every replica away', [[DOWN, DOWN]], { overdue: true }, 'Failed'],
   ['a digest with no manifest', [[OLD, failing('NoManifest')]], LOST, 'Failed'],
   ['a gate that has yet to get the manifest', [[OLD, failing('NoManifest')]], {}, 'InProgress'],

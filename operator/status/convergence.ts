@@ -5,7 +5,7 @@ import { judgePin, short } from '../../core/upstream/pin.ts';
 import type { Condition, ReplicaDelivery, TargetStatus } from '../../crds/src/status.ts';
 import type { CompiledModel } from '../compile/model.ts';
 import type { Problem } from '../compile/resources.ts';
-import { deliveryKey, type GateAnswer, type Progress } from '../probes/delivery.ts';
+import { type DeliveryProbe, deliveryKey, type Progress } from '../probes/delivery.ts';
 import type { ProbeResult } from '../probes/probe.ts';
 import { combine, type Pending } from './conditions.ts';
 import { GET_A_GATE, strayManifests } from './delivery-warnings.ts';
@@ -27,7 +27,7 @@ export function replicaDeliveries(model: CompiledModel, target: Target, facts: T
   const { deliveries = [], results } = facts.lastProbe;
   const byName = new Map(results.map((result) => [result.name, result]));
   return deliveries
-    .map(({ name, ...answer }) => ({ name, ...progressOf(model, target, facts, answer, byName.get(name)) }))
+    .map((answer) => ({ name: answer.name, ...progressOf(model, target, facts, answer, byName.get(answer.name)) }))
     .sort((a, b) => rank(a) - rank(b))
     .slice(0, MAX_LISTED);
 }
@@ -40,8 +40,8 @@ function rank(replica: ReplicaDelivery): number {
 function progressOf(
   model: CompiledModel,
   target: Target,
-  { noRoomForDelivery }: TargetFacts,
-  answer: GateAnswer,
+  { noRoomForDelivery, lastProbe }: TargetFacts,
+  answer: DeliveryProbe,
   result: ProbeResult | undefined,
 ): Progress {
   const listing = result?.state === 'Listed' ? judgePin(target, result.runtime, result.tags).listing : undefined;
@@ -50,8 +50,10 @@ function progressOf(
 
   switch (answer.state) {
     case 'NotProbed':
+      return { state: answer.state };
     case 'Unreachable':
-      return answer;
+      if (result?.state === 'Listed' && !holds) return waiting(`its gate gave no report: ${answer.message}`);
+      return { state: answer.state, message: answer.message };
     case 'NotGated':
     case 'GateTooOld':
       if (holds) return { state: 'Converged' };
@@ -64,6 +66,10 @@ function progressOf(
       if (noRoomForDelivery) return failure('TableOverflow', "its gate's table has no room for spec.delivery");
       const reported = answer.pins.get(deliveryKey(model.id, target.model));
       if (!reported) return waiting("its gate does not have this pin's table yet");
+      const silent =
+        down !== undefined || lastProbe.notReady?.some(({ name, runtime }) => name === answer.name && !runtime);
+      if (silent && reported.error?.reason === 'OllamaError')
+        return { state: 'Unreachable', message: reported.error.message };
       if (reported.state !== 'Converged' || holds || !result) return withCause(reported, model);
       return down ? { state: 'Unreachable', message: down } : waiting('its gate has yet to repair the model');
     }

@@ -10,7 +10,7 @@ import { listed, MAX_MESSAGE } from './health.ts';
 
 export const GATE_PROBLEMS = ['NotGated', 'GateMislabelled', 'GateHeldBack', 'GateOutdated'] as const;
 
-/** By the pod's name: whether its gate label names a backend. A pod with no such label is absent. */
+/** By the pod's name: whether its gate label is right. A pod with no such label is absent. */
 export type GateLabels = ReadonlyMap<string, boolean>;
 
 type Probe = Pick<BackendProbe, 'results' | 'notReady'>;
@@ -42,7 +42,7 @@ export function gateProblems(
     ...about(
       'GateMislabelled',
       [...results, ...notReady].filter(({ name }) => labels.get(name) === false),
-      (names) => `the label ${GATE_LABEL} of ${names} names no InferenceBackend: give it the name of this one`,
+      (names) => `the label ${GATE_LABEL} of ${names} does not name this InferenceBackend: correct it`,
     ),
     ...about(
       'GateHeldBack',

@@ -63,7 +63,7 @@ export class ProgressClocks {
     const wait = known ?? { ...seen, milestones: new Set<string>(), bytes: new Map<string, number>(), since: now };
     const moved = advance(wait, seen);
     // A restart of the operator is no progress.
-    if (!known && stalled && !seen.working) wait.since = now - this.#stallMs;
+    if (!last && stalled && !seen.working) wait.since = now - this.#stallMs;
     else if (moved) wait.since = now;
     this.#waits.set(id, wait);
     return wait.since + this.#stallMs - now;

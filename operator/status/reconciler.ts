@@ -1,6 +1,6 @@
 import { INFERENCE_BACKEND, type Kind, PINNED_MODEL } from '../../crds/src/kinds.ts';
 import type { RepositoryFilter } from '../compile/allowed-hosts.ts';
-import type { BackendEntry, CompiledIndex } from '../compile/compiled-index.ts';
+import { type BackendEntry, backendIds, type CompiledIndex } from '../compile/compiled-index.ts';
 import type { CompiledModel } from '../compile/model.ts';
 import { namespaceOf } from '../gates/objects.ts';
 import type { GateReconciler } from '../gates/reconciler.ts';
@@ -45,7 +45,8 @@ export async function reconcileModelStatus(context: StatusReconcilerContext, id:
     return probe ? [[name, probe] as const] : [];
   });
   const keys = new Set(model.value?.targets.map((target) => deliveryKey(id, target.model)));
-  const seen = observe(generationOf(resource), probes, (key) => keys.has(key));
+  const backends = backendIds(model).flatMap((backend) => context.caches.backends.get(backend) ?? []);
+  const seen = observe([resource, ...backends].map(generationOf).join(), probes, (key) => keys.has(key));
   return judge(context, PINNED_MODEL, resource, seen, (status) => summariseModel(facts, status));
 }
 
@@ -125,7 +126,9 @@ function backendFacts(
   const gateLabels = new Map<string, boolean>();
   for (const { name } of [...results, ...notReady]) {
     const pod = entry.service && caches.gatePods.get(`${namespaceOf(entry.service.id)}/${name}`);
-    if (pod) gateLabels.set(name, caches.backends.get(pod.gate ?? '') !== undefined);
+    // A backend with no `gate` may share its pods with one that has.
+    if (pod)
+      gateLabels.set(name, entry.value?.gate ? pod.gate === entry.id : Boolean(caches.backends.get(pod.gate ?? '')));
   }
   const deliveries = [];
   for (const model of index.modelsByBackend.get(entry.id)) {

@@ -96,7 +96,7 @@ function ofTables({ tables }: Caches): string {
 function ofGates({ backends, gatePods }: Caches): string {
   const samples = [...backends.values()].flatMap((backend) => {
     const reasons = new Set(backend.status?.warnings?.map(({ reason }) => reason));
-    const found = GATE_PROBLEMS.filter((reason) => reason !== 'GateMislabelled' && reasons.has(reason));
+    const found = GATE_PROBLEMS.filter((reason) => reasons.has(reason));
     return found.map((reason): Sample => [{ backend: keyOf(backend), reason }, 1]);
   });
   const named = new Set([...gatePods.values()].map(({ gate, metadata }) => gate ?? `${metadata.namespace}/`));

@@ -27,7 +27,7 @@ afterAll(async () => {
   await kubernetes?.stop();
 });
 
-test('says which CRD or right it lacks, writes nothing at first without the CRDs, and starts once it has them', async () => {
+test('says which CRD or right it lacks, writes nothing without the CRDs, and starts once it has them', async () => {
   await kubernetes.apply([namespace('ai'), namespace('apps', INJECT), namespace('bystander')]);
   await eventually(() => operator.logged('cannot watch pinnedmodels: the CRD is not installed')).not.toEqual([]);
   expect(operator.writes).toEqual([]);

@@ -72,11 +72,12 @@ async function newGate(server) {
   return started;
 }
 
+const tableOf = async (name) =>
+  parseTable((await kubernetes.get('/api/v1/namespaces/ai/configmaps/modelpin-gates')).data[`${name}.json`]);
+
 async function mountTable(to, wanted, name = 'gpu') {
-  const table = async () =>
-    parseTable((await kubernetes.get('/api/v1/namespaces/ai/configmaps/modelpin-gates')).data[`${name}.json`]);
-  await eventually(table).toMatchObject(wanted);
-  to.load(await table());
+  await eventually(() => tableOf(name)).toMatchObject(wanted);
+  to.load(await tableOf(name));
 }
 
 const readiness = async ({ adminPort }) =>
@@ -216,6 +217,23 @@ test('a gate whose label names no backend is not Ready, and has an Event', async
   await expectHealth(BACKEND, 'Current');
 });
 
+test("a label that names another backend is a fault, and that one's gate prunes nothing while a pin is not in place", async () => {
+  const prunes = async () => (await tableOf('other')).gate.prune;
+  const other = backend('ai/other', { service: { name: 'other' }, gate: { prune: true } });
+  await kubernetes.apply([other, labelledPod('ollama-0', 'other', 'modelpin:1')]);
+  await eventually(() => states(BACKEND)).toMatchObject({ Degraded: 'True GateMislabelled' });
+  await read.kubectl('delete', 'pod/ollama-0', '-n=ai');
+  await eventually(prunes).toBe(true);
+
+  // It may have named `other` before this typo.
+  await kubernetes.apply({ ...locked(), spec: { ...locked().spec, backends: [{ name: 'gup' }] } });
+  await eventually(() => states(PIN)).toMatchObject({ Ready: 'False BackendNotFound' });
+  await eventually(prunes).toBeUndefined();
+  await kubernetes.apply(locked());
+  await eventually(prunes).toBe(true);
+  await read.kubectl('delete', 'inferencebackend/other', '-n=ai');
+});
+
 test("after an upgrade of the chart's image, status lists the outdated gates", async () => {
   const labels = { 'app.kubernetes.io/name': 'modelpin' };
   const containers = [{ name: 'operator', image: 'modelpin:2', args: ['--sidecar-image=modelpin:2'] }];
@@ -228,12 +246,12 @@ test("after an upgrade of the chart's image, status lists the outdated gates", a
   expect((await status()).stdout).toMatch(/Gates: 2 pods, 1 outdated\n.*ai\/old +modelpin:1/);
 });
 
-test('a CRD that is deleted while the operator is down leaves no pin in any table', { timeout: 120_000 }, async () => {
+test('a CRD that is deleted while the operator is down leaves no pin in any table', async () => {
   const tables = async () =>
     JSON.stringify((await kubernetes.get('/api/v1/namespaces/ai/configmaps')).items.map(({ data }) => data));
   expect(await tables()).toContain(GOOD.digest);
   await operator.stop();
   await read.kubectl('delete', 'crd/pinnedmodels.modelpin.dev');
-  operator = await runOperator(kubernetes.kubeconfig, { routes });
-  await expect.poll(tables, { timeout: 100_000, interval: 500 }).not.toContain(GOOD.digest);
+  operator = await runOperator(kubernetes.kubeconfig, { routes, crdGoneMs: 1000 });
+  await eventually(tables).not.toContain(GOOD.digest);
 });

@@ -68,10 +68,10 @@ groups:
         for: 15m
         labels: { severity: warning }
         annotations:
-          summary: A pod's gate label names no backend.
+          summary: A pod's gate label is wrong.
           description: >-
-            There is no InferenceBackend {{ $labels.backend }}, so a pod whose label modelpin.dev/gate names it serves
-            nothing. Correct the label, or create the backend.
+            Either there is no InferenceBackend {{ $labels.backend }}, or one of its pods has another name in its label
+            modelpin.dev/gate. `modelpin status` names the pod. Correct the label, or create the backend.
 
       - alert: ModelpinGateHeldBack
         expr: max by (backend) (modelpin_operator_gate_problem{reason="GateHeldBack"})
