@@ -190,6 +190,11 @@ test('a moved tag, a stray pull, a delete and a corrupt blob are repaired, and a
   await inOllama(id, create, FOREIGN.contents[1]);
   const foreign = () => inOllama(id, `stat -c '%n %i %z' ${blob(FOREIGN)} /store/manifests/*/library/mine/latest`);
   const [before, foreignBefore] = [await storeOf(id), await foreign()];
+  const isKept = ([name]) => name.startsWith('modelpin.invalid/replaced-');
+  async function apartFromKept() {
+    const { names, blobs } = await storeOf(id);
+    return { names: Object.fromEntries(Object.entries(names).filter((entry) => !isKept(entry))), blobs };
+  }
   await using viaSidecar = await load('single');
   await using direct = await load('single', { host: 'single' });
 
@@ -201,12 +206,14 @@ test('a moved tag, a stray pull, a delete and a corrupt blob are repaired, and a
     `cat ${blob(FOREIGN)} > ${blob(OLD)}`,
   ]) {
     await inOllama(id, damage);
-    await expect.poll(() => storeOf(id), { message: damage }).toEqual(before);
+    await expect.poll(apartFromKept, { message: damage }).toEqual(before);
     await expect.poll(() => ask('single'), { message: damage }).toMatchObject(answerOf(OLD));
   }
   await converged('single');
   for (const traffic of [viaSidecar, direct]) await expectNoWrongAnswer(traffic, OLD);
   expect(await foreign()).toBe(foreignBefore);
+  const kept = Object.entries((await storeOf(id)).names).filter(isKept);
+  expect(kept.map(([, digest]) => digest)).toContain(before.names['registry.ollama.ai/library/mine/latest']);
 });
 
 test('a source or a disk that fails is named in status, while the old version serves', async () => {
