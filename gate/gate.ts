@@ -15,6 +15,7 @@ import { Server } from './delivery/server.ts';
 import { sourcesOf } from './delivery/sources.ts';
 import { folderStore } from './delivery/store.ts';
 import { trialSlot } from './delivery/trial-slot.ts';
+import { Drain, type DrainOptions } from './drain.ts';
 import { FairQueue } from './queue/fair-queue.ts';
 import { listLoaded } from './queue/list-loaded.ts';
 import { RegistryClient } from './registry/client.ts';
@@ -39,6 +40,7 @@ export interface GateOptions extends SidecarOptions {
   parallel: number;
   keys?: Keys | undefined;
   certificate?: (() => SecureContext) | undefined;
+  drain?: DrainOptions | undefined;
   registry?: RegistryClient | undefined;
   deliveryTimes?: DeliveryOptions['times'];
   downloadTimes?: DeliveryOptions['downloadTimes'];
@@ -76,6 +78,8 @@ export async function startGate(options: GateOptions): Promise<Sidecar> {
     loaded: () => listLoaded(upstream),
   });
   const usage = new Usage();
+  const guard = createGuard(keys);
+  const drain = options.drain && new Drain(options.drain, log);
   const routes = deliveryRoutes({ delivery, server, blobs: weights?.blobs, faults });
 
   const gate: Sidecar = await startSidecar(
@@ -85,7 +89,8 @@ export async function startGate(options: GateOptions): Promise<Sidecar> {
       protocols: {
         Ollama: withDelivery(weights && faults ? withWeights(ollamaByTag, weights, faults) : ollama, delivery),
       },
-      guard: createGuard(keys),
+      guard: drain?.around(guard) ?? guard,
+      drained: drain && (() => drain.drained()),
       hooks: { resolve, ended: (route, record, outcome) => OPEN_ROUTES.has(route) || usage.add(record, outcome) },
       apis: (own, state, dial) =>
         gateApis(own, { state, upstream: { url: upstream, dial }, queue, lists: { faults, delivery }, routes }),
@@ -113,6 +118,7 @@ export async function startGate(options: GateOptions): Promise<Sidecar> {
     delivery.close();
     weights?.close();
     admin.close();
+    drain?.close();
   };
   return { ...gate, load, stop: (graceMs) => gate.stop(graceMs).finally(close) };
 }

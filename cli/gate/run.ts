@@ -1,7 +1,8 @@
 import { hash } from 'node:crypto';
 import { existsSync } from 'node:fs';
 import { join, resolve } from 'node:path';
-import { type Command, InvalidArgumentError } from 'commander';
+import { type Command, InvalidArgumentError, Option } from 'commander';
+import { DEFAULT_DELAY_SECONDS } from '../../core/pod/drain.ts';
 import { codeOf } from '../../core/util/errors.ts';
 import { userStateDir } from '../../core/util/state-dir.ts';
 import { keysDir } from '../../gate/callers/keys.ts';
@@ -10,7 +11,7 @@ import { RegistryClient } from '../../gate/registry/client.ts';
 import { loginsFile } from '../../gate/registry/logins.ts';
 import { certificateFiles } from '../../gate/tls.ts';
 import { type RegistryFlags, readProxyLogin, withRegistryProxyFlags } from '../registry-flags.ts';
-import { host, type ServeFlags, withProxyFlags } from '../serve/options.ts';
+import { duration, host, type ServeFlags, withProxyFlags } from '../serve/options.ts';
 import { runSidecar } from '../serve/run.ts';
 import { keepRead, type TableSource } from '../serve/sources.ts';
 import { upTo } from '../values.ts';
@@ -23,6 +24,8 @@ export interface GateFlags extends ServeFlags, RegistryFlags {
   keysDir?: string;
   tlsCert?: string;
   tlsKey?: string;
+  drainDir?: string;
+  drainDelay: number;
 }
 
 /** The flags of the gate, wherever its table comes from. */
@@ -38,6 +41,12 @@ export function withGateFlags(command: Command): Command {
     .option('--registry-auth <file>', 'a Docker config with the logins of registries')
     .option('--credentials-dir <folder>', 'holds a file NAMESPACE.NAME for each peer backend that has auth')
     .option('--gate-token-file <file>', "holds the pod's service-account token, to show to peers")
+    .option('--drain-dir <folder>', "where a pod's preStop hooks and the gate tell each other of a drain")
+    .addOption(
+      new Option('--drain-delay <duration>', 'how long a drain still takes new callers')
+        .argParser(duration)
+        .default(DEFAULT_DELAY_SECONDS * 1000, `${DEFAULT_DELAY_SECONDS}s`),
+    )
     .option('--listen <address>', "the gate's address (default: all)", host);
   return withProxyFlags(withRegistryProxyFlags(command));
 }
@@ -77,7 +86,9 @@ export async function runGate(source: TableSource, flags: GateFlags): Promise<vo
       proxyLogin: proxyLogin?.current,
     });
     const own = { registry, keys: (key: string) => keys?.current()(key), certificate: tls?.current };
-    const gate = await startGate({ ...options, upstream, store, stateDir, parallel, ...own });
+    const { drainDir: folder, drainDelay: delayMs, drainTimeout: timeoutMs } = flags;
+    const drain = folder === undefined ? undefined : { folder, delayMs, timeoutMs };
+    const gate = await startGate({ ...options, upstream, store, stateDir, parallel, drain, ...own });
     return {
       ...gate,
       stop(graceMs) {

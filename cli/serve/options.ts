@@ -98,7 +98,7 @@ function patterns({ isValid, advice }: PatternKind): (text: string, earlier?: st
   };
 }
 
-function duration(text: string): number {
+export function duration(text: string): number {
   const ms = parseDuration(text);
   if (ms >= 0 && ms <= 0x7fffffff) return ms;
   throw new InvalidArgumentError('Give a duration such as 30s or 5m.');

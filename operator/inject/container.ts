@@ -47,8 +47,8 @@ export const NO_TOKEN_VOLUME: V1Volume = { name: NO_TOKEN_MOUNT.name, projected:
 export const GATE_TOKEN_VOLUME: V1Volume = {
   name: GATE_TOKEN_MOUNT.name,
   projected: {
-    // No longer than a gate keeps a withdrawn signing key.
-    sources: [{ serviceAccountToken: { audience: GATE_AUDIENCE, expirationSeconds: 600, path: 'token' } }],
+    // The kubelet renews it through the API server, with a fifth of its life left. A day outlasts an outage of 4 hours.
+    sources: [{ serviceAccountToken: { audience: GATE_AUDIENCE, expirationSeconds: 86_400, path: 'token' } }],
   },
 };
 

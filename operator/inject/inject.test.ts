@@ -40,7 +40,7 @@ test('the sidecar comes first, every container gets the socket folder, and nothi
           name: 'modelpin-gate-token',
           projected: {
             sources: [
-              { serviceAccountToken: { audience: 'modelpin.dev/gate', expirationSeconds: 600, path: 'token' } },
+              { serviceAccountToken: { audience: 'modelpin.dev/gate', expirationSeconds: 86_400, path: 'token' } },
             ],
           },
         },

@@ -13,6 +13,21 @@ const user = { runAsUser: hint(z.number()), runAsGroup: hint(z.number()), runAsN
 const target = z.object({ port: z.union([z.number(), z.string()]), path: hint(z.string()) });
 const probe = hint(z.object({ httpGet: hint(target), tcpSocket: hint(target) }));
 
+const hook = hint(
+  z.object({
+    exec: hint(z.object({ command: words })),
+    httpGet: hint(
+      target.extend({
+        host: hint(z.string()),
+        scheme: hint(z.string()),
+        httpHeaders: hint(z.array(z.object({ name: z.string(), value: z.string() }))),
+      }),
+    ),
+    sleep: hint(z.object({ seconds: hint(z.int().min(0).max(999_999)) })),
+    tcpSocket: hint(target),
+  }),
+);
+
 const container = z.object({
   name: z.string(),
   image: hint(z.string()),
@@ -36,6 +51,7 @@ const container = z.object({
     .nullish(),
   restartPolicy: hint(z.string()),
   securityContext: hint(z.object(user)),
+  lifecycle: hint(z.object({ postStart: hook, preStop: hook })),
   startupProbe: probe,
   livenessProbe: probe,
   readinessProbe: probe,
@@ -47,6 +63,7 @@ export const podSchema = z.object({
   spec: z.object({
     hostNetwork: z.boolean().nullish(),
     serviceAccountName: hint(z.string()),
+    terminationGracePeriodSeconds: hint(z.int()),
     nodeSelector: strings,
     os: z.object({ name: z.string() }).nullish(),
     securityContext: z
@@ -59,7 +76,9 @@ export const podSchema = z.object({
       .nullish(),
     initContainers: z.array(container).nullish(),
     containers: z.array(container),
-    volumes: named,
+    volumes: z
+      .array(z.object({ name: z.string().nullish(), persistentVolumeClaim: hint(z.object({ claimName: z.string() })) }))
+      .nullish(),
     imagePullSecrets: named,
   }),
 });

@@ -17,6 +17,7 @@ import {
 } from '../container.ts';
 import type { Pod } from '../pod.ts';
 import type { SidecarSettings } from '../settings.ts';
+import { DRAIN_MOUNT, DRAIN_VOLUME, type DrainPlan, GATE_LIFECYCLE } from './drain.ts';
 import type { Server } from './server.ts';
 import type { Shared } from './settings.ts';
 import type { Store } from './store.ts';
@@ -43,6 +44,7 @@ export interface Gate {
   server: Server;
   shared: Shared;
   store: Store | undefined;
+  drain: DrainPlan;
   /** Where Ollama moves to, as HOST:PORT. */
   upstream: string;
   /** Whether it gets a token to show to its peers. */
@@ -56,6 +58,7 @@ export function gateVolumes({ backend, annotations, store, token }: Gate): V1Vol
       configMap: { name: GATES_CONFIG_MAP, items: [{ key: gateTableKey(backend), path: TABLE_KEY }] },
     },
     NO_TOKEN_VOLUME,
+    DRAIN_VOLUME,
     ...(store ? [{ name: STATE_MOUNT.name, emptyDir: { medium: 'Memory', sizeLimit: '8Mi' } }] : []),
     // To fetch blobs from peers, it calls them as a sidecar would.
     ...(token ? [GATE_TOKEN_VOLUME] : []),
@@ -72,7 +75,7 @@ export function gateVolumes({ backend, annotations, store, token }: Gate): V1Vol
  * Services and probes to the gate.
  */
 export function gateContainer(gate: Gate, pod: Pod, settings: SidecarSettings): V1Container {
-  const { annotations, server, shared, store, token } = gate;
+  const { annotations, server, shared, store, drain, token } = gate;
   const secrets = SECRETS.filter(({ annotation }) => annotations[annotation]);
   const [keys, tls, logins, ca, proxyLogin] = SECRETS.map(
     ({ annotation, name }) => annotations[annotation] && `/etc/${name}`,
@@ -85,6 +88,9 @@ export function gateContainer(gate: Gate, pod: Pod, settings: SidecarSettings): 
     store: store?.path,
     'state-dir': store && STATE_MOUNT.mountPath,
     parallel: shared.parallel,
+    'drain-dir': DRAIN_MOUNT.mountPath,
+    'drain-delay': drain.delaySeconds === undefined ? undefined : `${drain.delaySeconds}s`,
+    'drain-timeout': `${drain.timeoutSeconds}s`,
     'keys-dir': keys,
     'tls-cert': tls && `${tls}/tls.crt`,
     'tls-key': tls && `${tls}/tls.key`,
@@ -97,6 +103,7 @@ export function gateContainer(gate: Gate, pod: Pod, settings: SidecarSettings): 
   };
   const mounts = [
     NO_TOKEN_MOUNT,
+    DRAIN_MOUNT,
     ...(store ? [store.mount, STATE_MOUNT] : []),
     ...(token ? [GATE_TOKEN_MOUNT] : []),
     CREDENTIALS_MOUNT,
@@ -116,6 +123,7 @@ export function gateContainer(gate: Gate, pod: Pod, settings: SidecarSettings): 
     env: [...(base.env ?? []).filter(({ name }) => !own.some((entry) => entry.name === name)), ...own],
     // As Ollama's user it may enter the store's parents. The pod's user is inherited.
     securityContext: { ...base.securityContext, ...(runAsUser && { runAsUser }), ...(runAsGroup && { runAsGroup }) },
+    lifecycle: GATE_LIFECYCLE,
     // Unlike the startup probe, which Ollama's container waits for, this needs Ollama and the delivered models.
     readinessProbe: {
       httpGet: { path: SERVER_READY_PATH, port: annotations['admin-port'] },

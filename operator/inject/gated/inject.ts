@@ -16,6 +16,7 @@ import { allContainers, type Container, type Pod } from '../pod.ts';
 import type { SidecarSettings } from '../settings.ts';
 import type { Surroundings } from '../surroundings.ts';
 import { GATE_NAME, type Gate, gateContainer, gateVolumes } from './container.ts';
+import { drainPatch, planDrain } from './drain.ts';
 import { findServer, type Server, tcpPorts } from './server.ts';
 import { probeWarnings, sharedSettings } from './settings.ts';
 import { findStore } from './store.ts';
@@ -55,6 +56,7 @@ export function injectGate(pod: Pod, backend: string, settings: SidecarSettings,
     server: server.value,
     shared,
     store: store.value,
+    drain: planDrain(pod, server.value.container, annotations['admin-port']),
     upstream: `127.0.0.1:${port}`,
     token: mayHaveToken(pod, around),
   };
@@ -65,6 +67,7 @@ export function injectGate(pod: Pod, backend: string, settings: SidecarSettings,
     ...server.value.warnings,
     ...shared.warnings,
     ...probeWarnings(server.value),
+    ...gate.drain.warnings,
     ...mesh.warnings,
   ];
   if (!store.value && !annotations['gate-store'])
@@ -104,6 +107,7 @@ function patchFor(gate: Gate, pod: Pod, settings: SidecarSettings): Addition[] {
     ...appendMissing(pod, 'volumes', gateVolumes(gate)),
     ...addPullSecrets(pod, settings.pullSecrets),
     ...moveOllama(path, container, gate.upstream),
+    ...drainPatch(path, container, gate.drain),
     ...allowPort(pod, port),
     // Just before Ollama, so that the pod's init containers have prepared the store, and may use Ollama's port.
     addInitContainer(pod, index < 0 ? initContainers.length : index, gateContainer(gate, pod, settings)),

@@ -1,4 +1,6 @@
-import type { RequestListener } from 'node:http';
+import type { IncomingMessage, RequestListener } from 'node:http';
+import { isIPv6 } from 'node:net';
+import { DRAINED_PATH, NEXT_PARAMETER } from '../../../core/pod/drain.ts';
 import { SERVER_READY_PATH } from '../../../core/table/delivery.ts';
 import { METRICS_TYPE } from '../../../core/util/metrics.ts';
 import type { ProxyState } from '../../pipeline/state.ts';
@@ -10,6 +12,8 @@ export interface AdminExtra {
   metrics(): string;
   /** `ok`, or a word for why its server should get no traffic yet. It never rejects. */
   serverStatus(): Promise<string>;
+  /** Resolves when its server may be stopped. */
+  drained?: (() => Promise<void>) | undefined;
 }
 
 /**
@@ -34,7 +38,22 @@ export function createAdmin(state: ProxyState, extra?: AdminExtra): RequestListe
       response.writeHead(200, { 'Content-Type': METRICS_TYPE }).end(metricsPage(state) + (extra?.metrics() ?? ''));
       return;
     }
+    if (extra?.drained && path === DRAINED_PATH) {
+      const location = nextHook(request);
+      await extra.drained();
+      response.writeHead(location ? 307 : 200, location ? { Location: location } : {}).end();
+      return;
+    }
     const [status, body] = await answer(path);
     response.writeHead(status, { 'Content-Type': JSON_TYPE }).end(JSON.stringify(body));
   };
+}
+
+/** The server's own preStop hook, at the address by which the kubelet reached this pod. */
+function nextHook({ url = '', socket }: IncomingMessage): string | undefined {
+  const next = URL.parse(new URLSearchParams(url.split('?')[1]).get(NEXT_PARAMETER) ?? '');
+  const address = socket.localAddress?.replace(/^::ffff:/, '');
+  if (!next || !address || !/^https?:$/.test(next.protocol)) return undefined;
+  next.hostname = isIPv6(address) ? `[${address}]` : address;
+  return next.href;
 }
