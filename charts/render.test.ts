@@ -125,3 +125,18 @@ test('docs/reference/chart.md lists every value', () => {
   const docs = read('../../docs/reference/chart.md');
   expect(Object.keys(parse(read('values.yaml'))).filter((key) => !docs.includes(`\`${key}`))).toEqual([]);
 });
+
+test("the webhook can take the port that a private GKE cluster opens, and is spared AKS's rewriting", () => {
+  const values = { webhook: { port: 10250 }, networkPolicy: { enabled: true } };
+  const objects = render(values);
+  expect(flags(values).webhookPort).toBe(10250);
+  expect(podOf(objects).spec.containers[0].ports).toContainEqual({
+    name: 'webhook',
+    containerPort: 10250,
+    protocol: 'TCP',
+  });
+  expect(find(objects, 'NetworkPolicy').spec.ingress).toEqual([{ ports: [{ protocol: 'TCP', port: 10250 }] }]);
+  expect(find(objects, 'MutatingWebhookConfiguration').metadata.annotations).toEqual({
+    'admissions.enforcer/disabled': 'true',
+  });
+});

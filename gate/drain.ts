@@ -100,7 +100,11 @@ export class Drain {
     const isBusy = () => this.#running > 0 || performance.now() - this.#lastEndedAt < QUIET_MS;
     while (isBusy() && performance.now() < deadline) await sleep(POLL_MS, undefined, { ref: false });
     if (this.#running === 0) this.#log.info('drained');
-    else this.#log.warn({ running: this.#running }, "requests will be cut off: raise the pod's terminationGracePeriodSeconds");
+    else
+      this.#log.warn(
+        { running: this.#running },
+        "requests will be cut off: raise the pod's terminationGracePeriodSeconds",
+      );
 
     await writeFile(join(folder, DRAINED_FILE), '').catch((error: unknown) =>
       this.#log.error({ error: messageOf(error) }, "cannot tell the server's hook that the gate has drained"),

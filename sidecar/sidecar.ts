@@ -2,6 +2,7 @@ import { resolveSrv } from 'node:dns/promises';
 import type { Server } from 'node:http';
 import { isIP } from 'node:net';
 import { hostMatcher, originMatcher } from '../core/pod/allow-list.ts';
+import type { MeshName } from '../core/table/mesh.ts';
 import type { Table } from '../core/table/table.ts';
 import { isLoopback } from '../core/upstream/address-guard.ts';
 import type { Credentials } from '../core/upstream/credential.ts';
@@ -55,6 +56,7 @@ export interface SidecarOptions {
   allowHosts?: readonly string[] | undefined;
   allowOrigins?: readonly string[] | undefined;
   prefer?: string | undefined;
+  mesh?: MeshName | undefined;
   limits: Limits;
   log: Logger;
   tracer?: Tracer | undefined;
@@ -99,6 +101,7 @@ export async function startSidecar(options: SidecarOptions, role?: Role): Promis
     dns,
     credentials: options.credentials,
     gateToken: options.gateToken,
+    mesh: options.mesh,
     protocols: role?.protocols,
   };
   const state = new ProxyState({ ...options, network, hooks: role?.hooks, queue: role?.queue ?? new Scheduler() });

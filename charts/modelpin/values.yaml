@@ -43,6 +43,8 @@ stampRate: 50
 webhook:
   # Turn off in a cluster that allows no webhook, and add the sidecar with 'modelpin inject'.
   enabled: true
+  # The port in the operator's pods. In a private GKE cluster set 10250, which its firewall opens to the API server.
+  port: 9443
 
 # One replica leads; all serve the webhook. Pods that opt in cannot be created while none is ready.
 replicas: 2

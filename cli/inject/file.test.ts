@@ -164,3 +164,33 @@ spec:
   expect(spec[list].at(-1).env.map(({ value, valueFrom }) => valueFrom ?? value)).toEqual(['127.0.0.1:21434']);
   expect(inject(text)).toMatchObject({ text, problems: [] });
 });
+
+test.each([
+  ['sleep: {seconds: 9}', { sleep: null, httpGet: { path: '/drained' } }],
+  ['exec: {command: [ollama, stop, qwen]}', { exec: { command: expect.arrayContaining(['/bin/sh', 'qwen']) } }],
+  [
+    'exec:\n                command:\n                - sh\n                - -c\n                - echo bye',
+    { exec: { command: expect.arrayContaining(['modelpin', 'echo bye']) } },
+  ],
+  ['httpGet: {port: 8080}', { httpGet: { port: 11433 } }],
+])('a gated Deployment with the hook %j is rewritten, and warned of its shared claim', (hook, preStop) => {
+  const { text, problems } = inject(`apiVersion: apps/v1
+kind: Deployment
+metadata: {name: ollama}
+spec:
+  replicas: 2
+  template:
+    metadata: {labels: {modelpin.dev/gate: gpu}}
+    spec:
+      volumes: [{name: data, persistentVolumeClaim: {claimName: models}}]
+      containers:
+        - name: ollama
+          image: ollama/ollama
+          volumeMounts: [{name: data, mountPath: /root/.ollama}]
+          lifecycle:
+            preStop:
+              ${hook}
+`);
+  expect(problems).toMatchObject([{ warning: true, message: expect.stringContaining('the one claim models') }]);
+  expect(values(text)[0].spec.template.spec.containers[0].lifecycle).toMatchObject({ preStop });
+});

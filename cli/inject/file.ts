@@ -62,7 +62,7 @@ function splitJson(text: string): string[] {
 
 /** Patches the workload's pod in place, and returns what there is to say about it. */
 function injectWorkload(
-  { title, namespace, path, pod }: Workload,
+  { title, namespace, replicas, path, pod }: Workload,
   { locationOf }: ParsedDocument,
   settings: SidecarSettings,
   around: SurroundingsOf | undefined,
@@ -78,7 +78,7 @@ function injectWorkload(
 
   const assumed = assumeVariables(pod);
   if (assumed.error) return [say(assumed.error, false)];
-  const injection = injectPod(assumed.pod, settings, around?.(namespace));
+  const injection = injectPod(assumed.pod, settings, { ...around?.(namespace), replicas });
   if (injection.outcome === 'denied') return [say(injection.reason, false)];
   const warnings = [...injection.warnings];
   if (injection.outcome === 'injected') {

@@ -19,6 +19,7 @@ export interface Workload {
   /** Such as `Deployment web`. */
   title: string;
   namespace: string | undefined;
+  replicas: number | undefined;
   /** From the document's root to the pod or its template. */
   path: Path;
   /** The very object within the document, and not yet checked. */
@@ -27,7 +28,7 @@ export interface Workload {
 
 export function findWorkloads(object: unknown, path: Path = [], implied: JsonObject = {}): Workload[] {
   if (!isObject(object)) return [];
-  const { apiVersion = implied.apiVersion, kind = implied.kind, items, metadata } = object;
+  const { apiVersion = implied.apiVersion, kind = implied.kind, items, metadata, spec } = object;
   if (typeof kind === 'string' && kind.endsWith('List') && Array.isArray(items)) {
     // The items of a PodList do not say that they are Pods.
     const each = { apiVersion, kind: kind.replace(/List$/, '') };
@@ -41,6 +42,7 @@ export function findWorkloads(object: unknown, path: Path = [], implied: JsonObj
     {
       title: `${kind} ${name ?? generateName ?? 'with no name'}`,
       namespace: typeof namespace === 'string' ? namespace : undefined,
+      replicas: isObject(spec) && typeof spec.replicas === 'number' ? spec.replicas : undefined,
       path: [...path, ...steps],
       pod: steps.reduce<unknown>((parent, step) => (isObject(parent) ? parent[step] : undefined), object),
     },

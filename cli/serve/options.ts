@@ -1,5 +1,6 @@
 import { type Command, InvalidArgumentError, Option } from 'commander';
 import { HOST_PATTERN, ORIGIN_PATTERN, type PatternKind } from '../../core/pod/allow-list.ts';
+import { MESH_NAMES, type MeshName } from '../../core/table/mesh.ts';
 import { parseDuration } from '../../core/util/duration.ts';
 import { LOG_LEVELS, type LogLevel } from '../../core/util/log.ts';
 import { DEFAULT_LIMITS } from '../../sidecar/limits.ts';
@@ -22,6 +23,7 @@ export interface ServeFlags {
   adminListen?: string;
   socket?: string;
   prefer?: string;
+  mesh?: MeshName;
   logLevel: LogLevel;
   drainTimeout: number;
   maxBodyBytes: number;
@@ -41,6 +43,7 @@ export function withServeFlags(command: Command): Command {
     .option('--credentials-dir <folder>', 'holds a file NAMESPACE.NAME for each backend that has auth')
     .option('--socket <path>', 'also serve JSON lines on this Unix socket')
     .option('--prefer <backend>', 'the backend to try first, where a request prefers none')
+    .addOption(new Option('--mesh <name>', 'the service mesh that carries its requests').choices(MESH_NAMES))
     .option('--gate-token-file <file>', "holds the pod's service-account token for gates");
   return withProxyFlags(command);
 }

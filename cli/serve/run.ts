@@ -52,6 +52,7 @@ export async function runSidecar(source: TableSource, flags: ServeFlags, start: 
     allowOrigins: flags.allowOrigin,
     socket: flags.socket,
     prefer: flags.prefer,
+    mesh: flags.mesh,
     limits: {
       bodyBytes: flags.maxBodyBytes,
       answerBytes: flags.maxAnswerBytes,

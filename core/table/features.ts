@@ -1,6 +1,8 @@
+import { type MeshName, partsRequests } from './mesh.ts';
 import type { Backend, Model } from './schema.ts';
 
-type Uses = (model: Model, backends: Readonly<Record<string, Backend>>) => boolean;
+/** `meshes` are those that the table's namespace puts its pods in. */
+type Uses = (model: Model, backends: Readonly<Record<string, Backend>>, meshes: readonly MeshName[]) => boolean;
 
 /**
  * What a sidecar that does not know of it would drop in silence, and so serve wrongly. A field whose absence makes a
@@ -11,10 +13,15 @@ const FEATURES: Record<string, Uses> = {
   canary: ({ targets }) => new Set(targets.map(({ backend }) => backend)).size < targets.length,
   auth: ({ targets }, backends) => targets.some(({ backend }) => backends[backend]?.auth !== undefined),
   tls: ({ targets }, backends) => targets.some(({ backend }) => backends[backend]?.tls !== undefined),
+  mesh: ({ targets }, backends, meshes) =>
+    targets.some(({ backend: id, digests }) => {
+      const backend = backends[id];
+      return digests && backend && !backend.gate && meshes.some((mesh) => partsRequests(mesh, backend));
+    }),
 };
 
-export function requiredFeatures(model: Model, backends: Readonly<Record<string, Backend>>): string[] {
-  return Object.entries(FEATURES).flatMap(([name, uses]) => (uses(model, backends) ? name : []));
+export function requiredFeatures(...subject: Parameters<Uses>): string[] {
+  return Object.entries(FEATURES).flatMap(([name, uses]) => (uses(...subject) ? name : []));
 }
 
 export function isKnownFeature(name: string): boolean {

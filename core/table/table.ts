@@ -2,6 +2,7 @@ import * as z from 'zod';
 import { describeIssues, isObject, type JsonObject, parseObject } from '../util/json.ts';
 import { isKnownFeature, requiredFeatures, tooOldFor } from './features.ts';
 import { type GatePolicy, gatePolicy } from './gate.ts';
+import type { MeshName } from './mesh.ts';
 import { type Backend, backend, headerSafe, type Model, model, type Refusal } from './schema.ts';
 
 export type { Address, Backend, Claim, Model, Refusal, Target } from './schema.ts';
@@ -51,8 +52,12 @@ const heldNames = z.object({
 const requirements = z.array(z.string());
 
 /** How a model is written: as itself only if every released sidecar would honour it. */
-export function writtenEntry(entry: Model, backends: Table['backends']): Model | ConditionalModel {
-  const requires = requiredFeatures(entry, backends);
+export function writtenEntry(
+  entry: Model,
+  backends: Table['backends'],
+  meshes: readonly MeshName[],
+): Model | ConditionalModel {
+  const requires = requiredFeatures(entry, backends, meshes);
   if (requires.length === 0) return entry;
   return { ...heldNames.parse(entry), reason: tooOldFor(requires), requires, entry };
 }

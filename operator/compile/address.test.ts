@@ -29,6 +29,16 @@ describe('a Service', () => {
   });
 
   test.each([
+    [{ name: 'http' }, undefined, undefined],
+    [{ appProtocol: 'tcp' }, undefined, ['Istio']],
+    [{ name: 'tcp-ollama' }, '80', ['Istio']],
+    [{ name: 'tcp-ollama', appProtocol: 'http' }, '80, 11000-12000', ['Linkerd']],
+  ])('with the port %j and the opaque ports %j is plain TCP in %j', (port, opaquePorts, meshes) => {
+    const found = { ...service('ai/ollama', { ports: [{ port: 11434, ...port }] }), opaquePorts };
+    expect(locator([found])(named, 'ai').value.plainTcpIn).toEqual(meshes);
+  });
+
+  test.each([
     ['another port', { ports: [{ port: 80 }] }, 'PortNotFound'],
     ['a UDP port', { ports: [{ port: 11434, protocol: 'UDP' }] }, 'PortNotFound'],
     ['a target port that DNS cannot tell', headless({ targetPort: 'api' }), 'PortNotFound'],

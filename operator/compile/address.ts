@@ -5,6 +5,7 @@ import { forbiddenAddress } from '../../core/upstream/address-guard.ts';
 import { hostAndPort, httpUrl } from '../../core/upstream/dialer.ts';
 import type { BackendSpec } from '../../crds/src/inference-backend.ts';
 import type { HostFilter } from './allowed-hosts.ts';
+import { plainTcpIn } from './plain-tcp.ts';
 import { failed, type Resolved, type Service } from './resources.ts';
 
 /** Turns a backend's `service`, `url` or `socket` into what the sidecar dials, or says why it may not. */
@@ -78,7 +79,11 @@ function serviceAddress(
     const listed = ports.map((entry) => entry.port).join(', ');
     return failed('PortNotFound', `Service ${id} has no TCP port ${port}; it has ${listed}`);
   }
-  if (clusterIP !== 'None') return { value: { kind: 'balanced', url: httpUrl(clusterIP || name, port, secure) } };
+  if (clusterIP !== 'None') {
+    const meshes = plainTcpIn(found, served);
+    const url = httpUrl(clusterIP || name, port, secure);
+    return { value: { kind: 'balanced', url, ...(meshes.length > 0 && { plainTcpIn: meshes }) } };
+  }
 
   const { targetPort = port } = served;
   if (typeof targetPort === 'number') return { value: { kind: 'headless', url: httpUrl(name, targetPort, secure) } };

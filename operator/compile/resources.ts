@@ -4,15 +4,25 @@ export interface Resource {
   spec?: unknown;
 }
 
+export interface ServicePort {
+  name?: string;
+  port: number;
+  targetPort?: number | string;
+  protocol?: string;
+  appProtocol?: string;
+}
+
 export interface Service {
   metadata: { name: string; namespace: string };
+  /** Linkerd's annotation. */
+  opaquePorts?: string;
   spec?: {
     type?: string;
     clusterIP?: string;
     externalName?: string;
     ipFamilies?: string[];
     selector?: Record<string, string>;
-    ports?: { name?: string; port: number; targetPort?: number | string; protocol?: string }[];
+    ports?: ServicePort[];
   };
 }
 

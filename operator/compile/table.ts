@@ -1,4 +1,5 @@
 import { hash } from 'node:crypto';
+import type { MeshName } from '../../core/table/mesh.ts';
 import { type Refusal, TABLE_VERSION, type Table, writtenEntry } from '../../core/table/table.ts';
 import { isObject } from '../../core/util/json.ts';
 import { type ClaimConflict, compare, type GrantedClaim, resolveClaims } from './claims.ts';
@@ -19,14 +20,15 @@ export interface CompiledTable {
   overflowed: string[];
 }
 
-/** The routing table of one namespace, from the models that reach it. */
+/** The routing table of one namespace, from the models that reach it. `meshes` are those that its pods are in. */
 export function compileTable(
   models: readonly CompiledModel[],
   consumer?: string,
   maxBytes = MAX_TABLE_BYTES,
+  meshes: readonly MeshName[] = [],
 ): CompiledTable {
   const { grants, conflicts } = resolveClaims(models, consumer);
-  const { contents, overflowed } = fit(grants, maxBytes);
+  const { contents, overflowed } = fit(grants, maxBytes, meshes);
   return { ...serialize(contents), conflicts, overflowed };
 }
 
@@ -40,7 +42,11 @@ export function serialize(contents: Contents): { revision: string; text: string 
  * Every model first gets room for a refusal, and then, in order of precedence, for its whole entry. A table that is
  * too large could not be written at all, and would leave pods on the old one, with pins that were since revoked.
  */
-export function fit(grants: GrantedClaim[], maxBytes: number): { contents: Contents; overflowed: string[] } {
+export function fit(
+  grants: GrantedClaim[],
+  maxBytes: number,
+  meshes: readonly MeshName[] = [],
+): { contents: Contents; overflowed: string[] } {
   const contents: Contents = { backends: {}, models: [], refusals: [] };
   const overflowed: string[] = [];
   let room = maxBytes;
@@ -60,7 +66,7 @@ export function fit(grants: GrantedClaim[], maxBytes: number): { contents: Conte
     const backends = Object.fromEntries(used.filter(([id]) => !(id in contents.backends)));
     const entry = model.problem
       ? { ...claim, reason: model.problem.message }
-      : writtenEntry({ ...claim, ...model.value }, Object.fromEntries(used));
+      : writtenEntry({ ...claim, ...model.value }, Object.fromEntries(used), meshes);
     const growth = size(entry) + size(backends) - size(stub);
     if (growth > room) {
       contents.refusals.push(stub);

@@ -1,6 +1,7 @@
 import * as z from 'zod';
 import { HOST_PATTERN, ORIGIN_PATTERN, type PatternKind } from '../../core/pod/allow-list.ts';
 import { REVISION_ANNOTATION } from '../../core/pod/labels.ts';
+import { MESH_NAMES } from '../../core/table/mesh.ts';
 import { SOCKET_DIRECTORY } from '../../core/table/table.ts';
 import { LOG_LEVELS } from '../../core/util/log.ts';
 import { clip, splitList } from '../../core/util/text.ts';
@@ -50,6 +51,7 @@ const schema = z.object({
     .regex(new RegExp(`^(${SOCKET_DIRECTORY}/)?\\w[\\w.-]{0,80}$`), `a file name, or a path in ${SOCKET_DIRECTORY}/`)
     .transform((name) => (name.startsWith('/') ? name : `${SOCKET_DIRECTORY}/${name}`))
     .optional(),
+  mesh: z.enum(MESH_NAMES, MESH_NAMES.join(' or ')).optional(),
   'allow-host': patterns(HOST_PATTERN),
   'allow-origin': patterns(ORIGIN_PATTERN),
   'log-level': z.enum(LOG_LEVELS, `one of ${LOG_LEVELS.join(', ')}`).optional(),

@@ -83,6 +83,7 @@ export function sidecarContainer(
     'gate-token-file': token ? GATE_TOKEN_FILE : undefined,
     socket: annotations.socket,
     prefer: annotations.prefer,
+    mesh: annotations.mesh,
     'allow-origin': annotations['allow-origin'],
   };
   const mounts = [RUN_MOUNT, NO_TOKEN_MOUNT, CREDENTIALS_MOUNT, ...(token ? [GATE_TOKEN_MOUNT] : [])];

@@ -15,7 +15,7 @@ import {
   VOLUMES,
 } from './container.ts';
 import { injectGate } from './gated/inject.ts';
-import { meshAnnotations } from './mesh.ts';
+import { meshAnnotations, meshOfPod } from './mesh.ts';
 import { findOllama } from './ollama.ts';
 import {
   type Addition,
@@ -74,7 +74,8 @@ export function injectPod(object: unknown, settings: SidecarSettings, around: Su
     );
   }
   const token = mayHaveToken(pod, around);
-  const patch = [...patchFor(pod, annotations, settings, token), ...annotate(pod, mesh.annotations)];
+  const chosen = { ...annotations, mesh: annotations.mesh ?? meshOfPod(pod, around) };
+  const patch = [...patchFor(pod, chosen, settings, token), ...annotate(pod, mesh.annotations)];
   return { outcome: 'injected', patch, warnings };
 }
 

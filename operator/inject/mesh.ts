@@ -1,3 +1,5 @@
+import type { MeshName } from '../../core/table/mesh.ts';
+import { listsPort } from '../../core/util/ports.ts';
 import { splitList } from '../../core/util/text.ts';
 import { allContainers, type Pod } from './pod.ts';
 import type { Surroundings } from './surroundings.ts';
@@ -5,7 +7,7 @@ import type { Surroundings } from './surroundings.ts';
 type Metadata = Pod['metadata'];
 
 interface Mesh {
-  name: string;
+  name: MeshName;
   proxy: string;
   /** Sets up the redirection, unless the mesh's CNI plugin does. */
   init: string;
@@ -44,6 +46,23 @@ const MESHES: readonly Mesh[] = [
   },
 ];
 
+function meshesOf(pod: Pod, namespace: Metadata): Mesh[] {
+  const containers = allContainers(pod);
+  return MESHES.filter(
+    ({ proxy, selects }) => containers.some(({ name }) => name === proxy) || selects(pod.metadata, namespace),
+  );
+}
+
+/** The mesh that carries the pod's requests, as far as the pod and its namespace show. */
+export function meshOfPod(pod: Pod, { metadata }: Surroundings): MeshName | undefined {
+  return meshesOf(pod, metadata)[0]?.name;
+}
+
+/** The meshes that take a pod of this namespace which says nothing of them. */
+export function meshesOfNamespace(namespace: Metadata): MeshName[] {
+  return MESHES.filter(({ selects }) => selects(undefined, namespace)).map(({ name }) => name);
+}
+
 /**
  * The annotations that let the kubelet's probes reach the admin port: the sidecar starts before a mesh's proxy, and
  * the kubelet has no certificate. Only a pod in a mesh gets them, as some clusters' policies forbid them.
@@ -56,11 +75,10 @@ export function meshAnnotations(
   const names = new Set(allContainers(pod).map(({ name }) => name));
   const annotations: Record<string, string> = {};
   const warnings: string[] = [];
-  for (const { name, proxy, init, annotation, inherits, selects } of MESHES) {
-    if (!names.has(proxy) && !selects(pod.metadata, namespace)) continue;
+  for (const { name, init, annotation, inherits } of meshesOf(pod, namespace)) {
     const inherited = inherits ? namespace?.annotations?.[annotation] : undefined;
     const ports = splitList(pod.metadata?.annotations?.[annotation] ?? inherited ?? '');
-    if (ports.some((entry) => covers(entry, adminPort))) continue;
+    if (listsPort(ports.join(','), adminPort)) continue;
     annotations[annotation] = [...ports, adminPort].join(',');
     if (names.has(init)) {
       warnings.push(
@@ -69,10 +87,4 @@ export function meshAnnotations(
     }
   }
   return { annotations, warnings };
-}
-
-/** Linkerd takes ranges too. */
-function covers(entry: string, port: number): boolean {
-  const [from, to = from] = entry.split('-');
-  return Number(from) <= port && port <= Number(to);
 }

@@ -57,9 +57,16 @@ const container = z.object({
   readinessProbe: probe,
 });
 
+/** Of a pod's owners, such as its ReplicaSet, only what tells them apart. */
+export const ownersSchema = hint(z.array(z.object({ uid: z.string() })));
+
+export const volumesSchema = z
+  .array(z.object({ name: z.string().nullish(), persistentVolumeClaim: hint(z.object({ claimName: z.string() })) }))
+  .nullish();
+
 /** A Pod, or a workload's pod template. */
 export const podSchema = z.object({
-  metadata: z.object({ labels: strings, annotations: strings }).nullish(),
+  metadata: z.object({ labels: strings, annotations: strings, ownerReferences: ownersSchema }).nullish(),
   spec: z.object({
     hostNetwork: z.boolean().nullish(),
     serviceAccountName: hint(z.string()),
@@ -76,9 +83,7 @@ export const podSchema = z.object({
       .nullish(),
     initContainers: z.array(container).nullish(),
     containers: z.array(container),
-    volumes: z
-      .array(z.object({ name: z.string().nullish(), persistentVolumeClaim: hint(z.object({ claimName: z.string() })) }))
-      .nullish(),
+    volumes: volumesSchema,
     imagePullSecrets: named,
   }),
 });

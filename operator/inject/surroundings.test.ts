@@ -76,6 +76,17 @@ describe('a mesh', () => {
     expect(inject(once, namespace)).toEqual({ outcome: 'injected', patch: [], warnings: [] });
   });
 
+  test.each([
+    [{}, {}, {}, []],
+    [{}, {}, istio, ['--mesh=Istio']],
+    [{}, { initContainers: [{ name: 'linkerd-proxy' }] }, {}, ['--mesh=Linkerd']],
+    [{ labels: { 'sidecar.istio.io/inject': 'false' } }, {}, istio, []],
+    [{}, {}, { annotations: { 'modelpin.dev/mesh': 'Istio' } }, ['--mesh=Istio']],
+  ])('is named to the sidecar of %j with %j in %j', (metadata, spec, namespace, expected) => {
+    const [{ args }] = injected(pod(metadata, spec), namespace).spec.initContainers;
+    expect(args.filter((arg) => arg.startsWith('--mesh'))).toEqual(expected);
+  });
+
   test('that has written its init container already draws a warning, unless the port was listed', () => {
     const spec = { initContainers: [{ name: 'istio-init' }, { name: 'istio-proxy' }] };
     expect(inject(pod({}, spec)).warnings).toEqual([expect.stringContaining(`add 11433 to annotation ${ISTIO}`)]);

@@ -1,10 +1,12 @@
 import { hash } from 'node:crypto';
 import type { V1ConfigMap, V1EndpointSlice, V1ObjectMeta, V1Service } from '@kubernetes/client-node';
 import { INJECTED_LABEL, MANAGED_BY_LABEL, MANAGER, REVISION_ANNOTATION } from '../../core/pod/labels.ts';
+import { type MeshName, OPAQUE_PORTS_ANNOTATION } from '../../core/table/mesh.ts';
 import { TABLE_CONFIG_MAP, TABLE_KEY } from '../../core/table/table.ts';
 import { withBoundedSize } from '../../crds/src/depth.ts';
 import { API_VERSION, type Kind } from '../../crds/src/kinds.ts';
 import type { Namespace, Resource, Service } from '../compile/resources.ts';
+import { meshesOfNamespace } from '../inject/mesh.ts';
 import type { ListWatch } from './reflector.ts';
 
 // What the operator watches, and how little of each object it keeps.
@@ -25,6 +27,8 @@ export interface Stored<Status> extends Resource {
 export interface StoredNamespace extends Namespace {
   metadata: { name: string };
   terminating: boolean;
+  /** Those that it puts its pods in. */
+  meshes: MeshName[];
 }
 
 export interface StoredPod {
@@ -82,11 +86,12 @@ export function resources<Status>(kind: Kind): ListWatch<Stored<Status>, Stored<
 export const NAMESPACES: ListWatch<Wire, StoredNamespace> = {
   path: '/api/v1/namespaces',
   metadataOnly: true,
-  trim: ({ metadata: { name, labels = {}, deletionTimestamp } }) => ({
+  trim: ({ metadata: { name, labels = {}, annotations, deletionTimestamp } }) => ({
     metadata: { name },
     name,
     labels,
     terminating: Boolean(deletionTimestamp),
+    meshes: meshesOfNamespace({ labels, annotations }),
   }),
 };
 
@@ -102,7 +107,12 @@ export const SERVICES: ListWatch<Wire<V1Service>, Service> = {
   path: '/api/v1/services',
   trim: (service) => {
     const { type, clusterIP, externalName, selector, ports, ipFamilies } = service.spec ?? {};
-    return { metadata: identity(service), spec: { type, clusterIP, externalName, selector, ports, ipFamilies } };
+    const opaquePorts = service.metadata.annotations?.[OPAQUE_PORTS_ANNOTATION];
+    return {
+      metadata: identity(service),
+      opaquePorts,
+      spec: { type, clusterIP, externalName, selector, ports, ipFamilies },
+    };
   },
 };
 

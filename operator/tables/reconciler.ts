@@ -6,7 +6,7 @@ import type { Logger } from '../../core/util/log.ts';
 import { reaches } from '../compile/claims.ts';
 import type { CompiledIndex } from '../compile/compiled-index.ts';
 import type { CompiledModel } from '../compile/model.ts';
-import { type CompiledTable, compileTable } from '../compile/table.ts';
+import { type CompiledTable, compileTable, MAX_TABLE_BYTES } from '../compile/table.ts';
 import { type Api, hasStatus, namespaceIsGone } from '../kube/api.ts';
 import type { Caches } from '../kube/caches.ts';
 import { ROUTES, type StoredNamespace, type StoredTable } from '../kube/objects.ts';
@@ -88,17 +88,17 @@ export class TableReconciler extends EventEmitter<{ written: [models: Iterable<C
 
   async #write(namespace: StoredNamespace, stored: StoredTable | undefined): Promise<number | undefined> {
     const { api, index, sharedNamespaces, log } = this.#options;
-    const { name } = namespace;
+    const { name, meshes } = namespace;
     const models = [...new Set([name, ...sharedNamespaces])]
       .flatMap((source) => [...index.modelsByNamespace.get(source)])
       .filter((model) => reaches(model, namespace, sharedNamespaces));
 
     const known = this.#writes.get(name)?.snapshot;
-    if (known && isSnapshotOf(known, models) && isIntact(stored, known)) {
+    if (known && isSnapshotOf(known, models, meshes) && isIntact(stored, known)) {
       return this.#record(name, { snapshot: known, failure: undefined });
     }
 
-    const { table, snapshot } = this.#compile(models, name);
+    const { table, snapshot } = this.#compile(models, namespace);
     try {
       if (!isIntact(stored, snapshot)) {
         await writeTable(api, { ...ROUTES, namespace: name }, table, stored);
@@ -116,11 +116,12 @@ export class TableReconciler extends EventEmitter<{ written: [models: Iterable<C
   }
 
   /** Namespaces with no models of their own mostly get one and the same table, so the last of those is kept. */
-  #compile(models: CompiledModel[], consumer: string): Compiled {
+  #compile(models: CompiledModel[], { name: consumer, meshes }: StoredNamespace): Compiled {
     const allShared = models.every(({ namespace }) => namespace !== consumer);
-    if (allShared && this.#lastShared && isSnapshotOf(this.#lastShared.snapshot, models)) return this.#lastShared;
-    const table = compileTable(models, consumer);
-    const compiled = { table, snapshot: snapshotOf(models, table) };
+    if (allShared && this.#lastShared && isSnapshotOf(this.#lastShared.snapshot, models, meshes))
+      return this.#lastShared;
+    const table = compileTable(models, consumer, MAX_TABLE_BYTES, meshes);
+    const compiled = { table, snapshot: snapshotOf(models, meshes, table) };
     if (allShared) this.#lastShared = compiled;
     return compiled;
   }

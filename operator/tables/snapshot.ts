@@ -1,3 +1,4 @@
+import type { MeshName } from '../../core/table/mesh.ts';
 import type { ClaimConflict } from '../compile/claims.ts';
 import type { CompiledModel } from '../compile/model.ts';
 import type { CompiledTable } from '../compile/table.ts';
@@ -6,6 +7,7 @@ import { checksum } from '../kube/objects.ts';
 /** What is remembered of a compiled table. Its text is not: it can be compiled again if it needs repair. */
 export interface TableSnapshot {
   models: ReadonlySet<CompiledModel>;
+  meshes: readonly MeshName[];
   revision: string;
   checksum: string;
   /** By the loser's id. Being shadowed is no clash. */
@@ -27,9 +29,14 @@ export interface Delivery {
   overflowedIn: string[];
 }
 
-export function snapshotOf(models: readonly CompiledModel[], table: CompiledTable): TableSnapshot {
+export function snapshotOf(
+  models: readonly CompiledModel[],
+  meshes: readonly MeshName[],
+  table: CompiledTable,
+): TableSnapshot {
   return {
     models: new Set(models),
+    meshes,
     revision: table.revision,
     checksum: checksum(table.text),
     clashes: Map.groupBy(
@@ -40,7 +47,12 @@ export function snapshotOf(models: readonly CompiledModel[], table: CompiledTabl
   };
 }
 
-export function isSnapshotOf(snapshot: TableSnapshot, models: readonly CompiledModel[]): boolean {
+export function isSnapshotOf(
+  snapshot: TableSnapshot,
+  models: readonly CompiledModel[],
+  meshes: readonly MeshName[],
+): boolean {
+  if (snapshot.meshes.join() !== meshes.join()) return false;
   return snapshot.models.size === models.length && models.every((model) => snapshot.models.has(model));
 }
 

@@ -1,12 +1,15 @@
+import { GATE_LABEL } from '../../core/table/gate.ts';
 import { INFERENCE_BACKEND } from '../../crds/src/kinds.ts';
 import {
   type Backend,
   backendSchema,
+  type GatedPod,
+  gatedPodSchema,
   type Namespace,
   namespaceSchema,
   type Surroundings,
 } from '../inject/surroundings.ts';
-import { NAMESPACES, resources } from '../kube/objects.ts';
+import { INJECTED_PODS, NAMESPACES, resources } from '../kube/objects.ts';
 import { type ListWatch, type ReflectorContext, reflect } from '../kube/reflector.ts';
 import { Store } from '../kube/store.ts';
 
@@ -28,6 +31,12 @@ const BACKEND_SERVICES: ListWatch<unknown, Backend> = {
   trim: (object) => backendSchema.parse(object),
 };
 
+const GATED_POD_VOLUMES: ListWatch<unknown, GatedPod> = {
+  path: INJECTED_PODS.path,
+  selector: { ...INJECTED_PODS.selector, labelSelector: GATE_LABEL },
+  trim: (object) => gatedPodSchema.parse(object),
+};
+
 /**
  * What every replica knows of the cluster, leader or not. A review reads only memory, so a slow API server cannot
  * delay it, and while a watch is down the last state serves.
@@ -35,6 +44,7 @@ const BACKEND_SERVICES: ListWatch<unknown, Backend> = {
 export class WebhookCache {
   readonly #namespaces = new Store<Namespace>();
   readonly #backends = new Store<Backend>();
+  readonly #gatedPods = new Store<GatedPod>();
   readonly #started = performance.now();
   #listed = false;
 
@@ -43,7 +53,12 @@ export class WebhookCache {
   }
 
   surroundings(namespace: string): Surroundings {
-    return { namespace, metadata: this.#namespaces.get(namespace)?.metadata, backends: this.#backends.values() };
+    return {
+      namespace,
+      metadata: this.#namespaces.get(namespace)?.metadata,
+      backends: this.#backends.values(),
+      gatedPods: this.#gatedPods.values(),
+    };
   }
 
   async watch(context: Omit<ReflectorContext, 'onSynced'>): Promise<void> {
@@ -53,6 +68,7 @@ export class WebhookCache {
     await Promise.all([
       reflect(NAMESPACE_METADATA, this.#namespaces, { ...context, onSynced }),
       reflect(BACKEND_SERVICES, this.#backends, { ...context, onSynced() {} }),
+      reflect(GATED_POD_VOLUMES, this.#gatedPods, { ...context, onSynced() {} }),
     ]);
   }
 }

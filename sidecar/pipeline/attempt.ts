@@ -81,7 +81,11 @@ export class Attempt {
     for (let dials = this.#reused ? 0 : 1; ; dials++) {
       this.#signal.throwIfAborted();
       try {
-        this.#check = this.#session.recall?.(target.spec, this.backend, since) ?? (await this.#askServer(purpose));
+        const check = this.#session.recall?.(target.spec, this.backend, since) ?? (await this.#askServer(purpose));
+        // A check that is left to a gate has no digest yet: the gate makes it as part of the prompt's own request.
+        const { uncheckable } = target.upstream;
+        if (uncheckable && purpose?.forCall && check.digest) throw new UpstreamError('drift', uncheckable);
+        this.#check = check;
         server.runtime = this.#check.runtime ?? undefined;
         return;
       } catch (error) {

@@ -1,3 +1,4 @@
+import { type MeshName, meshRefusal, partsRequests } from '../../core/table/mesh.ts';
 import type { Address, Backend } from '../../core/table/table.ts';
 import { accessTo } from '../../core/upstream/access.ts';
 import type { Credential, Credentials } from '../../core/upstream/credential.ts';
@@ -22,6 +23,8 @@ export interface Network {
   dns: Dns;
   credentials?: Credentials | undefined;
   gateToken?: (() => string | undefined) | undefined;
+  /** The service mesh that this pod's requests go through. */
+  mesh?: MeshName | undefined;
   /** In place of the usual ones. */
   protocols?: Partial<Record<Backend['protocol'], Protocol>> | undefined;
 }
@@ -30,6 +33,8 @@ export interface Network {
 export class Upstream {
   readonly protocol: Protocol;
   readonly credential: Credential | undefined;
+  /** Set if a check says nothing of the replica that gets the next request. It says why. */
+  readonly uncheckable: string | undefined;
   readonly #address: Address;
   readonly #dns: Dns;
   readonly #createEndpoint: (address: ServerAddress) => Endpoint;
@@ -40,11 +45,12 @@ export class Upstream {
   #asking: Promise<void> | undefined;
   #answered = false;
 
-  constructor(id: string, backend: Backend, protocol: Protocol, { dial, dns, credentials, gateToken }: Network) {
+  constructor(id: string, backend: Backend, protocol: Protocol, { dial, dns, credentials, gateToken, mesh }: Network) {
     const { address } = backend;
     const access = { ...accessTo(id, backend, credentials), gateToken: backend.gate ? gateToken : undefined };
     this.credential = access.credential;
     this.protocol = protocol;
+    this.uncheckable = mesh && partsRequests(mesh, backend) ? meshRefusal(mesh) : undefined;
     this.#address = address;
     this.#dns = dns;
     this.#createEndpoint = (at) =>

@@ -6,9 +6,11 @@ import { join } from 'node:path';
 import { UnsecuredJWT } from 'jose';
 import { Agent, request } from 'undici';
 import { describe, expect, test } from 'vitest';
+import { injectPod } from '../../operator/inject/inject.ts';
 import { waitFor } from '../../scripts/lab/wait.ts';
 import { gateTableText, startGateOn } from '../support/gate.ts';
 import { certify } from '../support/guarded-nginx.ts';
+import { applyAdditions } from '../support/json-patch.ts';
 import { scrape } from '../support/metrics.ts';
 import { hold, startScripted, token } from '../support/scripted-ollama.ts';
 import { scratch, startServe } from '../support/serve.ts';
@@ -91,6 +93,20 @@ describe('under Authenticated', () => {
       [200, 200],
       [401, 200],
     ]);
+  });
+
+  test.each([
+    ['sidecar', {}],
+    ['gate', { 'modelpin.dev/gate': 'gpu' }],
+  ])("a %s's token is taken four hours after the kubelet should have renewed it", async (_, labels) => {
+    const containers = [{ name: 'ollama', image: labels['modelpin.dev/gate'] ? 'ollama/ollama' : 'app' }];
+    const pod = { metadata: { labels }, spec: { containers } };
+    const { volumes } = applyAdditions(pod, injectPod(pod, { image: 'modelpin' }).patch).spec;
+    const [{ serviceAccountToken }] = volumes.flatMap(({ projected }) => projected?.sources ?? []);
+    const life = serviceAccountToken.expirationSeconds;
+    const iat = Math.floor(Date.now() / 1000 - 0.8 * life - 4 * 3600);
+    const { gate } = await start();
+    expect((await gate.generate({}, bearer(await cluster.sign('chat', { iat, exp: iat + life })))).status).toBe(200);
   });
 
   test("a caller cannot see another's batch", async () => {

@@ -211,6 +211,33 @@ describe('a replica that does not lead', () => {
     expect(JSON.parse(ollama.stdout).spec).not.toHaveProperty('initContainers');
   });
 
+  test("folds a gated pod's own preStop into the drain, and warns a second replica of their one claim", async () => {
+    await startInjecting('a');
+    await startInjecting('b');
+    const replica = (name) => {
+      const ollama = {
+        name: 'ollama',
+        image: 'ollama/ollama',
+        volumeMounts: [{ name: 'data', mountPath: '/root/.ollama' }],
+        lifecycle: { preStop: { sleep: { seconds: 9 } } },
+      };
+      const spec = {
+        containers: [ollama],
+        volumes: [{ name: 'data', persistentVolumeClaim: { claimName: 'models' } }],
+      };
+      const ownerReferences = [{ apiVersion: 'apps/v1', kind: 'ReplicaSet', name: 'ollama', uid: 'one-set' }];
+      return object('v1', 'Pod', `apps/${name}`, { spec }, { labels: { 'modelpin.dev/gate': 'gpu' }, ownerReferences });
+    };
+    const first = await dryRun(replica('first'));
+    expect(first.stderr).not.toContain('claim');
+    expect(JSON.parse(first.stdout).spec.containers[0].lifecycle).toEqual({
+      preStop: { httpGet: { path: '/drained', port: 11433, scheme: 'HTTP' } },
+    });
+    await kubernetes.apply(replica('first'));
+    onTestFinished(() => kubernetes.kubectl(['delete', '--namespace=apps', 'pod/first']));
+    await eventually(async () => (await dryRun(replica('second'))).stderr).toContain('the one claim models');
+  });
+
   test('admits pods while its lists of namespaces and backends get no answer, and says what they lack', async () => {
     await startInjecting('a');
     const call = async (sent) => {

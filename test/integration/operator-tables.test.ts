@@ -11,9 +11,10 @@ import { writeStatus } from '../../operator/status/writer.ts';
 import { writeTable } from '../../operator/tables/config-map.ts';
 import { startKubernetes } from '../../scripts/lab/kubernetes.ts';
 import { ROOT } from '../../scripts/launcher/paths.js';
+import { parseTable as parseReleased } from '../fixtures/release-0.1/table.ts';
 import { argoHealth } from '../support/argocd.ts';
 import { createAccount, eventually, reader, runOperator } from '../support/operator.ts';
-import { backend, conditions, namespace, object, pin } from '../support/operator-fixtures.ts';
+import { backend, conditions, namespace, object, pin, service } from '../support/operator-fixtures.ts';
 import { anyText, forAll } from '../support/property.ts';
 
 const INJECT = { 'modelpin.dev/inject': 'enabled' };
@@ -217,4 +218,25 @@ test('deleting the CRDs takes their models out of every table, and they can be i
   await kubernetes.installCrds();
   await kubernetes.apply(backend('other/gpu', SOCKET));
   await expectRevocationToArrive();
+});
+
+test('in a mesh, older sidecars are refused a pin behind a ClusterIP until its port is plain TCP', async () => {
+  await kubernetes.apply([
+    namespace('meshed', INJECT),
+    service('meshed/ollama'),
+    backend('meshed/gpu', { service: { name: 'ollama' } }),
+    pin('meshed/own'),
+  ]);
+  const forOld = async () => {
+    const { models, refusals } = parseReleased((await read.configMap('meshed')).data['table.json']);
+    const entry = [...models, ...refusals].find(({ resource }) => resource === 'meshed/own');
+    return entry.reason ?? 'served';
+  };
+  await eventually(forOld).toBe('served');
+  await patch('/api/v1/namespaces/meshed', { metadata: { annotations: { 'linkerd.io/inject': 'enabled' } } });
+  await eventually(forOld).toBe('this sidecar is too old for mesh; restart the pod');
+  expect(await read.models('meshed')).toContain('meshed/own');
+  const annotations = { 'config.linkerd.io/opaque-ports': '11434' };
+  await patch('/api/v1/namespaces/meshed/services/ollama', { metadata: { annotations } });
+  await eventually(forOld).toBe('served');
 });

@@ -44,3 +44,8 @@ helm.sh/chart: {{ include "modelpin.labelValue" (printf "%s-%s" .Chart.Name .Cha
 {{- define "modelpin.username" -}}
 system:serviceaccount:{{ .Release.Namespace }}:modelpin
 {{- end }}
+
+{{- /* An upgrade with --reuse-values from a release without this value gets no default from values.yaml. */}}
+{{- define "modelpin.webhookPort" -}}
+{{ .Values.webhook.port | default 9443 }}
+{{- end }}

@@ -37,7 +37,7 @@ spec:
             - --namespace={{ .Release.Namespace }}
             - --health-port=8081
             {{- if .Values.webhook.enabled }}
-            - --webhook-port=9443
+            - --webhook-port={{ include "modelpin.webhookPort" . }}
             {{- end }}
             - --log-level={{ .Values.logLevel }}
             - --cluster-domain={{ .Values.clusterDomain }}
@@ -85,7 +85,7 @@ spec:
               value: "32"
           ports:
             {{- if .Values.webhook.enabled }}
-            - {name: webhook, containerPort: 9443, protocol: TCP}
+            - {name: webhook, containerPort: {{ include "modelpin.webhookPort" . }}, protocol: TCP}
             {{- end }}
             - {name: health, containerPort: 8081, protocol: TCP}
           startupProbe:

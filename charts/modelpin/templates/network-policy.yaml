@@ -13,7 +13,7 @@ spec:
   policyTypes: [Ingress, Egress]
   ingress:
     - ports:
-        - {protocol: TCP, port: 9443}
+        - {protocol: TCP, port: {{ include "modelpin.webhookPort" . }} }
       {{- with $policy.webhookFrom }}
       from: {{- toYaml . | nindent 8 }}
       {{- end }}

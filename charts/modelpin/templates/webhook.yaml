@@ -23,6 +23,9 @@ kind: MutatingWebhookConfiguration
 metadata:
   name: modelpin
   labels: {{- include "modelpin.labels" . | nindent 4 }}
+  annotations:
+    # AKS would otherwise rewrite each namespaceSelector, which Helm and Argo CD then take for a conflict.
+    admissions.enforcer/disabled: "true"
 webhooks:
   - name: namespace.inject.modelpin.dev
     namespaceSelector:

@@ -1,13 +1,7 @@
 // The preStop hooks that hold back the server's SIGTERM until the gate has drained. A container has only one such
 // hook, so the server's own has to be folded into it.
 import type { V1Lifecycle, V1LifecycleHandler, V1Volume, V1VolumeMount } from '@kubernetes/client-node';
-import {
-  DRAINED_FILE,
-  DRAINED_PATH,
-  NEXT_PARAMETER,
-  NOTICE_SECONDS,
-  STOPPING_FILE,
-} from '../../../core/pod/drain.ts';
+import { DRAINED_FILE, DRAINED_PATH, NEXT_PARAMETER, NOTICE_SECONDS, STOPPING_FILE } from '../../../core/pod/drain.ts';
 import { isOllamaImage } from '../ollama.ts';
 import { type Addition, add, append } from '../patch.ts';
 import type { Container, Pod } from '../pod.ts';

@@ -1,5 +1,5 @@
 import { basename } from 'node:path';
-import { expect, test } from 'vitest';
+import { describe, expect, test } from 'vitest';
 import { applyPatch } from '../../../cli/inject/patch.ts';
 import { GATE_AUDIENCE } from '../../../core/table/gate.ts';
 import { injectPod } from '../inject.ts';
@@ -35,7 +35,7 @@ function gated(original, given = settings, around = {}) {
 }
 
 test.each([{}, { 'modelpin.dev/inject': 'enabled' }, { 'modelpin.dev/inject': 'disabled' }])(
-  "with labels %j the gate takes Ollama's port, and only OLLAMA_HOST changes",
+  "with labels %j the gate takes Ollama's port, and only OLLAMA_HOST and preStop change",
   (labels) => {
     const own = {
       ports: [{ name: 'http', containerPort: 11434 }],
@@ -44,7 +44,10 @@ test.each([{}, { 'modelpin.dev/inject': 'enabled' }, { 'modelpin.dev/inject': 'd
     const original = pod({ ...own, env: env({ OLLAMA_HOST: '0.0.0.0', A: 'b' }) }, { labels });
     const { metadata, spec, gate, flags, warnings } = gated(original);
     expect([metadata, warnings]).toEqual([original.metadata, []]);
-    expect(spec.containers).toEqual([{ ...ollama, ...own, env: env({ OLLAMA_HOST: '127.0.0.1:21434', A: 'b' }) }]);
+    const lifecycle = { preStop: { httpGet: { path: '/drained', port: 11433 } } };
+    expect(spec.containers).toEqual([
+      { ...ollama, ...own, lifecycle, env: env({ OLLAMA_HOST: '127.0.0.1:21434', A: 'b' }) },
+    ]);
     expect(spec.initContainers).toEqual([gate]);
     expect(flags).toMatchObject({ port: '11434', upstream: 'http://127.0.0.1:21434', store: STORE });
     expect(gate).toMatchObject({
@@ -210,6 +213,95 @@ test.each([
     undefined,
     undefined,
   ]);
+});
+
+describe("the server's preStop", () => {
+  const drained = { httpGet: { path: '/drained', port: 11433 } };
+  const stopping = (preStop, container, spec) => {
+    const result = gated(pod({ lifecycle: { preStop }, ...container }, spec));
+    return { ...result, hook: result.spec.containers[0].lifecycle.preStop };
+  };
+
+  test.each([
+    [undefined, undefined, '28s'],
+    [undefined, 600, '598s'],
+    [{ exec: { command: ['sh', '-c', 'true'] } }, 600, '593s'],
+    [undefined, 0, '1s'],
+  ])('%j and a grace period of %s leave the drain %s', (preStop, terminationGracePeriodSeconds, timeout) => {
+    expect(stopping(preStop, {}, { terminationGracePeriodSeconds }).flags['drain-timeout']).toBe(timeout);
+  });
+
+  test.each([
+    [{ sleep: { seconds: 15 } }, { sleep: null }],
+    [{ exec: { command: ['/bin/sleep', '15'] } }, { exec: null }],
+    [{ exec: { command: ['/bin/sh', '-c', 'sleep 15s\n'] } }, { exec: null }],
+  ])("%j becomes the drain's delay", (preStop, removed) => {
+    const { hook, flags } = stopping(preStop);
+    expect([hook, flags['drain-delay']]).toEqual([{ ...removed, ...drained }, '15s']);
+  });
+
+  test.each([
+    [['ollama', 'stop', 'qwen'], {}, '/bin/sh'],
+    [['bash', '-c', 'sleep 1; true'], { image: 'own', command: ['ollama', 'serve'] }, 'bash'],
+  ])('%j runs after the drain, under a shell that the image has', (command, container, shell) => {
+    const { hook, spec } = stopping({ exec: { command } }, container);
+    expect(hook.exec.command).toEqual([shell, '-c', expect.stringContaining('drained'), 'modelpin', ...command]);
+    expect(spec.containers[0].volumeMounts.at(-1)).toMatchObject({ name: 'modelpin-drain', readOnly: true });
+  });
+
+  test('a request follows the drain, with its headers', () => {
+    const httpHeaders = [{ name: 'X-Why', value: 'stop' }];
+    const { hook } = stopping(
+      { httpGet: { port: 'side', path: 'bye?a=1', scheme: 'HTTPS', httpHeaders } },
+      { ports: [{ name: 'side', containerPort: 8443 }] },
+    );
+    const path = `/drained?next=${encodeURIComponent('https://pod:8443/bye?a=1')}`;
+    expect(hook).toEqual({ httpGet: { path, port: 11433, scheme: 'HTTP', httpHeaders } });
+  });
+
+  test.each([{ exec: { command: ['/goodbye'] } }, { httpGet: { host: 'other.lan', port: 80 } }])(
+    '%j, in an image that may have no shell, is kept with a warning',
+    (preStop) => {
+      const { hook, warnings } = stopping(preStop, { image: 'own', command: ['ollama', 'serve'] });
+      expect([hook, warnings]).toEqual([preStop, [expect.stringContaining('write the hook as [sh, -c, ...]')]]);
+    },
+  );
+});
+
+describe('a conflict with delivery', () => {
+  const postStart = (script) => ({ lifecycle: { postStart: { exec: { command: ['/bin/sh', '-c', script] } } } });
+  const warningsOf = (...args) => gated(...args).warnings;
+
+  test('a hook that cleans draws a warning, and one that only pulls does not', () => {
+    const clean = '/bin/ollama list | cut -d" " -f1 | while read name; do\n  /bin/ollama rm "$name"\ndone';
+    expect(warningsOf(pod(postStart(clean)))).toEqual([expect.stringContaining('ollama.models.clean to false')]);
+    expect(warningsOf(pod(postStart('until ollama list; do sleep 1; done; ollama pull qwen')))).toEqual([]);
+  });
+
+  test("Ollama's proxy draws a warning until gates have one", () => {
+    const proxied = pod({ env: env({ HTTPS_PROXY: 'http://me:secret@proxy.lan' }) });
+    expect(warningsOf(proxied)).toEqual([expect.stringMatching(/HTTPS_PROXY: set the chart's registryProxy[^@]*$/)]);
+    expect(warningsOf(proxied, { ...settings, registryProxy: 'http://proxy.lan' })).toEqual([]);
+  });
+
+  const volumes = (claimName) => [{ name: 'data', persistentVolumeClaim: { claimName } }];
+  const other = (uid, claim, more) => ({
+    metadata: { ownerReferences: [{ uid }], ...more },
+    spec: { volumes: volumes(claim) },
+  });
+
+  test.each([
+    [{ replicas: 2 }, true],
+    [{ replicas: 1 }, false],
+    [{ gatedPods: [other('set', 'models')] }, true],
+    [{ gatedPods: [other('set', 'models-1'), other('older-set', 'models')] }, false],
+    [{ gatedPods: [other('set', 'models', { deletionTimestamp: '2026-01-01T00:00:00Z' })] }, false],
+  ])('a claim among %j is shared: %s', (around, shared) => {
+    const replica = pod({}, { volumes: volumes('models') });
+    replica.metadata.ownerReferences = [{ uid: 'set' }];
+    const warning = expect.stringMatching(/^2 replicas .* claim models.*volumeClaimTemplates/);
+    expect(warningsOf(replica, settings, around)).toEqual(shared ? [warning] : []);
+  });
 });
 
 test.each([

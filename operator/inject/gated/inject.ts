@@ -15,6 +15,7 @@ import {
 import { allContainers, type Container, type Pod } from '../pod.ts';
 import type { SidecarSettings } from '../settings.ts';
 import type { Surroundings } from '../surroundings.ts';
+import { conflictWarnings } from './conflicts.ts';
 import { GATE_NAME, type Gate, gateContainer, gateVolumes } from './container.ts';
 import { drainPatch, planDrain } from './drain.ts';
 import { findServer, type Server, tcpPorts } from './server.ts';
@@ -68,6 +69,7 @@ export function injectGate(pod: Pod, backend: string, settings: SidecarSettings,
     ...shared.warnings,
     ...probeWarnings(server.value),
     ...gate.drain.warnings,
+    ...conflictWarnings(gate, pod, settings, around),
     ...mesh.warnings,
   ];
   if (!store.value && !annotations['gate-store'])
