@@ -215,13 +215,16 @@ describe('a replica that does not lead', () => {
     await startInjecting('a');
     await startInjecting('b');
     const replica = (name) => {
+      const { spec: restricted } = pod(name);
       const ollama = {
-        name: 'ollama',
+        ...restricted.containers[0],
         image: 'ollama/ollama',
-        volumeMounts: [{ name: 'data', mountPath: '/root/.ollama' }],
+        env: [{ name: 'OLLAMA_MODELS', value: '/models' }],
+        volumeMounts: [{ name: 'data', mountPath: '/models' }],
         lifecycle: { preStop: { sleep: { seconds: 9 } } },
       };
       const spec = {
+        ...restricted,
         containers: [ollama],
         volumes: [{ name: 'data', persistentVolumeClaim: { claimName: 'models' } }],
       };
