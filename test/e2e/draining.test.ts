@@ -11,7 +11,7 @@ import { INJECT, nodeContainer, pod } from './support/workloads.ts';
 
 const SPACE = 'e2e-draining';
 const BARE = `${SPACE}/bare`;
-const TOKENS = 3000;
+const TOKENS = 1000;
 const { tiny } = inject('digests');
 
 const logOf = (name, container, ...flags) => kubectl('logs', '-n', SPACE, name, '-c', container, ...flags);
@@ -32,11 +32,14 @@ function gated(name) {
   };
 }
 
-/** Runs in a pod. Logs when its one stream begins, and then the stream's last line. */
-async function readStream({ url, body }) {
-  const response = await fetch(url, { method: 'POST', body: JSON.stringify(body) });
-  console.log(response.status);
-  console.log((await response.text()).trim().split('\n').at(-1));
+/** Runs in a pod. Reads one stream after another until it is refused, and logs each one's status and last line. */
+async function readStreams({ url, body }) {
+  for (let ok = true; ok; ) {
+    const response = await fetch(url, { method: 'POST', body: JSON.stringify(body) });
+    console.log(response.status);
+    console.log((await response.text()).trim().split('\n').at(-1));
+    ok = response.ok;
+  }
 }
 
 /** Runs beside Ollama, and ends when the kubelet has called it. */
@@ -76,26 +79,36 @@ describe.concurrent('a pod that is deleted during a stream', () => {
     const statusOf = async (model) => (await callFrom(BARE, [generate(host, model)]))[0].status;
     await expect.poll(() => statusOf(name)).toBe(200);
 
-    // A paused runner keeps the stream open for as long as the test needs. Ollama is the container's first process.
+    // A paused runner keeps a stream open for as long as the test needs.
+    // The brackets keep the script from finding itself.
+    const runner = "$(grep -ls 'runne[r]' /proc/[0-9]*/cmdline | cut -d/ -f3)";
     const signalRunner = (signal) =>
-      kubectl('exec', '-n', SPACE, name, '-c', 'ollama', '--', 'sh', '-c', `kill -${signal} -1`);
+      kubectl('exec', '-n', SPACE, name, '-c', 'ollama', '--', 'sh', '-c', `kill -${signal} ${runner}`);
     const reader = `${name}-reader`;
     const call = generate(host, name, { stream: true, options: { num_predict: TOKENS } });
-    await apply(pod(`${SPACE}/${reader}`, { containers: [nodeContainer(readStream, call)] }));
-    await waitFor('the stream to begin', () => logOf(reader, 'app').catch(() => ''), 120_000);
-    await signalRunner('STOP');
+    await apply(pod(`${SPACE}/${reader}`, { containers: [nodeContainer(readStreams, call)] }));
+    const readerLines = async () => (await logOf(reader, 'app')).trim().split('\n');
+    async function pauseInStream() {
+      await readerLines();
+      await signalRunner('STOP');
+      const lines = await readerLines();
+      if (lines.at(-1) === '200') return lines;
+      await signalRunner('CONT');
+      return undefined;
+    }
+    const paused = await waitFor('a stream to be paused', pauseInStream, 120_000);
 
     const wholeLog = logOf(name, witness ?? 'ollama', '--follow');
     await kubectl('delete', 'pod', '-n', SPACE, name, '--wait=false');
     // The drain's delay is over when a new caller is turned away before its model is looked up.
     await expect.poll(() => statusOf('unpinned')).toBe(503);
-    expect(await logOf(reader, 'app')).toBe('200\n');
+    expect(await readerLines()).toEqual(paused);
     expect(await logOf(name, witness ?? 'ollama')).not.toContain('own hook');
     await signalRunner('CONT');
 
     // Well before the grace period is over.
     await kubectl('wait', '--for=delete', '--timeout=80s', '-n', SPACE, `pod/${name}`);
-    const [, last] = (await logOf(reader, 'app')).split('\n');
+    const last = (await readerLines())[paused.length];
     expect(JSON.parse(last)).toMatchObject({ done: true, eval_count: TOKENS });
     expect((await wholeLog).includes('own hook /bye')).toBe(Boolean(preStop));
   });
