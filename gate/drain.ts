@@ -36,7 +36,7 @@ export class Drain {
   readonly #ended = Promise.withResolvers<void>();
   /** Connections that were in use before the delay was over. */
   readonly #known = new WeakSet<Socket>();
-  #phase: 'serving' | 'leaving' | 'refusing' = 'serving';
+  #phase: 'serving' | 'leaving' | 'refusing' | 'drained' = 'serving';
   #running = 0;
   #lastEndedAt = Number.NEGATIVE_INFINITY;
 
@@ -73,13 +73,14 @@ export class Drain {
   }
 
   #admit({ request: { method, socket }, reply }: Exchange, route: string): void {
-    if (this.#phase !== 'refusing') this.#known.add(socket);
+    if (this.#phase === 'serving' || this.#phase === 'leaving') this.#known.add(socket);
     // Probes never cease, and a sidecar asks about a model on the connection that is to carry its prompt.
     if (method !== 'POST' || route === 'POST /api/show') return;
     // The client's next request then goes through the Service again, to another replica.
     if (this.#phase !== 'serving') reply.headers.Connection = 'close';
+    const isLate = this.#phase === 'drained' || !this.#known.has(socket);
     // The pod's own containers and hooks have no other replica to go to.
-    if (!this.#known.has(socket) && !isLoopback(socket.remoteAddress ?? '0.0.0.0'))
+    if (isLate && !isLoopback(socket.remoteAddress ?? '0.0.0.0'))
       throw new ProxyError('backend_unavailable', "this server's pod is stopping; send the request again");
     this.#running++;
     void reply.closed().then(() => {
@@ -99,6 +100,7 @@ export class Drain {
     this.#phase = 'refusing';
     const isBusy = () => this.#running > 0 || performance.now() - this.#lastEndedAt < QUIET_MS;
     while (isBusy() && performance.now() < deadline) await sleep(POLL_MS, undefined, { ref: false });
+    this.#phase = 'drained';
     if (this.#running === 0) this.#log.info('drained');
     else
       this.#log.warn(

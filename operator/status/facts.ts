@@ -1,3 +1,4 @@
+import type { MeshName } from '../../core/table/mesh.ts';
 import type { CompiledModel } from '../compile/model.ts';
 import type { BackendProbe } from '../probes/probe.ts';
 import type { Delivery } from '../tables/snapshot.ts';
@@ -16,6 +17,8 @@ export interface ModelFacts {
   /** In the order of `model.targets`. Undefined for one that did not compile. */
   targets: readonly (TargetFacts | undefined)[];
   delivery: Delivery;
+  /** The meshes that its consumers' namespaces are in. */
+  meshes?: readonly MeshName[] | undefined;
   /** Its repositories that are outside allowedRegistries. */
   notAllowed?: readonly string[] | undefined;
 }

@@ -98,7 +98,7 @@ function generationOf({ metadata }: Stored<Status>): string {
 }
 
 function modelFacts(
-  { index, tableReconciler, gateReconciler, probeReconciler, allowsRegistry }: StatusReconcilerContext,
+  { caches, index, tableReconciler, gateReconciler, probeReconciler, allowsRegistry }: StatusReconcilerContext,
   model: CompiledModel,
 ): ModelFacts | undefined {
   const targets: TargetFacts[] = [];
@@ -113,7 +113,8 @@ function modelFacts(
   }
   const delivery = tableReconciler.delivery(model);
   const notAllowed = model.delivery?.repositories.filter((name) => !allowsRegistry(name));
-  return delivery && { model, targets, delivery, notAllowed };
+  const meshes = new Set(delivery?.namespaces.flatMap((name) => caches.namespaces.get(name)?.meshes ?? []));
+  return delivery && { model, targets, delivery, notAllowed, meshes: [...meshes].sort() };
 }
 
 function backendFacts(

@@ -1,4 +1,5 @@
 import { isDeepStrictEqual } from 'node:util';
+import { meshRefusal, partsRequests } from '../../core/table/mesh.ts';
 import type { Model, Target } from '../../core/table/table.ts';
 import { describeRows, isManifestList, judgePin, refusesOverflow, runsOnMlx } from '../../core/upstream/pin.ts';
 import { clip } from '../../core/util/text.ts';
@@ -31,7 +32,7 @@ export function describeClashes(clashes: Delivery['clashes']): Warning[] {
 }
 
 function* targetWarnings(
-  { model, targets }: ModelFacts,
+  { model, targets, meshes = [] }: ModelFacts,
   { backend, replicas = [] }: TargetStatus,
   at: number,
 ): Generator<Warning> {
@@ -58,7 +59,11 @@ function* targetWarnings(
     };
   }
 
-  const target = model.targets[at]?.value?.target;
+  const { target, backend: server } = model.targets[at]?.value ?? {};
+  for (const mesh of meshes) {
+    if (!target?.digests || !server || server.gate || !partsRequests(mesh, server)) continue;
+    yield { reason: 'MeshRefused', message: `${backend}: meshed pods do not use it, as ${meshRefusal(mesh)}` };
+  }
   if (target) {
     for (const { reason, message } of runnerWarnings(model.value, target, facts)) {
       yield { reason, message: `${backend}: ${message}` };

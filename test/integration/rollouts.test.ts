@@ -246,6 +246,21 @@ test("after an upgrade of the chart's image, status lists the outdated gates", a
   expect((await status()).stdout).toMatch(/Gates: 2 pods, 1 outdated\n.*ai\/old +modelpin:1/);
 });
 
+test('a backend that meshed pods will refuse is a warning until its port is declared as TCP', async () => {
+  const reasons = async () =>
+    (await resource('pinnedmodels/meshed')).status.warnings?.map(({ reason }) => reason) ?? [];
+  const balanced = (port) => service('ai/balanced', { selector: { app: 'ollama' }, ports: [{ port: 11434, ...port }] });
+  await kubernetes.apply([
+    namespace('ai', { 'istio-injection': 'enabled' }),
+    balanced(),
+    backend('ai/balanced', { service: { name: 'balanced' } }),
+    pin('ai/meshed', { backends: [{ name: 'balanced' }] }),
+  ]);
+  await eventually(reasons).toEqual(['MeshRefused']);
+  await kubernetes.apply(balanced({ appProtocol: 'tcp' }));
+  await eventually(reasons).toEqual([]);
+});
+
 test('a CRD that is deleted while the operator is down leaves no pin in any table', async () => {
   const tables = async () =>
     JSON.stringify((await kubernetes.get('/api/v1/namespaces/ai/configmaps')).items.map(({ data }) => data));
