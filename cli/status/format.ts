@@ -1,6 +1,6 @@
 import { abbreviator, short } from '../../core/upstream/pin.ts';
 import { formatBytes } from '../../core/util/bytes.ts';
-import type { Health, KeptStatus } from '../../crds/src/status.ts';
+import type { Health, KeptStatus, UnpinnedStatus } from '../../crds/src/status.ts';
 import { count } from '../manifests/problem.ts';
 import { printable } from '../printable.ts';
 import { where } from './cluster-state.ts';
@@ -53,7 +53,7 @@ function backendBranch(backend: BackendReport): Branch {
   return resourceBranch(
     backend,
     facts,
-    replicas.map((replica) => replicaBranch(replica, short)),
+    [...replicas.map((replica) => replicaBranch(replica, short)), ...backend.unpinned.map(unpinnedBranch)],
     explains(replicas, backend.reason),
   );
 }
@@ -104,6 +104,10 @@ function deliveryBranch({ name, state, message, source, percent, bytesTotal, err
 
 function keptBranch({ digest, bytes = 0, remove }: KeptStatus): Branch {
   return { cells: [`kept: ${short(digest)} (${formatBytes(bytes)}); to remove it: ${remove}`] };
+}
+
+function unpinnedBranch({ replica, name, bytes = 0, remove }: UnpinnedStatus): Branch {
+  return { cells: [`no longer pinned on ${replica}: ${name} (${formatBytes(bytes)}); to remove it: ${remove}`] };
 }
 
 function replicaBranch(replica: ReplicaReport, show: (digest: string) => string): Branch {

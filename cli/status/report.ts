@@ -6,6 +6,7 @@ import type {
   ReplicaDelivery,
   ReplicaStatus,
   TargetStatus,
+  UnpinnedStatus,
   Warning,
 } from '../../crds/src/status.ts';
 import type { ClusterState, Listed, ListedBackend, ListedModel } from './cluster-state.ts';
@@ -68,6 +69,7 @@ export interface BackendReport extends ResourceReport {
   address: string | null;
   pinnedRuntime: string | null;
   replicas: ReplicaReport[];
+  unpinned: UnpinnedStatus[];
 }
 
 export interface ReplicaReport extends Health {
@@ -120,6 +122,7 @@ function reportBackend(backend: ListedBackend): BackendReport {
     address: status?.address ?? null,
     pinnedRuntime: status?.pinnedRuntime ?? null,
     replicas: (status?.replicas ?? []).map(reportReplica),
+    unpinned: status?.unpinned ?? [],
   };
 }
 

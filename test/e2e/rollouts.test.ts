@@ -26,7 +26,7 @@ async function pods() {
 beforeAll(async () => {
   await createNamespace(HOME);
   await apply(...server());
-  await expect.poll(pods).toMatchObject([{ ready: true }, { ready: true }]);
+  await kubectl('rollout', 'status', '-n', HOME, 'statefulset/ollama', '--timeout=240s');
   await until('Ready', HOME, 'inferencebackend/ollama');
 });
 

@@ -181,6 +181,7 @@ test("the backend's status lists what is no longer pinned, and is then left alon
     bytes: expect.toSatisfy((size) => size > 1000),
     remove: expect.stringMatching(/^ollama rm tiny:latest modelpin\.invalid\/delivered-\S+$/),
   });
+  expect((await check()).stdout).toMatch(/no longer pinned on ollama-0: tiny:latest .*to remove it: ollama rm/);
   await operator.probed('10.244.0.1:11434');
   const writes = operator.writes.length;
   await operator.probed('10.244.0.1:11434', 8);
