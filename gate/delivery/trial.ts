@@ -1,6 +1,7 @@
 // Delivery's second rule: a version gets the pinned name only after it has loaded and given one token or vector.
 import { isTooOld } from '../../core/registry/requires.ts';
 import type { RunnerOptions } from '../../core/table/runner-options.ts';
+import { UpstreamError } from '../../core/upstream/error.ts';
 import { readCard, readLoaded, readVersion } from '../../core/upstream/ollama-api.ts';
 import { type HttpClient, readReply } from '../../core/upstream/short-reply.ts';
 import { formatDuration } from '../../core/util/duration.ts';
@@ -46,7 +47,12 @@ export async function runTrial(ollama: HttpClient, model: string, trial: Trial):
   if (answer.done === true) return;
   if (!ONLY_EMBEDS.test(String(answer.error))) throw failed(answer.error ?? 'its answer is unfinished');
 
-  const card = await readCard(ollama, model);
+  // Ollama 0.40 says the same of weights that it cannot read, and then has no card for them.
+  const card = await readCard(ollama, model).catch((error: unknown) => {
+    throw error instanceof UpstreamError && error.kind === 'error'
+      ? failed(`${answer.error}, and ${error.message}`)
+      : error;
+  });
   const window = Math.min(tokens, card.trainedTokens ?? tokens);
   const batch = needsWideBatch(window, { ...infoOf(card), runtime: await readVersion(ollama) }) && {
     num_batch: window,
