@@ -156,6 +156,8 @@ function judge({ metadata, status }: Resource): Pick<ResourceReport, 'state' | '
     return condition?.status === 'True' ? { state, reason: condition.reason, message: condition.message } : undefined;
   };
   const { reason, message } = ready;
+  // It is Stalled only so that Flux does not wait for it.
+  if (reason === 'Suspended') return { state: 'NotReady', reason, message };
   if (ready.status !== 'True') return holding('Stalled') ?? { state: 'NotReady', reason, message };
   return holding('Stalled') ?? holding('Degraded') ?? holding('Reconciling') ?? { state: 'Ready', reason, message };
 }

@@ -55,6 +55,7 @@ test('a verified pin becomes Ready, and kubectl shows it', async () => {
     Ready: 'True Verified',
     Degraded: 'False AllUsable',
     Stalled: 'False NotStalled',
+    Reconciling: 'False InForce',
     Delivered: 'True Written',
   });
   const table = (await read.kubectl('get', 'modelpin', '-n=ai')).replace(/ +/g, ' ');

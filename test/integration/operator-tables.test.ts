@@ -119,6 +119,7 @@ test("a consumer's full quota is named in status, and holds up only that namespa
     Ready: 'True NotProbed',
     Degraded: 'False AllUsable',
     Stalled: 'False NotStalled',
+    Reconciling: 'False InForce',
     Delivered: 'False WriteFailed',
   });
   await eventually(() => health('ai', 'pinnedmodels', 'qwen')).toMatch(/^Healthy: .* in full: .*exceeded quota/);

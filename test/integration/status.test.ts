@@ -156,7 +156,9 @@ test('-o json has every key, whether or not there is a value', async () => {
       address: ollama.url,
       pinnedRuntime: null,
       replicas: [replica(null, true, 'Reachable')],
+      unpinned: [],
     })),
+    gates: { pods: 0, outdated: [], missing: [], mislabelled: [] },
     operator: { namespace: 'default', name: 'modelpin', replicas: 1, readyReplicas: 0, sidecarImage: 'modelpin:2' },
     sidecars: {
       pods: 2,
