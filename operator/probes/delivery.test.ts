@@ -26,19 +26,20 @@ async function probe(status, body, headers = { [GATE_HEADER]: '1' }) {
     dial: createDialer(),
     signal: new AbortController().signal,
   });
-  expect([results, requests.length]).toEqual([[], 1]);
+  expect([results, requests.map(({ path }) => path)]).toEqual([[], [DELIVERY_PATH, '/api/version']]);
   return deliveries[0];
 }
 
 test('a report is cut down to these pins, coarse progress and plain, short text', async () => {
   const error = { reason: 'SourceError', message: `\u001b[2Ja\nb\ud800${'x'.repeat(5000)}` };
-  const { pins } = await probe(200, {
+  const { pins, bytesDone } = await probe(200, {
     pins: [
       { ...PIN, bytesDone: 449, bytesTotal: 1000, source: 'peer\u202e\u0000a', error },
       { ...PIN, resource: 'other/tiny' },
     ],
   });
   expect([...pins.keys()]).toEqual([KEY]);
+  expect([...bytesDone]).toEqual([[KEY, 449]]);
   expect(pins.get(KEY)).toMatchObject({ percent: 40, bytesTotal: 1000, source: 'peer a' });
   expect(pins.get(KEY).error.message).toMatch(/^ \[2Ja b\ufffdx{504}…$/);
 });

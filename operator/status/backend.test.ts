@@ -1,5 +1,6 @@
 import { expect, test } from 'vitest';
 import { backendStatus } from '../../crds/src/status.ts';
+import manifest from '../../package.json' with { type: 'json' };
 import { backend, conditions, locator, probeResult } from '../../test/support/operator-fixtures.ts';
 import { compileBackend } from '../compile/backend.ts';
 import { summariseBackend } from './backend.ts';
@@ -45,4 +46,13 @@ test("it is Delivered when its models' tables are", () => {
   expect(delivered(written, { ...written, failures: [{ namespace: 'ai', message: 'quota' }] })).toBe(
     'False WriteFailed',
   );
+});
+
+test('a gate of another release is a warning, and degrades nothing', () => {
+  const gated = (name, gateRelease) => ({ ...probeResult(name, {}, '0.24.0'), gated: true, gateRelease });
+  const status = summarise({ gate: {} }, [gated('new', manifest.version), gated('old'), gated('newer', '9.0.0')]);
+  expect(status.warnings).toEqual([
+    { reason: 'GateOutdated', message: expect.stringMatching(/of old, newer .*restart/) },
+  ]);
+  expect(conditions(status)).toMatchObject({ Degraded: 'False AllUsable', Reconciling: 'False InForce' });
 });
