@@ -200,13 +200,13 @@ test('a moved tag, a stray pull, a delete and a corrupt blob are repaired, and a
 
   for (const damage of [
     `ollama cp mine ${PULLED}`,
-    // It needs no blob that the kept version lacks.
+    // It needs no blob that the kept version lacks. Another gate's move looks the same, so it is left for two minutes.
     `ollama pull --insecure ${PULLED}`,
     `ollama rm ${PULLED}`,
     `cat ${blob(FOREIGN)} > ${blob(OLD)}`,
   ]) {
     await inOllama(id, damage);
-    await expect.poll(apartFromKept, { message: damage }).toEqual(before);
+    await expect.poll(apartFromKept, { message: damage, timeout: 200_000 }).toEqual(before);
     await expect.poll(() => ask('single'), { message: damage }).toMatchObject(answerOf(OLD));
   }
   await converged('single');
