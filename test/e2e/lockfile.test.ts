@@ -16,6 +16,8 @@ const APP = `${HOME}/app`;
 const SIDECAR = 'localhost:11434';
 const GREEDY = { temperature: 0, num_predict: 32 };
 const [OLD, NEW, FOREIGN] = [1, 2, 3].map((seed) => libraryModel(seed));
+/** No gate of the namespace has it to lend. */
+const UNSEEN = libraryModel(5);
 /** Too large for the volume of `cramped`. */
 const LARGE = libraryModel(4, 20e6);
 /** What `ollama pull` would call it, so that a pull lands on the pinned name. */
@@ -95,7 +97,7 @@ beforeAll(async () => {
     startRegistry(
       image,
       'scripted',
-      [OLD, NEW, LARGE].map((model, index) => [`v${index}`, model]),
+      [OLD, UNSEEN, LARGE].map((model, index) => [`v${index}`, model]),
     ),
     start(pod(APP, { labels: INJECT })),
   ]);
@@ -218,10 +220,10 @@ test('a moved tag, a stray pull, a delete and a corrupt blob are repaired, and a
 
 test('a source or a disk that fails is named in status, while the old version serves', async () => {
   const faults = [
-    ['not-allowed', NEW, `http://main.${HOME}.svc:5000/models/chat`, 'RegistryNotAllowed', /allowedRegistries/],
-    ['lies', NEW, repositoryAt('scripted', 'lies'), 'BlobMismatch', /lies\/chat: sent other bytes/],
-    ['stalls', NEW, repositoryAt('scripted', 'stalls'), 'SourceStalled', /stalls\/chat: .*30s/],
-    ['redirects', NEW, repositoryAt('scripted', 'redirects'), 'AddressForbidden', /redirects\/chat: .*127\.0\.0\.1/],
+    ['not-allowed', UNSEEN, `http://main.${HOME}.svc:5000/models/chat`, 'RegistryNotAllowed', /allowedRegistries/],
+    ['lies', UNSEEN, repositoryAt('scripted', 'lies'), 'BlobMismatch', /lies\/chat: sent other bytes/],
+    ['stalls', UNSEEN, repositoryAt('scripted', 'stalls'), 'SourceStalled', /stalls\/chat: .*30s/],
+    ['redirects', UNSEEN, repositoryAt('scripted', 'redirects'), 'AddressForbidden', /redirects\/chat: .*127\.0\.0\.1/],
     ['full-disk', LARGE, repositoryAt('scripted'), 'DiskFull', /free/],
   ];
   const on = 'cramped';
