@@ -147,6 +147,8 @@ export class BlobDownload {
     });
     if (failed.length === 0) return new DownloadError('NoSource', `${name}: no peer or repository to ask`);
     const { reason = 'BlobNotFound' } = failed.findLast(({ reason }) => reason !== 'BlobNotFound') ?? {};
+    // Status cuts a message short, and a namespace may have many gates that merely lack the blob.
+    failed.sort((a, b) => Number(a.reason === 'BlobNotFound') - Number(b.reason === 'BlobNotFound'));
     return new DownloadError(reason, `${name}: ${failed.map(({ cause }) => cause).join('; ')}`);
   }
 }
