@@ -9,7 +9,18 @@ import { tinyGguf } from '../../scripts/lab/gguf.ts';
 import { startOllama } from '../../scripts/lab/ollama.ts';
 import { startRegistry } from '../../scripts/lab/registry.ts';
 import { waitFor } from '../../scripts/lab/wait.ts';
-import { ASK, blobPath, contentsOf, converged, failed, locked, reported, sync, wipe } from '../support/delivery.ts';
+import {
+  ASK,
+  blobPath,
+  blobsAskedSince,
+  contentsOf,
+  converged,
+  failed,
+  locked,
+  reported,
+  sync,
+  wipe,
+} from '../support/delivery.ts';
 import { startGateOn } from '../support/gate.ts';
 import { startRelay } from '../support/http-server.ts';
 import { libraryModel, stocked } from '../support/library-model.ts';
@@ -186,12 +197,7 @@ describe('a version that the server cannot run', () => {
     expect((await failed(gate, 'RuntimeTooOld')).error.message).toContain(
       `needs Ollama 9.0.0, and this is ${ollama.version}`,
     );
-    expect(
-      registry
-        .log()
-        .slice(before)
-        .match(/sha256:\w+/g),
-    ).toEqual([`sha256:${next.blobs[0].digest}`]);
+    expect(blobsAskedSince(registry, before)).toEqual([`sha256:${next.blobs[0].digest}`]);
     expect(await digestAt(gate)).toBe(v1.digest);
   });
 

@@ -9,6 +9,7 @@ import { waitFor } from '../../scripts/lab/wait.ts';
 import {
   ASK,
   blobPath,
+  blobsAskedSince,
   contentsOf,
   converged,
   exactly,
@@ -331,12 +332,7 @@ describe('a repair', () => {
     const before = registry.log().length;
     replace(ollama, blobPath(ollama, v1.blobs[0]), 'not JSON');
     await expectAnswer(gate, v1);
-    expect(
-      registry
-        .log()
-        .slice(before)
-        .match(/sha256:\w+/g),
-    ).toEqual([`sha256:${v1.blobs[0].digest}`]);
+    expect(blobsAskedSince(registry, before)).toEqual([`sha256:${v1.blobs[0].digest}`]);
     await expect.poll(() => contentsOf(ollama)).toEqual(exactly(v1));
   });
 

@@ -2,13 +2,11 @@
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { digestOf } from '../../core/registry/manifest.ts';
 import { parseTable } from '../../core/table/table.ts';
-import { createLogger } from '../../core/util/log.ts';
-import { startGate } from '../../gate/gate.ts';
 import { tinyGguf } from '../../scripts/lab/gguf.ts';
 import { startKubernetes } from '../../scripts/lab/kubernetes.ts';
 import { startOllama } from '../../scripts/lab/ollama.ts';
 import { startRegistry } from '../../scripts/lab/registry.ts';
-import { DEFAULT_LIMITS } from '../../sidecar/limits.ts';
+import { startWaitingGate } from '../support/gate.ts';
 import { modelpin } from '../support/manifests.ts';
 import { createAccount, eventually, reader, runOperator } from '../support/operator.ts';
 import { backend, conditions, namespace, object, pin, service } from '../support/operator-fixtures.ts';
@@ -64,19 +62,7 @@ beforeAll(async () => {
     return manifest;
   }
   [first, second] = [await publish(1), await publish(2)];
-  gate = await startGate({
-    upstream: ollama.url,
-    store: ollama.store,
-    host: '127.0.0.1',
-    port: 0,
-    adminHost: '127.0.0.1',
-    adminPort: 0,
-    parallel: 1,
-    limits: DEFAULT_LIMITS,
-    log: createLogger('silent'),
-    // The Service is headless, so with no addresses there is no peer to dial.
-    dns: { addresses: async () => [], services: async () => [] },
-  });
+  gate = await startWaitingGate(ollama);
   await kubernetes.installCrds();
   read = reader(kubernetes);
   operator = await runOperator(await createAccount(kubernetes), {

@@ -6,14 +6,12 @@ import { afterAll, beforeAll, expect, test } from 'vitest';
 import { parse, stringify } from 'yaml';
 import { GATE_LABEL } from '../../core/table/gate.ts';
 import { parseTable } from '../../core/table/table.ts';
-import { createLogger } from '../../core/util/log.ts';
-import { startGate } from '../../gate/gate.ts';
 import { startKubernetes } from '../../scripts/lab/kubernetes.ts';
 import { startOllama } from '../../scripts/lab/ollama.ts';
 import { startRegistry } from '../../scripts/lab/registry.ts';
 import { ROOT } from '../../scripts/launcher/paths.js';
-import { DEFAULT_LIMITS } from '../../sidecar/limits.ts';
 import { argoHealth } from '../support/argocd.ts';
+import { startWaitingGate } from '../support/gate.ts';
 import { kstatus } from '../support/kstatus.ts';
 import { libraryModel, stocked } from '../support/library-model.ts';
 import { folderOf, modelpin } from '../support/manifests.ts';
@@ -56,18 +54,7 @@ async function expectHealth(path, wanted) {
 }
 
 async function newGate(server) {
-  const started = await startGate({
-    upstream: server.url,
-    store: server.store,
-    host: '127.0.0.1',
-    port: 0,
-    adminHost: '127.0.0.1',
-    adminPort: 0,
-    parallel: 1,
-    limits: DEFAULT_LIMITS,
-    log: createLogger('silent'),
-    dns: { addresses: async () => [], services: async () => [] },
-  });
+  const started = await startWaitingGate(server);
   gates.push(started);
   return started;
 }

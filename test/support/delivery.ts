@@ -99,3 +99,10 @@ export async function expectAnswer(client, { answer, digest }) {
   const inference_provenance = { model_digest: digest, verified: 'weights' };
   expect({ status, ...body }).toMatchObject({ status: 200, response: answer, inference_provenance });
 }
+
+/** The digests in a registry's log, from where it had this length. */
+export const blobsAskedSince = (registry, length) =>
+  registry
+    .log()
+    .slice(length)
+    .match(/sha256:\w+/g);

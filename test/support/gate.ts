@@ -21,17 +21,28 @@ export function gateTableText({ backend, gate, ...models } = {}) {
   return JSON.stringify({ ...table, gate: { callers: 'Anyone', unpinned: 'Refuse', ...gate, priorities } });
 }
 
+const ON_FREE_PORTS = { host: '127.0.0.1', port: 0, adminHost: '127.0.0.1', adminPort: 0, parallel: 1 };
+
+/** A gate that waits for an operator's table, and that its caller stops. It finds no peer behind a headless Service. */
+export function startWaitingGate({ url, store }) {
+  const dns = { addresses: async () => [], services: async () => [] };
+  return startGate({
+    upstream: url,
+    store,
+    ...ON_FREE_PORTS,
+    limits: DEFAULT_LIMITS,
+    log: createLogger('silent'),
+    dns,
+  });
+}
+
 /** A gate in this process, on free ports, stopped when the test ends. `keys` maps callers' names to their keys. */
 export async function startGateOn(upstream, resources, { limits, keys = {}, ...options } = {}) {
   const logs = [];
   const gate = await startGate({
     upstream,
     table: resources && parseTable(gateTableText(resources)),
-    host: '127.0.0.1',
-    port: 0,
-    adminHost: '127.0.0.1',
-    adminPort: 0,
-    parallel: 1,
+    ...ON_FREE_PORTS,
     keys: (offer) => Object.keys(keys).find((name) => keys[name] === offer),
     limits: { ...DEFAULT_LIMITS, ...limits },
     log: createLogger('debug', { write: (line) => logs.push(JSON.parse(line)) }),
