@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
+import { GATE_NAME } from '../../core/table/gate.ts';
 import { isObject } from '../../core/util/json.ts';
 import { SIDECAR_NAME } from '../../operator/inject/container.ts';
-import { GATE_NAME } from '../../operator/inject/gated/container.ts';
 import { injectPod } from '../../operator/inject/inject.ts';
 import type { SidecarSettings } from '../../operator/inject/settings.ts';
 import { type ParsedDocument, parseDocuments } from '../manifests/documents.ts';

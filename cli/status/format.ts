@@ -136,19 +136,18 @@ function describeInstallation({ operator, sidecars, gates }: Installation): stri
     const { pods, outdated, missing, mislabelled } = gates;
     const facts = join(', ', count(pods, 'pod'), outdated && `${outdated.length} outdated`);
     lines.push(drawTree(`Gates: ${facts}`, podRows(outdated ?? [])));
-    const labelRows = (all: LabelledPod[]) => podRows(all.map(({ backend, ...pod }) => ({ ...pod, image: backend })));
-    if (missing.length > 0) lines.push(drawTree('Labelled, but with no gate: restart them', labelRows(missing)));
+    if (missing.length > 0) lines.push(drawTree('Labelled, but with no gate: restart them', podRows(missing)));
     if (mislabelled.length > 0)
-      lines.push(drawTree('Labelled for a backend that does not exist', labelRows(mislabelled)));
+      lines.push(drawTree('Labelled for a backend that does not exist', podRows(mislabelled)));
   }
   return lines.join('\n');
 }
 
-function podRows(sidecars: readonly SidecarReport[]): Branch[] {
-  const rows = sidecars
+function podRows(pods: readonly (SidecarReport | LabelledPod)[]): Branch[] {
+  const rows = pods
     .slice(0, MAX_PODS)
-    .map(({ namespace, pod, image }) => ({ cells: [`! ${namespace}/${pod}`, image] }));
-  const more = sidecars.length - rows.length;
+    .map((each) => ({ cells: [`! ${each.namespace}/${each.pod}`, 'image' in each ? each.image : each.backend] }));
+  const more = pods.length - rows.length;
   return more > 0 ? [...rows, { cells: [`and ${more} more: see -o json`] }] : rows;
 }
 

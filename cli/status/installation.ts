@@ -1,10 +1,9 @@
 import type { V1Deployment, V1Pod } from '@kubernetes/client-node';
-import { GATE_LABEL } from '../../core/table/gate.ts';
+import { GATE_LABEL, GATE_NAME } from '../../core/table/gate.ts';
 import { type ClusterState, OPERATOR_SELECTOR } from './cluster-state.ts';
 
 const OPERATOR_CONTAINER = 'operator';
 const SIDECAR_CONTAINER = 'modelpin';
-const GATE_CONTAINER = 'modelpin-gate';
 
 /** The part of a report that is about modelpin itself. What could not be learned is null, and a note says why. */
 export interface Installation {
@@ -68,7 +67,7 @@ function reportGates({ gatePods, backends }: ClusterState, wanted: string | null
   const known = new Set(backends.map(({ metadata }) => `${metadata.namespace}/${metadata.name}`));
   const all = gatePods.items.map(({ metadata: { namespace = '', name = '', labels = {} } = {}, spec }) => ({
     labelled: { namespace, pod: name, backend: labels[GATE_LABEL] ?? '' },
-    image: spec?.initContainers?.find(({ name }) => name === GATE_CONTAINER)?.image,
+    image: spec?.initContainers?.find(({ name }) => name === GATE_NAME)?.image,
   }));
   const gates = all.flatMap(({ labelled: { namespace, pod }, image }) => (image ? { namespace, pod, image } : []));
   return {

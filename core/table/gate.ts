@@ -3,6 +3,8 @@ import { peer } from './delivery.ts';
 
 /** On Ollama's pod: the name of the InferenceBackend whose gate it gets. */
 export const GATE_LABEL = 'modelpin.dev/gate';
+/** Of its container in Ollama's pod. */
+export const GATE_NAME = 'modelpin-gate';
 /** Of the service-account token that a sidecar shows to a gate. Nothing else accepts it. */
 export const GATE_AUDIENCE = 'modelpin.dev/gate';
 /** On every response of a gate, with the version of the protocol that sidecars may speak to it. */

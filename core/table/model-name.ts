@@ -1,5 +1,5 @@
 /** One host from Ollama 0.40. Before that they are two, and a name means the first one's model if it has one. */
-const DEFAULT_HOSTS = ['registry.ollama.ai', 'ollama.com'];
+export const DEFAULT_HOSTS = ['registry.ollama.ai', 'ollama.com'];
 const DEFAULT_NAMESPACE = 'library';
 const RUNNER = '(?:mlx|mlxrunner|ggml|llama[._-]?cpp)';
 const DIGEST_NAME = new RegExp(`^(?:${RUNNER}:)?(?:sha256[:-])?([0-9a-f]{12,64})(?::latest)?$`);

@@ -4,7 +4,7 @@
 // Either folder can be out of date, after a downgrade or a pull, so the server's own list decides which one counts.
 import { readdirSync } from 'node:fs';
 import { join } from 'node:path';
-import { canonicalName } from '../../core/table/model-name.ts';
+import { canonicalName, DEFAULT_HOSTS } from '../../core/table/model-name.ts';
 import { codeOf } from '../../core/util/errors.ts';
 import { readName, type StoredManifest, type StoredName } from './manifest-file.ts';
 import { ambiguousMs, isCurrent, type Stamp, stampOf } from './stamp.ts';
@@ -13,8 +13,6 @@ import { explainUnreadable } from './unreadable.ts';
 /** The newest first, as Ollama reads them. */
 export const LAYOUTS = ['manifests-v2', 'manifests'] as const;
 export type Layout = (typeof LAYOUTS)[number];
-
-const PUBLIC_HOSTS = ['registry.ollama.ai', 'ollama.com'];
 
 /** What the store had under one name at one moment, in any layout. */
 export interface Lookup {
@@ -90,7 +88,7 @@ function pathOf(name: string): string[][] {
   const canonical = canonicalName(name);
   const colon = canonical.lastIndexOf(':');
   const parts = [...canonical.slice(0, colon).split('/'), canonical.slice(colon + 1)].map((part) => [part]);
-  return [...[PUBLIC_HOSTS, ['library']].slice(0, Math.max(0, 4 - parts.length)), ...parts];
+  return [...[DEFAULT_HOSTS, ['library']].slice(0, Math.max(0, 4 - parts.length)), ...parts];
 }
 
 /** The newer layout escapes the colon before a port. */

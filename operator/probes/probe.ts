@@ -9,6 +9,7 @@ import { readCard, readTags, readVersion, type Tags } from '../../core/upstream/
 import { transportError } from '../../core/upstream/open-socket.ts';
 import { askModels, openAiRoot } from '../../core/upstream/openai-api.ts';
 import { judgePin, type Pin } from '../../core/upstream/pin.ts';
+import { eachAtOnce } from '../../core/util/turns.ts';
 import {
   askGate,
   askStore,
@@ -89,11 +90,9 @@ export async function probeBackend(plan: ProbePlan, shared: ProbeContext): Promi
 
 async function askEach<T>(replicas: Replica[], ask: (replica: Replica) => Promise<T>): Promise<T[]> {
   const answers: T[] = [];
-  const waiting = replicas.entries();
-  const work = async () => {
-    for (const [index, replica] of waiting) answers[index] = await ask(replica);
-  };
-  await Promise.all(Array.from({ length: REPLICAS_AT_ONCE }, work));
+  await eachAtOnce([...replicas.entries()], REPLICAS_AT_ONCE, async ([index, replica]) => {
+    answers[index] = await ask(replica);
+  });
   return answers;
 }
 

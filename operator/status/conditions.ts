@@ -1,5 +1,5 @@
 import { clip } from '../../core/util/text.ts';
-import type { Condition, Health } from '../../crds/src/status.ts';
+import type { Condition, Health, ModelStatus } from '../../crds/src/status.ts';
 import { compare } from '../compile/claims.ts';
 import type { Problem } from '../compile/resources.ts';
 import type { Delivery } from '../tables/snapshot.ts';
@@ -67,6 +67,11 @@ export function conditionsOf(
     condition('Delivered', delivered.usable, delivered, context),
     ...(converged ? [condition('Converged', converged.status, converged, context)] : []),
   ];
+}
+
+/** The condition of this type, if it is True. */
+export function holding(status: Pick<ModelStatus, 'conditions'> | undefined, wanted: string): Condition | undefined {
+  return status?.conditions?.find(({ type, status }) => type === wanted && status === 'True');
 }
 
 /** The first one's reason, and the first few messages. */

@@ -2,6 +2,7 @@ import { clip } from '../../core/util/text.ts';
 import type { BackendStatus, ModelStatus, TargetStatus } from '../../crds/src/status.ts';
 import type { Problem } from '../compile/resources.ts';
 import { replicaFaults } from './backend.ts';
+import { holding } from './conditions.ts';
 import { MAX_MESSAGE } from './health.ts';
 import { faultsOf } from './model.ts';
 
@@ -36,21 +37,18 @@ export function eventsBetween(before: Status | undefined, after: Status): Status
 
 /** The message names the digest, so a roll that ends between two probes has its Event too. */
 function convergence(before: Status | undefined, after: Status): StatusEvent[] {
-  const [was, message] = [before, after].map(
-    (status) => status?.conditions?.find((each) => each.type === 'Converged' && each.status === 'True')?.message,
-  );
+  const [was, message] = [before, after].map((status) => holding(status, 'Converged')?.message);
   return message === undefined || message === was ? [] : [{ type: 'Normal', reason: 'Converged', message }];
 }
 
-function stateOf({ conditions = [] }: Status): StatusEvent | undefined {
-  const holding = (type: string) => conditions.find((each) => each.type === type && each.status === 'True');
-  const ready = conditions.find(({ type }) => type === 'Ready');
+function stateOf(status: Status): StatusEvent | undefined {
+  const ready = status.conditions?.find(({ type }) => type === 'Ready');
   if (!ready) return undefined;
   const { message } = ready;
-  const stalled = holding('Stalled');
+  const stalled = holding(status, 'Stalled');
   if (stalled) return { type: 'Warning', reason: 'Stalled', message: stalled.message };
-  if (!holding('Ready')) return { type: 'Warning', reason: 'NotReady', message };
-  const degraded = holding('Degraded');
+  if (!holding(status, 'Ready')) return { type: 'Warning', reason: 'NotReady', message };
+  const degraded = holding(status, 'Degraded');
   if (degraded) return { type: 'Warning', reason: 'Degraded', message: degraded.message };
   return { type: 'Normal', reason: 'Ready', message };
 }

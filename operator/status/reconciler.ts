@@ -11,7 +11,7 @@ import { deliveryKey } from '../probes/delivery.ts';
 import type { ProbeReconciler } from '../probes/reconciler.ts';
 import type { TableReconciler } from '../tables/reconciler.ts';
 import { type BackendFacts, summariseBackend } from './backend.ts';
-import type { StatusContext } from './conditions.ts';
+import { holding, type StatusContext } from './conditions.ts';
 import type { Status } from './events.ts';
 import type { ModelFacts, TargetFacts } from './facts.ts';
 import { summariseModel } from './model.ts';
@@ -76,21 +76,17 @@ async function judge(
   const { metadata, status: stored } = resource;
   const { namespace, generation } = metadata;
   const id = keyOf(resource);
-  const wasStalled = stored?.observedGeneration === generation && holds(stored, 'Stalled');
+  const wasStalled = stored?.observedGeneration === generation && holding(stored, 'Stalled') !== undefined;
   const remainingMs = context.clocks.remainingMs(`${kind.kind} ${id}`, seen, wasStalled);
   const overdue = remainingMs <= 0;
   const status = summarise({ namespace, generation, previous: stored?.conditions, now: new Date(), overdue });
   await writeStatus(context, kind, resource, status);
-  if (holds(status, 'Reconciling')) return remainingMs;
-  return holds(status, 'Stalled') ? undefined : forget(context, kind, id);
+  if (holding(status, 'Reconciling')) return remainingMs;
+  return holding(status, 'Stalled') ? undefined : forget(context, kind, id);
 }
 
 function forget({ clocks }: StatusReconcilerContext, { kind }: Kind, id: string): undefined {
   clocks.forget(`${kind} ${id}`);
-}
-
-function holds({ conditions = [] }: Status, wanted: string): boolean {
-  return conditions.some(({ type, status }) => type === wanted && status === 'True');
 }
 
 function generationOf({ metadata }: Stored<Status>): string {

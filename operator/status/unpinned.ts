@@ -1,8 +1,7 @@
 import type { UnpinnedStatus } from '../../crds/src/status.ts';
 import { compare } from '../compile/claims.ts';
 import type { ProbeResult } from '../probes/probe.ts';
-
-const MAX_LISTED = 16;
+import { MAX_LISTED } from './health.ts';
 
 /** What takes room on a backend's replicas and is no longer pinned. The order is total, so a status at rest is stable. */
 export function listUnpinned(results: readonly ProbeResult[]): UnpinnedStatus[] | undefined {

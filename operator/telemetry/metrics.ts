@@ -5,6 +5,7 @@ import type { ModelStatus, TargetStatus } from '../../crds/src/status.ts';
 import type { Caches } from '../kube/caches.ts';
 import { keyOf } from '../kube/store.ts';
 import type { WorkQueue } from '../kube/work-queue.ts';
+import { holding } from '../status/conditions.ts';
 import { GATE_PROBLEMS } from '../status/gates.ts';
 import type { ReviewVerdict } from '../webhook/review.ts';
 
@@ -132,8 +133,8 @@ function ofModels({ models }: Caches): string[] {
   ];
 }
 
-function readiness({ conditions = [] }: ModelStatus): number {
-  return Number(conditions.some(({ type, status }) => type === 'Ready' && status === 'True'));
+function readiness(status: ModelStatus): number {
+  return holding(status, 'Ready') ? 1 : 0;
 }
 
 function offPin({ replicas = [] }: TargetStatus): number {

@@ -1,6 +1,6 @@
 import type { V1Container, V1Volume, V1VolumeMount } from '@kubernetes/client-node';
 import { SERVER_READY_PATH } from '../../../core/table/delivery.ts';
-import { GATES_CONFIG_MAP, gateTableKey } from '../../../core/table/gate.ts';
+import { GATE_NAME, GATES_CONFIG_MAP, gateTableKey } from '../../../core/table/gate.ts';
 import { TABLE_KEY } from '../../../core/table/table.ts';
 import { splitList } from '../../../core/util/text.ts';
 import type { Annotations } from '../annotations.ts';
@@ -21,8 +21,6 @@ import { DRAIN_MOUNT, DRAIN_VOLUME, type DrainPlan, GATE_LIFECYCLE } from './dra
 import type { Server } from './server.ts';
 import type { Shared } from './settings.ts';
 import type { Store } from './store.ts';
-
-export const GATE_NAME = 'modelpin-gate';
 
 const STATE_MOUNT: V1VolumeMount = { name: 'modelpin-state', mountPath: '/var/lib/modelpin/state' };
 const DOCKER_CONFIG_KEY = '.dockerconfigjson';

@@ -1,4 +1,4 @@
-import { GATE_LABEL } from '../../../core/table/gate.ts';
+import { GATE_LABEL, GATE_NAME } from '../../../core/table/gate.ts';
 import { type Annotations, readAnnotations, unknownAnnotations } from '../annotations.ts';
 import { mayHaveToken, requestOverLimit, TABLE_MOUNT, unsupported } from '../container.ts';
 import { meshAnnotations } from '../mesh.ts';
@@ -16,7 +16,7 @@ import { allContainers, type Container, type Pod } from '../pod.ts';
 import type { SidecarSettings } from '../settings.ts';
 import type { Surroundings } from '../surroundings.ts';
 import { conflictWarnings } from './conflicts.ts';
-import { GATE_NAME, type Gate, gateContainer, gateVolumes } from './container.ts';
+import { type Gate, gateContainer, gateVolumes } from './container.ts';
 import { drainPatch, planDrain } from './drain.ts';
 import { findServer, type Server, tcpPorts } from './server.ts';
 import { probeWarnings, sharedSettings } from './settings.ts';
