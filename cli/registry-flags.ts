@@ -4,9 +4,9 @@ import { join } from 'node:path';
 import type { Command } from 'commander';
 import { codeOf, messageOf } from '../core/util/errors.ts';
 import type { Followed } from '../core/util/follow.ts';
-import { RegistryClient } from '../gate/registry/client.ts';
-import { type Logins, loginsFile } from '../gate/registry/logins.ts';
-import { proxyLoginFile } from '../gate/registry/proxy.ts';
+import { RegistryClient } from '../delivery/registry/client.ts';
+import { type Logins, loginsFile } from '../delivery/registry/logins.ts';
+import { proxyLoginFile } from '../delivery/registry/proxy.ts';
 
 export interface RegistryFlags {
   registryAuth?: string | undefined;

@@ -5,7 +5,7 @@ import type { Model } from '../core/table/table.ts';
 import { createDialer, hostAndPort } from '../core/upstream/dialer.ts';
 import { readTags } from '../core/upstream/ollama-api.ts';
 import { short } from '../core/upstream/pin.ts';
-import { type SyncResult, syncModels } from '../gate/delivery/sync.ts';
+import { type SyncResult, syncModels } from '../delivery/sync.ts';
 import { checkedBy } from './arguments.ts';
 import { namespaceName } from './manifests/metadata.ts';
 import { count, formatProblems } from './manifests/problem.ts';

@@ -10,9 +10,9 @@ import { isLoopback } from '../core/upstream/address-guard.ts';
 import { messageOf } from '../core/util/errors.ts';
 import type { Logger } from '../core/util/log.ts';
 import { settledWithin } from '../core/util/wait.ts';
-import { ProxyError } from '../sidecar/errors.ts';
-import type { Guard } from '../sidecar/listeners/http/app.ts';
-import type { Exchange } from '../sidecar/listeners/http/exchange.ts';
+import { ProxyError } from '../proxy/errors.ts';
+import type { Guard } from '../proxy/listeners/http/app.ts';
+import type { Exchange } from '../proxy/listeners/http/exchange.ts';
 
 const POLL_MS = 250;
 /** A client whose answer has just ended may send its next request on the same connection. */

@@ -1,9 +1,9 @@
 // Which pin a name means at a gate. Apps ask by a pin's names, and sidecars by the model's name on this server.
 import { canonicalName } from '../core/table/model-name.ts';
-import { ProxyError } from '../sidecar/errors.ts';
-import type { RequestOptions } from '../sidecar/pipeline/options.ts';
-import type { Route, RouteTable } from '../sidecar/routing/route-table.ts';
-import { ownerOf } from './delivery/names.ts';
+import { ownerOf } from '../delivery/ollama/names.ts';
+import { ProxyError } from '../proxy/errors.ts';
+import type { RequestOptions } from '../proxy/pipeline/options.ts';
+import type { Route, RouteTable } from '../proxy/routing/route-table.ts';
 
 const indexes = new WeakMap<RouteTable, Map<string, Route[]>>();
 

@@ -1,7 +1,7 @@
 import { counter, gauge, type Sample, Tally } from '../core/util/metrics.ts';
-import type { Outcome } from '../sidecar/telemetry/access-log.ts';
-import { countable } from '../sidecar/telemetry/metrics.ts';
-import type { RequestRecord } from '../sidecar/telemetry/record.ts';
+import type { Outcome } from '../proxy/telemetry/access-log.ts';
+import { countable } from '../proxy/telemetry/metrics.ts';
+import type { RequestRecord } from '../proxy/telemetry/record.ts';
 
 /** Further callers are counted together. The log still names each. */
 const MAX_CALLERS = 200;

@@ -14,7 +14,7 @@ const DIST = join(ROOT, 'dist');
 const NOT_IN_SIDECAR = /^(operator|crds)\/|(^|\/)node_modules\/(@kubernetes\/client-node|yaml|js-yaml)\//;
 
 /** V8 keeps all of a bundle's source in memory, so OpenTelemetry is in a file that only a traced sidecar reads. */
-const TRACING = 'sidecar/telemetry/tracing/sdk.ts';
+const TRACING = 'proxy/telemetry/tracing/sdk.ts';
 
 const tracingApart: Plugin = {
   name: 'tracing-apart',

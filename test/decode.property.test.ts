@@ -1,14 +1,14 @@
 import * as fc from 'fast-check';
 import { describe, expect, test } from 'vitest';
-import { decodeMessages } from '../sidecar/dialects/anthropic/decode.ts';
-import * as ollama from '../sidecar/dialects/ollama/decode.ts';
-import { decodeChat } from '../sidecar/dialects/openai/chat/decode.ts';
-import { decodeCompletion } from '../sidecar/dialects/openai/completions.ts';
-import { decodeEmbeddings } from '../sidecar/dialects/openai/embeddings.ts';
-import { decodeResponse } from '../sidecar/dialects/openai/responses/decode.ts';
-import { ProxyError } from '../sidecar/errors.ts';
-import { decodeBatch } from '../sidecar/services/batch/request.ts';
-import { strictDecoder } from '../sidecar/services/strict/request.ts';
+import { decodeMessages } from '../proxy/dialects/anthropic/decode.ts';
+import * as ollama from '../proxy/dialects/ollama/decode.ts';
+import { decodeChat } from '../proxy/dialects/openai/chat/decode.ts';
+import { decodeCompletion } from '../proxy/dialects/openai/completions.ts';
+import { decodeEmbeddings } from '../proxy/dialects/openai/embeddings.ts';
+import { decodeResponse } from '../proxy/dialects/openai/responses/decode.ts';
+import { ProxyError } from '../proxy/errors.ts';
+import { decodeBatch } from '../proxy/services/batch/request.ts';
+import { strictDecoder } from '../proxy/services/strict/request.ts';
 import { forAll } from './support/property.ts';
 import { damagedBody, textsOf, validBody } from './support/request-arbitraries.ts';
 

@@ -1,12 +1,12 @@
 import { digestOf } from '../../core/registry/manifest.ts';
+import { lookUp } from '../../core/store/manifests.ts';
 import { MANIFESTS_PATH } from '../../core/table/delivery.ts';
 import type { Access } from '../../core/upstream/access.ts';
 import type { Dialer } from '../../core/upstream/dialer.ts';
 import { short } from '../../core/upstream/pin.ts';
 import { readReply } from '../../core/upstream/short-reply.ts';
 import { messageOf } from '../../core/util/errors.ts';
-import { ORIGINS, versionName } from '../../gate/delivery/names.ts';
-import { lookUp } from '../../gate/store/manifests.ts';
+import { ORIGINS, versionName } from '../../delivery/ollama/names.ts';
 import { printable } from '../printable.ts';
 import { askServer, type ServedModel } from './server.ts';
 import { fetchManifest, lockable, type Registry, splitName } from './upstream.ts';

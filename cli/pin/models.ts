@@ -6,7 +6,7 @@ import { readTags } from '../../core/upstream/ollama-api.ts';
 import { messageOf } from '../../core/util/errors.ts';
 import { clip } from '../../core/util/text.ts';
 import { modelName } from '../../crds/src/fields.ts';
-import { ownerOf } from '../../gate/delivery/names.ts';
+import { ownerOf } from '../../delivery/ollama/names.ts';
 import { printable } from '../printable.ts';
 import { askServer, observe, type ServedModel } from './server.ts';
 

@@ -3,8 +3,8 @@ import type { Descriptor, Manifest } from '../../core/registry/manifest.ts';
 import { requiredBy } from '../../core/registry/requires.ts';
 import { withTag } from '../../core/table/model-name.ts';
 import { parseObject } from '../../core/util/json.ts';
-import { DeliveryError } from '../../gate/delivery/error.ts';
-import type { Source } from '../../gate/delivery/source.ts';
+import { DeliveryError } from '../../delivery/error.ts';
+import type { Source } from '../../delivery/sources/source.ts';
 import type { PinnableModel } from './draft.ts';
 import { type Registry, repositoryOf, resolveTag, upstreamOf } from './upstream.ts';
 

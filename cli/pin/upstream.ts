@@ -4,8 +4,8 @@ import { parseRepository, type Repository } from '../../core/registry/repository
 import { withTag } from '../../core/table/model-name.ts';
 import { messageOf } from '../../core/util/errors.ts';
 import { deliverySpec } from '../../crds/src/delivery.ts';
-import { DeliveryError } from '../../gate/delivery/error.ts';
-import type { RegistryClient } from '../../gate/registry/client.ts';
+import { DeliveryError } from '../../delivery/error.ts';
+import type { RegistryClient } from '../../delivery/registry/client.ts';
 
 const DEFAULT_PARTS = ['registry.ollama.ai', 'library'];
 

@@ -3,7 +3,7 @@ import { HOST_PATTERN, ORIGIN_PATTERN, type PatternKind } from '../../core/pod/a
 import { MESH_NAMES, type MeshName } from '../../core/table/mesh.ts';
 import { parseDuration } from '../../core/util/duration.ts';
 import { LOG_LEVELS, type LogLevel } from '../../core/util/log.ts';
-import { DEFAULT_LIMITS } from '../../sidecar/limits.ts';
+import { DEFAULT_LIMITS } from '../../proxy/limits.ts';
 import { list, port, upTo } from '../values.ts';
 
 const UNITS: Record<string, number> = { '': 1, Ki: 1024, Mi: 1024 ** 2, Gi: 1024 ** 3 };

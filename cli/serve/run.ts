@@ -5,9 +5,9 @@ import { type FirstRead, fingerprint, follow } from '../../core/util/follow.ts';
 import { collectGarbage } from '../../core/util/garbage.ts';
 import { createLogger, type Logger } from '../../core/util/log.ts';
 import { settledWithin } from '../../core/util/wait.ts';
+import { loadTracer } from '../../proxy/telemetry/tracing/load.ts';
+import type { Tracer } from '../../proxy/telemetry/tracing/tracer.ts';
 import { type Sidecar, type SidecarOptions, startSidecar } from '../../sidecar/sidecar.ts';
-import { loadTracer } from '../../sidecar/telemetry/tracing/load.ts';
-import type { Tracer } from '../../sidecar/telemetry/tracing/tracer.ts';
 import type { ServeFlags } from './options.ts';
 import { keepRead, type TableSource, tokenFile } from './sources.ts';
 

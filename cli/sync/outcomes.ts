@@ -4,7 +4,7 @@ import type { Model, Target } from '../../core/table/table.ts';
 import type { Tags } from '../../core/upstream/ollama-api.ts';
 import { judgePin, short } from '../../core/upstream/pin.ts';
 import { formatBytes } from '../../core/util/bytes.ts';
-import type { SyncResult } from '../../gate/delivery/sync.ts';
+import type { SyncResult } from '../../delivery/sync.ts';
 
 export interface Outcome {
   resource: string;

@@ -8,14 +8,14 @@ import {
   GATE_RELEASE_HEADER,
   type GatePolicy,
 } from '../../core/table/gate.ts';
+import { ACCEPT_HEADER, readTerms, TERMS_HEADER } from '../../core/upstream/gate-terms.ts';
 import { messageOf } from '../../core/util/errors.ts';
 import manifest from '../../package.json' with { type: 'json' };
-import { invalid, ProxyError } from '../../sidecar/errors.ts';
-import { offeredTokens } from '../../sidecar/listeners/http/access.ts';
-import type { Guard } from '../../sidecar/listeners/http/app.ts';
-import type { Exchange } from '../../sidecar/listeners/http/exchange.ts';
-import { ACCEPT_HEADER, readTerms, TERMS_HEADER } from '../../sidecar/protocols/gate-terms.ts';
-import type { Caller } from '../../sidecar/routing/queue.ts';
+import { invalid, ProxyError } from '../../proxy/errors.ts';
+import { offeredTokens } from '../../proxy/listeners/http/access.ts';
+import type { Guard } from '../../proxy/listeners/http/app.ts';
+import type { Exchange } from '../../proxy/listeners/http/exchange.ts';
+import type { Caller } from '../../proxy/routing/queue.ts';
 import type { Keys } from './keys.ts';
 import { TokenVerifier } from './tokens.ts';
 

@@ -2,8 +2,8 @@ import type { PinReport } from '../../core/table/delivery.ts';
 import { messageOf } from '../../core/util/errors.ts';
 import { shared } from '../../core/util/shared.ts';
 import { settledWithin, startTimeout } from '../../core/util/wait.ts';
-import type { DeliveredPin } from './pins.ts';
-import type { Reconciler } from './reconciler.ts';
+import type { DeliveredPin } from '../../delivery/pins.ts';
+import type { Reconciler } from '../../delivery/reconciler.ts';
 
 /** Requests wait for this much of a download or a trial. After that they fail at once, so that a sidecar goes elsewhere. */
 const JOB_WAIT_MS = 10_000;

@@ -4,13 +4,13 @@ import type { Table } from '../../core/table/table.ts';
 import type { Tags } from '../../core/upstream/ollama-api.ts';
 import type { Logger } from '../../core/util/log.ts';
 import { counter, gauge, type Sample, Tally } from '../../core/util/metrics.ts';
+import type { Server } from '../../delivery/ollama/server.ts';
+import { pinsByName } from '../../delivery/pins.ts';
+import { Reconciler, type Surroundings } from '../../delivery/reconciler.ts';
+import { PEER_PREFIX } from '../../delivery/sources/peers.ts';
+import { Sweeper } from '../../delivery/sweeper.ts';
+import { TagLock } from '../../delivery/tag-lock.ts';
 import { DeliveredModel, type Preload } from './delivered-model.ts';
-import { PEER_PREFIX } from './peers.ts';
-import { pinsByName } from './pins.ts';
-import { Reconciler, type Surroundings } from './reconciler.ts';
-import type { Server } from './server.ts';
-import { Sweeper } from './sweeper.ts';
-import { TagLock } from './tag-lock.ts';
 
 const DELIVERY_TIMES = {
   /** How soon drift is found that no request has met. */

@@ -1,9 +1,9 @@
 import { DEFAULT_CALLER_PRIORITY } from '../../core/table/gate.ts';
-import type { Inference } from '../../sidecar/inference.ts';
-import { RequestContext } from '../../sidecar/pipeline/context.ts';
-import { answer } from '../../sidecar/pipeline/pipeline.ts';
-import type { ProxyState } from '../../sidecar/pipeline/state.ts';
-import type { DeliveredPin } from './pins.ts';
+import type { DeliveredPin } from '../../delivery/pins.ts';
+import type { Inference } from '../../proxy/inference.ts';
+import { RequestContext } from '../../proxy/pipeline/context.ts';
+import { answer } from '../../proxy/pipeline/pipeline.ts';
+import type { ProxyState } from '../../proxy/pipeline/state.ts';
 
 const CALLER = { name: 'preload', label: 'preload', priority: DEFAULT_CALLER_PRIORITY };
 /** A model for embeddings refuses the first. */

@@ -1,9 +1,9 @@
 import { DEFAULT_CALLER_PRIORITY } from '../../core/table/gate.ts';
 import type { Launches } from '../../core/upstream/launches.ts';
+import type { SlotRequest } from '../../delivery/jobs.ts';
 import type { FairQueue } from '../queue/fair-queue.ts';
 import type { Ollama } from '../routes/ollama.ts';
 import { unpinnedUse } from '../routes/runner-use.ts';
-import type { SlotRequest } from './jobs.ts';
 
 const CALLER = { name: 'trial', label: 'trial', priority: DEFAULT_CALLER_PRIORITY };
 

@@ -1,5 +1,5 @@
 import { afterEach, beforeEach, describe, expect, test, vi } from 'vitest';
-import { endpointsOf } from '../../sidecar/routing/route-target.ts';
+import { endpointsOf } from '../../proxy/routing/route-target.ts';
 import { routeTable } from '../../test/support/routes.ts';
 import { FairQueue } from './fair-queue.ts';
 import { Shares } from './shares.ts';

@@ -3,11 +3,11 @@ import { canonicalName } from '../../core/table/model-name.ts';
 import type { RunnerUse } from '../../core/upstream/launch.ts';
 import type { Signal } from '../../core/util/abort.ts';
 import { settledWithin } from '../../core/util/wait.ts';
-import { ProxyError } from '../../sidecar/errors.ts';
-import { rendezvous } from '../../sidecar/routing/affinity.ts';
-import { pick } from '../../sidecar/routing/pick.ts';
-import type { Caller, Queue, Slot, SlotRequest } from '../../sidecar/routing/queue.ts';
-import type { ModelEndpoint } from '../../sidecar/routing/route-target.ts';
+import { ProxyError } from '../../proxy/errors.ts';
+import { rendezvous } from '../../proxy/routing/affinity.ts';
+import { pick } from '../../proxy/routing/pick.ts';
+import type { Caller, Queue, Slot, SlotRequest } from '../../proxy/routing/queue.ts';
+import type { ModelEndpoint } from '../../proxy/routing/route-target.ts';
 import { type Claim, type Limits, Slots } from './slots.ts';
 
 /** No PinnedModel has an empty name. */

@@ -3,8 +3,8 @@
 import { canonicalName, digestInName, isCloudName } from '../../core/table/model-name.ts';
 import { isObject, type JsonObject } from '../../core/util/json.ts';
 import { quoted } from '../../core/util/text.ts';
-import { fold } from '../../sidecar/dialects/ollama/go-json.ts';
-import { invalid, ProxyError } from '../../sidecar/errors.ts';
+import { fold } from '../../proxy/dialects/ollama/go-json.ts';
+import { invalid, ProxyError } from '../../proxy/errors.ts';
 
 /** What a route does with the models that its body names. */
 export interface RouteRule {

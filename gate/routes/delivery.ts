@@ -1,22 +1,22 @@
 // What peers, the operator and `modelpin pin --lock` ask of a gate.
 import { open } from 'node:fs/promises';
 import { digestOf, MANIFEST_TYPE } from '../../core/registry/manifest.ts';
+import type { Blobs } from '../../core/store/blobs.ts';
+import { asListed, lookUp } from '../../core/store/manifests.ts';
 import { BLOBS_PATH, DELIVERY_PATH, type DeliveryReport, MANIFESTS_PATH } from '../../core/table/delivery.ts';
 import { blobKey } from '../../core/table/gate.ts';
 import { canonicalName } from '../../core/table/model-name.ts';
 import { collectAsBytesPass } from '../../core/util/garbage.ts';
 import { quoted } from '../../core/util/text.ts';
 import { settledWithin } from '../../core/util/wait.ts';
-import { invalid, ProxyError } from '../../sidecar/errors.ts';
-import type { Handler, HttpApi } from '../../sidecar/listeners/http/api.ts';
-import type { Exchange } from '../../sidecar/listeners/http/exchange.ts';
-import type { Route } from '../../sidecar/routing/route-table.ts';
+import type { Server } from '../../delivery/ollama/server.ts';
+import { invalid, ProxyError } from '../../proxy/errors.ts';
+import type { Handler, HttpApi } from '../../proxy/listeners/http/api.ts';
+import type { Exchange } from '../../proxy/listeners/http/exchange.ts';
+import type { Route } from '../../proxy/routing/route-table.ts';
 import type { Delivery } from '../delivery/delivery.ts';
-import type { Server } from '../delivery/server.ts';
 import { isConsumerOf, isPinned } from '../resolve.ts';
-import type { Blobs } from '../store/blobs.ts';
 import type { StoreFaults } from '../store/faults.ts';
-import { asListed, lookUp } from '../store/manifests.ts';
 import { checkName } from './decide.ts';
 import { checkConsumer, passes } from './pass.ts';
 

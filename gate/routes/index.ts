@@ -1,5 +1,5 @@
-import type { Handler, HttpApi } from '../../sidecar/listeners/http/api.ts';
-import type { ProxyState } from '../../sidecar/pipeline/state.ts';
+import type { Handler, HttpApi } from '../../proxy/listeners/http/api.ts';
+import type { ProxyState } from '../../proxy/pipeline/state.ts';
 import type { HttpApis } from '../../sidecar/sidecar.ts';
 import type { FairQueue } from '../queue/fair-queue.ts';
 import { isPinned } from '../resolve.ts';

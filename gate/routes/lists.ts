@@ -1,11 +1,11 @@
 import { canonicalName, isCloudName, withTag } from '../../core/table/model-name.ts';
 import type { Listing, Tags } from '../../core/upstream/ollama-api.ts';
 import { quoted } from '../../core/util/text.ts';
-import { modelEntry } from '../../sidecar/dialects/openai/models.ts';
-import { ProxyError } from '../../sidecar/errors.ts';
-import type { Exchange } from '../../sidecar/listeners/http/exchange.ts';
-import type { ProxyState } from '../../sidecar/pipeline/state.ts';
-import type { RouteTable } from '../../sidecar/routing/route-table.ts';
+import { modelEntry } from '../../proxy/dialects/openai/models.ts';
+import { ProxyError } from '../../proxy/errors.ts';
+import type { Exchange } from '../../proxy/listeners/http/exchange.ts';
+import type { ProxyState } from '../../proxy/pipeline/state.ts';
+import type { RouteTable } from '../../proxy/routing/route-table.ts';
 import type { Delivery } from '../delivery/delivery.ts';
 import { isPinned, resolve } from '../resolve.ts';
 import type { StoreFaults } from '../store/faults.ts';

@@ -3,7 +3,7 @@ import type { Dialer } from '../../core/upstream/dialer.ts';
 import { UpstreamError } from '../../core/upstream/error.ts';
 import { readTags, readVersion } from '../../core/upstream/ollama-api.ts';
 import { shared } from '../../core/util/shared.ts';
-import { ProxyError } from '../../sidecar/errors.ts';
+import { ProxyError } from '../../proxy/errors.ts';
 import { readLoadedByName } from '../queue/list-loaded.ts';
 
 export interface OllamaAddress {

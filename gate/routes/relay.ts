@@ -4,11 +4,11 @@ import { UpstreamError } from '../../core/upstream/error.ts';
 import type { UpstreamResponse } from '../../core/upstream/response.ts';
 import type { HttpRequest } from '../../core/upstream/short-reply.ts';
 import { formatDuration } from '../../core/util/duration.ts';
-import { ClientGone, invalid, ProxyError } from '../../sidecar/errors.ts';
-import { BODY_SILENCE_MS } from '../../sidecar/listeners/http/body.ts';
-import type { Exchange } from '../../sidecar/listeners/http/exchange.ts';
-import { JSON_TYPE } from '../../sidecar/listeners/http/reply.ts';
-import { CONTENDED_MS, waitForReader } from '../../sidecar/listeners/http/slow-reader.ts';
+import { ClientGone, invalid, ProxyError } from '../../proxy/errors.ts';
+import { BODY_SILENCE_MS } from '../../proxy/listeners/http/body.ts';
+import type { Exchange } from '../../proxy/listeners/http/exchange.ts';
+import { JSON_TYPE } from '../../proxy/listeners/http/reply.ts';
+import { CONTENDED_MS, waitForReader } from '../../proxy/listeners/http/slow-reader.ts';
 import type { Ollama } from './ollama.ts';
 import type { TokenCount } from './token-count.ts';
 

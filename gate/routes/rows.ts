@@ -1,7 +1,7 @@
 import { canonicalName, withTag } from '../../core/table/model-name.ts';
 import type { Target } from '../../core/table/table.ts';
 import type { Listing } from '../../core/upstream/ollama-api.ts';
-import type { Route } from '../../sidecar/routing/route-table.ts';
+import type { Route } from '../../proxy/routing/route-table.ts';
 
 /** One of Ollama's rows, under a name that the gate serves it by. */
 export interface Row<T extends Listing> {

@@ -2,7 +2,7 @@ import { canonicalName } from '../../core/table/model-name.ts';
 import { type RunnerUse, sharesLaunches } from '../../core/upstream/launch.ts';
 import type { Launches } from '../../core/upstream/launches.ts';
 import type { Tags } from '../../core/upstream/ollama-api.ts';
-import { ProxyError } from '../../sidecar/errors.ts';
+import { ProxyError } from '../../proxy/errors.ts';
 import type { Passage } from './decide.ts';
 import type { Ollama } from './ollama.ts';
 

@@ -1,4 +1,4 @@
-import type { Ending } from '../../sidecar/inference.ts';
+import type { Ending } from '../../proxy/inference.ts';
 
 /** Quotes inside a JSON string are escaped, so what a model writes as text matches none of these. */
 const FIELDS = new RegExp(

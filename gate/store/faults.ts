@@ -1,11 +1,12 @@
 // Why the gate refuses a model that Ollama lists on its pin: its files are wrong, or cannot be found or read.
+
+import { type Fault, faultOf } from '../../core/store/blobs.ts';
+import { asListed, type Lookup, lookUp } from '../../core/store/manifests.ts';
+import { OR_NO_STORE } from '../../core/store/unreadable.ts';
 import type { Target } from '../../core/table/table.ts';
 import type { Listing } from '../../core/upstream/ollama-api.ts';
 import { short } from '../../core/upstream/pin.ts';
 import type { Logger } from '../../core/util/log.ts';
-import { type Fault, faultOf } from './blobs.ts';
-import { asListed, type Lookup, lookUp } from './manifests.ts';
-import { OR_NO_STORE } from './unreadable.ts';
 import type { Weights } from './weights.ts';
 
 /** Whether the folder is the one that Ollama uses. */

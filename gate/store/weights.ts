@@ -1,16 +1,16 @@
 import { join } from 'node:path';
 import type { Descriptor } from '../../core/registry/manifest.ts';
+import { type Blob, Blobs, type Fault, faultOf, needsHashing } from '../../core/store/blobs.ts';
+import type { StoredManifest } from '../../core/store/manifest-file.ts';
+import { type Lookup, lookUp, stillHolds } from '../../core/store/manifests.ts';
+import { readRemembered, writeRemembered } from '../../core/store/remembered.ts';
+import { unload } from '../../core/store/unload.ts';
 import type { Table, Target } from '../../core/table/table.ts';
 import { UpstreamError } from '../../core/upstream/error.ts';
 import type { HttpClient } from '../../core/upstream/short-reply.ts';
 import { messageOf } from '../../core/util/errors.ts';
 import type { Logger } from '../../core/util/log.ts';
-import type { ModelEndpoint } from '../../sidecar/routing/route-target.ts';
-import { type Blob, Blobs, type Fault, faultOf, needsHashing } from './blobs.ts';
-import type { StoredManifest } from './manifest-file.ts';
-import { type Lookup, lookUp, stillHolds } from './manifests.ts';
-import { readRemembered, writeRemembered } from './remembered.ts';
-import { unload } from './unload.ts';
+import type { ModelEndpoint } from '../../proxy/routing/route-target.ts';
 
 /** The queue asks for every request that waits. What this misses, the check before the answer finds. */
 const READY_RECHECK_MS = 50;

@@ -1,5 +1,5 @@
 import { request } from 'undici';
-import type { Provenance } from '../../sidecar/pipeline/provenance.ts';
+import type { Provenance } from '../../proxy/pipeline/provenance.ts';
 import { MODEL, WINDOW } from './environment.ts';
 import { transcript, wrap } from './print.ts';
 

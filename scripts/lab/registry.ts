@@ -3,7 +3,7 @@ import { existsSync } from 'node:fs';
 import { copyFile, mkdir, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { type Descriptor, MANIFEST_TYPE, parseManifest } from '../../core/registry/manifest.ts';
-import { lookUp } from '../../gate/store/manifests.ts';
+import { lookUp } from '../../core/store/manifests.ts';
 import { tempDir } from './cleanup.ts';
 import type { Ollama } from './ollama.ts';
 import { freePort } from './ports.ts';

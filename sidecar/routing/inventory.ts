@@ -3,10 +3,10 @@ import compare from 'semver/functions/compare.js';
 import valid from 'semver/functions/valid.js';
 import type { LoadedModel } from '../../core/upstream/ollama-api.ts';
 import { settledWithin } from '../../core/util/wait.ts';
-import type { Inventory } from '../protocols/protocol.ts';
-import type { Endpoint } from './endpoint.ts';
-import type { Route, RouteTable } from './route-table.ts';
-import { endpointsOf, type RouteTarget, refresh } from './route-target.ts';
+import type { Inventory } from '../../proxy/protocols/protocol.ts';
+import type { Endpoint } from '../../proxy/routing/endpoint.ts';
+import type { Route, RouteTable } from '../../proxy/routing/route-table.ts';
+import { endpointsOf, type RouteTarget, refresh } from '../../proxy/routing/route-target.ts';
 
 /** How long a list waits for a server before it leaves out that server's details. */
 export const SURVEY_MS = 1000;

@@ -1,8 +1,8 @@
-import { type Conversation, rendezvous } from './affinity.ts';
-import type { Endpoint } from './endpoint.ts';
-import { pick } from './pick.ts';
-import type { SlotRequest } from './queue.ts';
-import type { ModelEndpoint } from './route-target.ts';
+import { type Conversation, rendezvous } from '../../proxy/routing/affinity.ts';
+import type { Endpoint } from '../../proxy/routing/endpoint.ts';
+import { pick } from '../../proxy/routing/pick.ts';
+import type { SlotRequest } from '../../proxy/routing/queue.ts';
+import type { ModelEndpoint } from '../../proxy/routing/route-target.ts';
 
 /** The endpoint that takes a request now, `full` if it has to wait, or undefined if it has none left to try. */
 export function chooseEndpoint({ candidates, prefer, conversation }: SlotRequest): ModelEndpoint | 'full' | undefined {

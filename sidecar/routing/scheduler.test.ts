@@ -1,6 +1,6 @@
 import { afterEach, beforeEach, expect, test, vi } from 'vitest';
+import { endpointsOf } from '../../proxy/routing/route-target.ts';
 import { routeTable } from '../../test/support/routes.ts';
-import { endpointsOf } from './route-target.ts';
 import { Scheduler } from './scheduler.ts';
 
 beforeEach(() => vi.useFakeTimers());

@@ -1,10 +1,10 @@
 import { formatDuration } from '../../core/util/duration.ts';
 import { startTimeout } from '../../core/util/wait.ts';
-import { ProxyError } from '../errors.ts';
-import type { Endpoint } from './endpoint.ts';
+import { ProxyError } from '../../proxy/errors.ts';
+import type { Endpoint } from '../../proxy/routing/endpoint.ts';
+import type { Queue, Slot, SlotRequest } from '../../proxy/routing/queue.ts';
+import type { ModelEndpoint } from '../../proxy/routing/route-target.ts';
 import { chooseEndpoint } from './load-balancer.ts';
-import type { Queue, Slot, SlotRequest } from './queue.ts';
-import type { ModelEndpoint } from './route-target.ts';
 
 /** Backoff ending and DNS changing free no slot, yet may give a waiting request somewhere to go. */
 const RECHECK_MS = 250;

@@ -6,8 +6,8 @@ import { type Dialer, hostAndPort, httpUrl, type ServerAddress } from '../../cor
 import type { Resolver } from '../../core/upstream/resolver.ts';
 import { codeOf } from '../../core/util/errors.ts';
 import { settledWithin } from '../../core/util/wait.ts';
-import type { Protocol } from '../protocols/protocol.ts';
-import { Endpoint } from './endpoint.ts';
+import type { Protocol } from '../../proxy/protocols/protocol.ts';
+import { Endpoint } from '../../proxy/routing/endpoint.ts';
 
 const DNS_TTL_MS = 2000;
 const DNS_WAIT_MS = 2000;

@@ -1,8 +1,8 @@
 // A pin moves from one backend to another, with no registry: two real Ollamas, on the tables that the operator compiles.
 import { afterAll, beforeAll, beforeEach, expect, test } from 'vitest';
 import { parseManifest } from '../../core/registry/manifest.ts';
+import { lookUp } from '../../core/store/manifests.ts';
 import { parseTable } from '../../core/table/table.ts';
-import { lookUp } from '../../gate/store/manifests.ts';
 import { compileBackend } from '../../operator/compile/backend.ts';
 import { compileModel } from '../../operator/compile/model.ts';
 import { compileGate } from '../../operator/gates/compile.ts';

@@ -4,7 +4,7 @@ import { readFileSync, writeFileSync } from 'node:fs';
 import { connect } from 'node:net';
 import { afterAll, beforeAll, beforeEach, expect, test } from 'vitest';
 import { createDialer } from '../../core/upstream/dialer.ts';
-import { peerSources } from '../../gate/delivery/peers.ts';
+import { peerSources } from '../../delivery/sources/peers.ts';
 import { startOllama } from '../../scripts/lab/ollama.ts';
 import { startRegistry } from '../../scripts/lab/registry.ts';
 import { waitFor } from '../../scripts/lab/wait.ts';

@@ -1,7 +1,7 @@
 // What becomes of a model after its pin has gone, on a real Ollama.
 import { afterAll, beforeAll, beforeEach, expect, test } from 'vitest';
 import { parseTable } from '../../core/table/table.ts';
-import { versionName } from '../../gate/delivery/names.ts';
+import { versionName } from '../../delivery/ollama/names.ts';
 import { tinyGguf } from '../../scripts/lab/gguf.ts';
 import { startOllama } from '../../scripts/lab/ollama.ts';
 import { startRegistry } from '../../scripts/lab/registry.ts';

@@ -1,4 +1,4 @@
-// The cases of gate/delivery/safeguard.property.test.ts on a real Ollama, which shows the simulated one to be like it.
+// The cases of delivery/ollama/safeguard.property.test.ts on a real Ollama, which shows the simulated one to be like it.
 import * as fc from 'fast-check';
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { startOllama } from '../../scripts/lab/ollama.ts';

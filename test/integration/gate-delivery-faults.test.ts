@@ -4,7 +4,7 @@ import { request } from 'node:http';
 import { afterAll, beforeAll, beforeEach, describe, expect, onTestFinished, test } from 'vitest';
 import { digestOf, parseManifest } from '../../core/registry/manifest.ts';
 import { createDialer } from '../../core/upstream/dialer.ts';
-import { RegistryClient } from '../../gate/registry/client.ts';
+import { RegistryClient } from '../../delivery/registry/client.ts';
 import { startOllama } from '../../scripts/lab/ollama.ts';
 import { startRegistry } from '../../scripts/lab/registry.ts';
 import { startBalancer } from '../support/balancer.ts';

@@ -6,7 +6,7 @@ import { join } from 'node:path';
 import { promisify } from 'node:util';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
 import { createDialer } from '../../core/upstream/dialer.ts';
-import { ORIGINS, versionName } from '../../gate/delivery/names.ts';
+import { ORIGINS, versionName } from '../../delivery/ollama/names.ts';
 import { probeBackend } from '../../operator/probes/probe.ts';
 import { tinyGguf } from '../../scripts/lab/gguf.ts';
 import { EXACT_VERSIONS, isAtLeast, startOllama } from '../../scripts/lab/ollama.ts';

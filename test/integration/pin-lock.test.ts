@@ -4,7 +4,7 @@ import { afterAll, beforeAll, expect, test } from 'vitest';
 import { parseDocuments } from '../../cli/manifests/documents.ts';
 import { draft } from '../../cli/pin/draft.ts';
 import { digestOf } from '../../core/registry/manifest.ts';
-import { ORIGINS, ownerId, scratchPath, versionName } from '../../gate/delivery/names.ts';
+import { ORIGINS, ownerId, scratchPath, versionName } from '../../delivery/ollama/names.ts';
 import { tinyGguf } from '../../scripts/lab/gguf.ts';
 import { startOllama } from '../../scripts/lab/ollama.ts';
 import { freePort } from '../../scripts/lab/ports.ts';

@@ -4,8 +4,8 @@ import { mkdirSync, readdirSync, readFileSync, rmSync, symlinkSync } from 'node:
 import { basename, dirname, join } from 'node:path';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { digestOf, parseManifest } from '../../core/registry/manifest.ts';
-import { versionName } from '../../gate/delivery/names.ts';
-import { allNames } from '../../gate/store/manifests.ts';
+import { allNames } from '../../core/store/manifests.ts';
+import { versionName } from '../../delivery/ollama/names.ts';
 import { tinyGguf } from '../../scripts/lab/gguf.ts';
 import { isAtLeast, OLLAMA_VERSIONS, startOllama } from '../../scripts/lab/ollama.ts';
 import { startRegistry } from '../../scripts/lab/registry.ts';

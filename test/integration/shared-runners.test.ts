@@ -1,6 +1,6 @@
 // From Ollama 0.30, tags on one weights file share a runner. A pin is still rendered with its own template.
 import { describe, expect, onTestFinished, test } from 'vitest';
-import { versionName } from '../../gate/delivery/names.ts';
+import { versionName } from '../../delivery/ollama/names.ts';
 import { OLLAMA_VERSIONS } from '../../scripts/lab/ollama.ts';
 import { runsLlamaServer } from '../../scripts/lab/ollama-versions.ts';
 import { waitFor } from '../../scripts/lab/wait.ts';

@@ -3,7 +3,7 @@ import { mkdirSync, readdirSync, readFileSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect } from 'vitest';
 import { parseManifest } from '../../core/registry/manifest.ts';
-import { originOf, ownerOf } from '../../gate/delivery/names.ts';
+import { originOf, ownerOf } from '../../delivery/ollama/names.ts';
 import { tinyGguf } from '../../scripts/lab/gguf.ts';
 import { waitFor } from '../../scripts/lab/wait.ts';
 import { modelpin } from './manifests.ts';

@@ -9,7 +9,7 @@
 //   provenance  its `inference_provenance`
 // The rows read the wire themselves: an SDK would hide a terminator that came after an error.
 
-import { ProxyError } from '../../sidecar/errors.ts';
+import { ProxyError } from '../../proxy/errors.ts';
 import { exchangeLines } from './lines.ts';
 
 const user = (content) => [{ role: 'user', content }];

@@ -2,7 +2,7 @@ import { onTestFinished } from 'vitest';
 import { parseTable } from '../../core/table/table.ts';
 import { createLogger } from '../../core/util/log.ts';
 import { startGate } from '../../gate/gate.ts';
-import { DEFAULT_LIMITS } from '../../sidecar/limits.ts';
+import { DEFAULT_LIMITS } from '../../proxy/limits.ts';
 import { clientOf, tableText } from './sidecar.ts';
 
 /**

@@ -1,8 +1,8 @@
 // Records the store of an Ollama from 0.40 on, with its lists, for test/integration/recorded-stores.test.ts.
 import { lstatSync, mkdirSync, readdirSync, readFileSync, readlinkSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
-import { versionName } from '../../gate/delivery/names.ts';
-import { OllamaAdmin } from '../../gate/delivery/ollama-admin.ts';
+import { versionName } from '../../delivery/ollama/names.ts';
+import { OllamaAdmin } from '../../delivery/ollama/ollama-admin.ts';
 import { startOllama } from '../../scripts/lab/ollama.ts';
 import { callOllama } from '../../scripts/lab/ollama-api.ts';
 import { waitFor } from '../../scripts/lab/wait.ts';

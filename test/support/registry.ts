@@ -5,8 +5,8 @@ import { createServer as createSecureServer } from 'node:https';
 import { onTestFinished } from 'vitest';
 import { digestOf, MANIFEST_TYPE } from '../../core/registry/manifest.ts';
 import { parseRepository } from '../../core/registry/repository.ts';
-import { RegistryClient } from '../../gate/registry/client.ts';
-import { parseLogins } from '../../gate/registry/logins.ts';
+import { RegistryClient } from '../../delivery/registry/client.ts';
+import { parseLogins } from '../../delivery/registry/logins.ts';
 import { modelYaml } from './manifests.ts';
 
 export const { signal } = new AbortController();

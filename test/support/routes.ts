@@ -1,5 +1,5 @@
 import { parseTable } from '../../core/table/table.ts';
-import { RouteTable } from '../../sidecar/routing/route-table.ts';
+import { RouteTable } from '../../proxy/routing/route-table.ts';
 import { tableText } from './sidecar.ts';
 
 /** A route table that dials nothing. A backend needs no address. */

@@ -6,7 +6,7 @@ import { fileLocator } from '../../operator/compile/address.ts';
 import { compileBackend } from '../../operator/compile/backend.ts';
 import { compileModel } from '../../operator/compile/model.ts';
 import { compileTable } from '../../operator/compile/table.ts';
-import { DEFAULT_LIMITS } from '../../sidecar/limits.ts';
+import { DEFAULT_LIMITS } from '../../proxy/limits.ts';
 import { startSidecar } from '../../sidecar/sidecar.ts';
 
 export const DIGEST = 'a'.repeat(64);

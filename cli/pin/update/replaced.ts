@@ -1,9 +1,9 @@
 // A gate puts the pinned version back within seconds of an `ollama create` or a pull, and keeps the new model aside.
 import { lstatSync, readFileSync } from 'node:fs';
 import { MAX_CONFIG_BYTES, requiredBy } from '../../../core/registry/requires.ts';
-import { isNameOf, originOf, ownerId, ownerOf } from '../../../gate/delivery/names.ts';
-import { blobPath, type StoredManifest } from '../../../gate/store/manifest-file.ts';
-import { allNames } from '../../../gate/store/manifests.ts';
+import { blobPath, type StoredManifest } from '../../../core/store/manifest-file.ts';
+import { allNames } from '../../../core/store/manifests.ts';
+import { isNameOf, originOf, ownerId, ownerOf } from '../../../delivery/ollama/names.ts';
 
 export type Replacement = StoredManifest & { name: string; requires: string | undefined };
 

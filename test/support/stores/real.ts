@@ -1,11 +1,11 @@
 // A real Ollama, as the cases in run.ts see a server.
 import { existsSync, readFileSync, rmSync } from 'node:fs';
+import { Blobs } from '../../../core/store/blobs.ts';
+import { blobPath } from '../../../core/store/manifest-file.ts';
+import { allNames } from '../../../core/store/manifests.ts';
 import { canonicalName } from '../../../core/table/model-name.ts';
-import { OllamaAdmin } from '../../../gate/delivery/ollama-admin.ts';
-import { folderStore } from '../../../gate/delivery/store.ts';
-import { Blobs } from '../../../gate/store/blobs.ts';
-import { blobPath } from '../../../gate/store/manifest-file.ts';
-import { allNames } from '../../../gate/store/manifests.ts';
+import { OllamaAdmin } from '../../../delivery/ollama/ollama-admin.ts';
+import { folderStore } from '../../../delivery/ollama/store.ts';
 import { tinyGguf } from '../../../scripts/lab/gguf.ts';
 import { replace } from '../store.ts';
 

@@ -1,11 +1,11 @@
 // Runs one case of cases.ts on a server, simulated or real, and throws if delivery loses anything of the user's.
 import { createLogger } from '../../../core/util/log.ts';
 import { Turns } from '../../../core/util/turns.ts';
-import { DeliveryError } from '../../../gate/delivery/error.ts';
-import { Reconciler } from '../../../gate/delivery/reconciler.ts';
-import { Server } from '../../../gate/delivery/server.ts';
-import { converge } from '../../../gate/delivery/sync.ts';
-import { TagLock } from '../../../gate/delivery/tag-lock.ts';
+import { DeliveryError } from '../../../delivery/error.ts';
+import { Server } from '../../../delivery/ollama/server.ts';
+import { Reconciler } from '../../../delivery/reconciler.ts';
+import { converge } from '../../../delivery/sync.ts';
+import { TagLock } from '../../../delivery/tag-lock.ts';
 import { BROKEN, library, PINNABLE } from './cases.ts';
 import { Ledger } from './ledger.ts';
 

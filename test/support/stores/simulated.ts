@@ -1,10 +1,10 @@
 // An Ollama and its store in memory, for more cases than a real one has time for. real.ts replays some on a real one.
 import { hash } from 'node:crypto';
 import { buffer } from 'node:stream/consumers';
+import { storedManifest } from '../../../core/store/manifest-file.ts';
 import { canonicalName } from '../../../core/table/model-name.ts';
 import { parseObject } from '../../../core/util/json.ts';
-import { DeliveryError } from '../../../gate/delivery/error.ts';
-import { storedManifest } from '../../../gate/store/manifest-file.ts';
+import { DeliveryError } from '../../../delivery/error.ts';
 
 export function simulatedServer() {
   const [names, blobs] = [new Map(), new Map()];

@@ -1,0 +1,105 @@
+import type { Descriptor } from '../../core/registry/manifest.ts';
+import { DeliveryError } from '../error.ts';
+import { installedOf } from '../ollama/installed.ts';
+import type { Server } from '../ollama/server.ts';
+import type { BlobStates } from '../plan.ts';
+import type { Source } from '../sources/source.ts';
+import { keepBlobs } from '../steps.ts';
+import { blobsOf, type Wanted } from '../wanted.ts';
+import { SMALL_BLOB_BYTES } from './blob-fetcher.ts';
+import type { DownloadTimes } from './download.ts';
+import { sum } from './room.ts';
+
+/** Naming what has arrived costs more with each layer, so it gets no more than a tenth of the time. */
+const NAMING_SHARE = 0.1;
+
+export interface ModelDownloadOptions {
+  server: Server;
+  wanted: Wanted;
+  blobs: BlobStates;
+  sources(): Promise<Source[]>;
+  signal: AbortSignal;
+  times?: Partial<DownloadTimes> | undefined;
+  /** Is told of each piece. */
+  received(source: string, bytes: number): void;
+}
+
+/** One try at the blobs that a version lacks or has corrupt, and how far it has got. */
+export class ModelDownload {
+  readonly bytesTotal: number;
+  bytesDone: number;
+  /** Bytes have arrived in this try. */
+  flowing = false;
+  /** Why it is waiting for its sources to come back. */
+  outage: { error: DeliveryError; since: number } | undefined;
+  readonly #options: ModelDownloadOptions;
+  readonly #arrived = new Map<string, number>();
+  /** Of the blobs that no model uses yet, and that Ollama would therefore remove at its next start. */
+  #unnamedBytes = 0;
+  #nameAt = 0;
+
+  constructor(options: ModelDownloadOptions) {
+    const { missing, corrupt } = options.blobs;
+    this.#options = options;
+    this.bytesTotal = sum(blobsOf(options.wanted).map(({ size }) => size));
+    this.bytesDone = this.bytesTotal - sum([...missing, ...corrupt].map(({ size }) => size));
+  }
+
+  async run(): Promise<void> {
+    const { server } = this.#options;
+    const bytes = this.bytesTotal - this.bytesDone;
+    try {
+      await server.turns.download.run(() => this.#fetch(bytes >= SMALL_BLOB_BYTES), bytes);
+      if (this.#unnamedBytes >= SMALL_BLOB_BYTES) await this.#name();
+    } catch (error) {
+      // Its failure would hide the download's.
+      if (this.#unnamedBytes > 0) await this.#name().catch(() => {});
+      throw this.#aboutCorruption(error);
+    }
+  }
+
+  async #fetch(long: boolean): Promise<void> {
+    const { server, wanted, blobs, sources, signal, times = {}, received } = this.#options;
+    signal.throwIfAborted();
+    // What was fetched for a version that is no longer wanted makes room first.
+    if (long && installedOf(wanted.model, await server.names.tags()).scratch.length > 0) await this.#name();
+    let first = long;
+    await server.fetcher.fetch(blobs, {
+      sources: await sources(),
+      signal,
+      times,
+      progress: ({ digest }, source, bytes) => {
+        // Negative where a blob starts again.
+        const gain = bytes - (this.#arrived.get(digest) ?? 0);
+        this.#arrived.set(digest, bytes);
+        this.bytesDone += gain;
+        this.flowing = true;
+        received(source, Math.max(0, gain));
+      },
+      interrupted: (error) => {
+        this.outage = error && { error, since: performance.now() };
+      },
+      fetched: async ({ size }: Descriptor) => {
+        this.#unnamedBytes += size;
+        // The first shows, before the long wait, whether Ollama can be given a manifest at all.
+        const due = first || (this.#unnamedBytes >= SMALL_BLOB_BYTES && performance.now() >= this.#nameAt);
+        first = false;
+        if (due) await this.#name();
+      },
+    });
+  }
+
+  async #name(): Promise<void> {
+    const began = performance.now();
+    [this.#unnamedBytes, this.#nameAt] = [0, Number.POSITIVE_INFINITY];
+    await keepBlobs(this.#options.server, this.#options.wanted);
+    this.#nameAt = began + (performance.now() - began) / NAMING_SHARE;
+  }
+
+  #aboutCorruption(error: unknown): unknown {
+    const { missing, corrupt } = this.#options.blobs;
+    if (!(error instanceof DeliveryError) || error.reason === 'BlobInUse') return error;
+    if (missing.length > 0 || corrupt.length === 0) return error;
+    return new DeliveryError(error.reason, `a blob is corrupt, and stays until it can be replaced: ${error.message}`);
+  }
+}

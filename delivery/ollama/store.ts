@@ -1,0 +1,145 @@
+// Ollama's models folder as delivery reads it.
+import { createReadStream, existsSync, lstatSync } from 'node:fs';
+import { lstat, readdir, statfs } from 'node:fs/promises';
+import { dirname, join } from 'node:path';
+import { type Blobs, faultOf, needsHashing } from '../../core/store/blobs.ts';
+import { blobPath, type StoredManifest } from '../../core/store/manifest-file.ts';
+import { allNames, lookUp } from '../../core/store/manifests.ts';
+import { explainUnreadable } from '../../core/store/unreadable.ts';
+import { short } from '../../core/upstream/pin.ts';
+import { messageOf } from '../../core/util/errors.ts';
+import { DeliveryError } from '../error.ts';
+import type { OllamaApi } from './ollama-admin.ts';
+import type { Safeguard, StoredNames } from './safeguard.ts';
+import { StoreProof } from './store-proof.ts';
+
+const READ_BYTES = 256 * 1024;
+const WHOLE_BLOB = /^sha256-[0-9a-f]{64}$/;
+
+export interface NamedManifests {
+  name: string;
+  /** More than one under a list. */
+  manifests: StoredManifest[];
+}
+
+export interface PartialFile {
+  path: string;
+  size: number;
+  modifiedAt: number;
+}
+
+/** Every failure is a DeliveryError. */
+export interface Store extends StoredNames {
+  /** Its `check` throws if this is known not to be the folder that Ollama uses. */
+  readonly proof: Pick<StoreProof, 'check' | 'fault' | 'due'>;
+  /** Whether Ollama has a file for this blob. Undefined if only Ollama can tell. */
+  has(digest: string): boolean | undefined;
+  /** By its hash. */
+  stateOf(digest: string): Promise<'sound' | 'corrupt' | 'absent'>;
+  /** Why a blob that Ollama has is absent here. */
+  whyAbsent(digest: string): DeliveryError;
+  /** The names that keep a blob in Ollama. It proves anew that the folder is Ollama's, as they are about to be removed. */
+  usersOf(digest: string): Promise<NamedManifests[]>;
+  /** The first `size` bytes of a blob. */
+  read(digest: string, size: number): AsyncIterable<Buffer>;
+  freeBytes(): Promise<number | undefined>;
+  /** The files of uploads and pulls that have not ended. */
+  partialFiles(): Promise<PartialFile[]>;
+}
+
+export function folderStore(blobs: Blobs): (names: Safeguard, ollama: OllamaApi) => Store {
+  return (names, ollama) => new FolderStore(blobs, new StoreProof(blobs.store, names, ollama));
+}
+
+class FolderStore implements Store {
+  readonly #path: string;
+  readonly #blobs: Blobs;
+  readonly proof: StoreProof;
+
+  constructor(blobs: Blobs, proof: StoreProof) {
+    this.#path = blobs.store;
+    this.#blobs = blobs;
+    this.proof = proof;
+  }
+
+  has(digest: string): boolean | undefined {
+    try {
+      const entry = this.proof.layout && lstatSync(blobPath(this.#path, digest), { throwIfNoEntry: false });
+      // A link may lead somewhere else for Ollama, and so may the folder itself.
+      return !this.proof.layout || entry?.isSymbolicLink() || !existsSync(this.#folder)
+        ? undefined
+        : entry !== undefined;
+    } catch {
+      return undefined;
+    }
+  }
+
+  async stateOf(digest: string): Promise<'sound' | 'corrupt' | 'absent'> {
+    this.#blobs.checkFolder();
+    const blob = this.#blobs.current(digest);
+    if (!blob.stamp.value) return 'absent';
+    if (needsHashing(blob)) await this.#blobs.hash(blob);
+    if (blob.hash) return blob.hash === digest ? 'sound' : 'corrupt';
+    if (!this.#blobs.current(digest).stamp.value) return 'absent';
+    const problem = faultOf(blob)?.message ?? `blob ${short(digest)} changed while it was read`;
+    throw new DeliveryError('StoreUnreadable', problem);
+  }
+
+  whyAbsent(digest: string): DeliveryError {
+    const problem = explainUnreadable(blobPath(this.#path, digest));
+    return new DeliveryError('StoreUnreadable', `Ollama has blob ${short(digest)}, but ${problem}`);
+  }
+
+  isFree(name: string): boolean {
+    const { names, problem } = lookUp(this.#path, name);
+    return this.proof.layout !== undefined && names.length === 0 && !problem;
+  }
+
+  under(name: string): StoredManifest[] {
+    const { names } = lookUp(this.#path, name);
+    // Until the layout is proved, what either one has may be the server's.
+    const { layout } = this.proof;
+    const inLayout = names.filter((each) => each.layout === layout);
+    return (inLayout.length > 0 || layout === 'manifests' ? inLayout : names).flatMap(({ manifests }) => manifests);
+  }
+
+  async usersOf(digest: string): Promise<NamedManifests[]> {
+    const layout = await this.proof.prove();
+    try {
+      return allNames(this.#path, layout).filter(({ manifests }) =>
+        manifests.some(({ text }) => text.includes(digest)),
+      );
+    } catch (error) {
+      throw new DeliveryError('StoreUnreadable', messageOf(error));
+    }
+  }
+
+  read(digest: string, size: number): AsyncIterable<Buffer> {
+    const path = blobPath(this.#path, digest);
+    return (async function* () {
+      if (size > 0) yield* createReadStream(path, { end: size - 1, highWaterMark: READ_BYTES });
+    })();
+  }
+
+  /** Of the blobs' own folder, which may be on another file system. */
+  async freeBytes(): Promise<number | undefined> {
+    const room = await statfs(this.#folder).catch(() => statfs(this.#path).catch(() => undefined));
+    return room && room.bavail * room.bsize;
+  }
+
+  async partialFiles(): Promise<PartialFile[]> {
+    const names = await readdir(this.#folder).catch(() => []);
+    const files = names
+      .filter((name) => !WHOLE_BLOB.test(name))
+      .map(async (name) => {
+        const path = join(this.#folder, name);
+        const entry = await lstat(path).catch(() => undefined);
+        return entry?.isFile() ? [{ path, size: entry.size, modifiedAt: entry.mtimeMs }] : [];
+      });
+    return (await Promise.all(files)).flat();
+  }
+
+  get #folder(): string {
+    return dirname(blobPath(this.#path, ''));
+  }
+}

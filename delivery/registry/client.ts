@@ -1,0 +1,176 @@
+import { isUtf8 } from 'node:buffer';
+import { type Descriptor, digestOf, MANIFEST_TYPE } from '../../core/registry/manifest.ts';
+import type { Repository } from '../../core/registry/repository.ts';
+import { createDialer, type Dialer } from '../../core/upstream/dialer.ts';
+import { parseObject } from '../../core/util/json.ts';
+import { quoted } from '../../core/util/text.ts';
+import { DeliveryError } from '../error.ts';
+import { type Source, STALL_MS } from '../sources/source.ts';
+import { RegistryApi } from './api.ts';
+import { Connections } from './connections.ts';
+import type { Exchange } from './exchange.ts';
+import type { Logins } from './logins.ts';
+import { parseProxy } from './proxy.ts';
+import { expectStatus, statusError } from './send.ts';
+import { type UploadPlace, UploadSession } from './upload-session.ts';
+
+const OCI_MANIFEST_TYPE = 'application/vnd.oci.image.manifest.v1+json';
+const OTHER_TYPES = `${OCI_MANIFEST_TYPE}, application/vnd.oci.image.index.v1+json`;
+/** The size that the spec asks every client to take. */
+const MAX_MANIFEST_BYTES = 4 * 1024 * 1024;
+const PUSH = { access: 'pull,push' } as const;
+/** A digest, or a tag. */
+const REFERENCE = /^(sha256:[0-9a-f]{64}|\w[\w.-]{0,127})$/;
+
+export interface RegistryOptions {
+  /** Asked at each call, so that a changed file takes effect. */
+  logins?: (() => Logins | undefined) | undefined;
+  /** The URL of an HTTP proxy for all registry traffic. The environment's is never used. */
+  proxy?: string | undefined;
+  /** The proxy's `USER:PASSWORD`. Asked at each new connection. */
+  proxyLogin?: (() => string | undefined) | undefined;
+  dial?: Dialer | undefined;
+  stallMs?: number | undefined;
+}
+
+/** Speaks the OCI distribution API. Each call fails with a DeliveryError, or with its signal's reason. */
+export class RegistryClient {
+  readonly #api: RegistryApi;
+  /** By origin: registries that asked for a wait. Other sources are tried meanwhile. */
+  readonly #waits = new Map<string, { error: DeliveryError; until: number }>();
+
+  constructor(options: RegistryOptions = {}) {
+    const { logins = () => undefined, proxy, proxyLogin, dial = createDialer(), stallMs = STALL_MS } = options;
+    const connections = new Connections({
+      dial,
+      proxy: proxy ? { url: parseProxy(proxy), login: proxyLogin } : undefined,
+    });
+    this.#api = new RegistryApi({ connections, stallMs }, logins);
+  }
+
+  source(repository: Repository): Source {
+    return {
+      name: repository.name,
+      read: (blob, offset, signal) => this.#readUnlessWaiting(repository, blob, offset, signal),
+    };
+  }
+
+  /** Its exact text. `reference` is a tag, or `sha256:HEX`. One that is not there fails with `NoManifest`. */
+  async manifest(repository: Repository, reference: string, signal: AbortSignal): Promise<string> {
+    const path = manifestPath(reference);
+    const get = (accept: string): Promise<Exchange> =>
+      this.#api.call({ repository, path, access: 'pull', method: 'GET', headers: { accept }, signal });
+    // A registry may choose a manifest by Accept, so the first request asks for just what Ollama does.
+    let reply = await get(MANIFEST_TYPE);
+    if (reply.status === 404) {
+      reply.close();
+      reply = await get(OTHER_TYPES);
+    }
+    if (reply.status === 404) throw await statusError(reply, `it has no manifest ${reference}`, 'NoManifest');
+    if (reply.status !== 200) throw await statusError(reply);
+    const bytes = await reply.whole(MAX_MANIFEST_BYTES);
+    if (!bytes) throw reply.error('ManifestInvalid', 'sent a manifest of over 4 MiB');
+    const text = bytes.toString();
+    if (!isUtf8(bytes) || !parseObject(text)) throw reply.error('ManifestInvalid', 'sent a manifest that is not JSON');
+    if (reference.includes(':') && reference !== `sha256:${digestOf(text)}`) {
+      throw reply.error('ManifestInvalid', 'sent another manifest than the digest names');
+    }
+    return text;
+  }
+
+  /** Asks with the right to push, so that a login which lacks it fails before anything is downloaded. */
+  async hasBlob(repository: Repository, { digest }: Descriptor, signal: AbortSignal): Promise<boolean> {
+    const path = `blobs/sha256:${digest}`;
+    const reply = await this.#api.call({ repository, path, ...PUSH, method: 'HEAD', signal });
+    return (await expectStatus(reply, 200, 404)).status === 200;
+  }
+
+  openUpload(repository: Repository, signal: AbortSignal): Promise<UploadSession> {
+    return UploadSession.open(this.#api, repository, signal);
+  }
+
+  resumeUpload(repository: Repository, place: UploadPlace, signal: AbortSignal): UploadSession | undefined {
+    return UploadSession.resume(this.#api, repository, place, signal);
+  }
+
+  /** In one request. An error of `bytes` is passed on as it is, and the registry keeps no blob. */
+  async pushBlob(
+    repository: Repository,
+    blob: Descriptor,
+    bytes: AsyncIterable<Buffer>,
+    signal: AbortSignal,
+  ): Promise<void> {
+    await (await this.openUpload(repository, signal)).finish(blob, bytes);
+  }
+
+  async pushManifest(repository: Repository, tag: string, text: string, signal: AbortSignal): Promise<void> {
+    // Docker's format must name its type, and OCI's may leave it out.
+    const type = parseObject(text)?.mediaType === MANIFEST_TYPE ? MANIFEST_TYPE : OCI_MANIFEST_TYPE;
+    const request = { method: 'PUT', headers: { 'content-type': type }, body: text, signal };
+    const reply = await this.#api.call({ repository, path: manifestPath(tag), ...PUSH, ...request });
+    await expectStatus(reply, 201);
+    const stored = reply.headers['docker-content-digest'];
+    if (typeof stored === 'string' && stored.startsWith('sha256:') && stored !== `sha256:${digestOf(text)}`) {
+      throw reply.error('ManifestRewritten', 'stored the manifest under another digest');
+    }
+  }
+
+  async removeManifest(repository: Repository, reference: string, signal: AbortSignal): Promise<void> {
+    const path = manifestPath(reference);
+    await expectStatus(await this.#api.call({ repository, path, ...PUSH, method: 'DELETE', signal }), 202);
+  }
+
+  async *#readUnlessWaiting(
+    repository: Repository,
+    blob: Descriptor,
+    offset: number,
+    signal: AbortSignal,
+  ): AsyncGenerator<Buffer> {
+    const wait = this.#waits.get(repository.origin);
+    if (wait && performance.now() < wait.until) throw wait.error;
+    try {
+      yield* this.#read(repository, blob, offset, signal);
+    } catch (error) {
+      if (error instanceof DeliveryError && error.retryAfterMs) {
+        this.#waits.set(repository.origin, { error, until: performance.now() + error.retryAfterMs });
+      }
+      throw error;
+    }
+  }
+
+  async *#read(repository: Repository, blob: Descriptor, offset: number, signal: AbortSignal): AsyncGenerator<Buffer> {
+    // Some registries refuse a range with no end.
+    const headers: Record<string, string> = offset > 0 ? { range: `bytes=${offset}-${blob.size - 1}` } : {};
+    const path = `blobs/sha256:${blob.digest}`;
+    const reply = await this.#api.call({ repository, path, access: 'pull', method: 'GET', headers, signal });
+    if (reply.status === 404) throw await statusError(reply, undefined, 'BlobNotFound');
+    if (reply.status !== 200 && reply.status !== 206) throw await statusError(reply);
+    try {
+      let skip = offset - startOf(reply, blob, offset);
+      for await (const chunk of reply.body()) {
+        if (skip < chunk.length) yield skip > 0 ? chunk.subarray(skip) : chunk;
+        skip -= chunk.length;
+      }
+    } finally {
+      reply.close();
+    }
+  }
+}
+
+function manifestPath(reference: string): string {
+  if (REFERENCE.test(reference)) return `manifests/${reference}`;
+  throw new DeliveryError('NoManifest', `${quoted(reference)} is not a tag or a digest`);
+}
+
+/** Where in the blob a reply's body begins. A server may ignore Range, and send it all. */
+function startOf(reply: Exchange, { size }: Descriptor, offset: number): number {
+  const { 'content-range': range = '', 'content-length': length } = reply.headers;
+  const [, start, total] =
+    reply.status === 206 ? (/^bytes (\d+)-\d+\/(?:(\d+)|\*)$/i.exec(range) ?? []) : ['', '0', length];
+  if (start === undefined || Number(start) > offset)
+    throw reply.error('SourceError', 'sent another range than asked for');
+  if (total !== undefined && Number(total) !== size) {
+    throw reply.error('BlobMismatch', `has ${Number(total)} bytes for a blob of ${size}`);
+  }
+  return Number(start);
+}

@@ -1,0 +1,60 @@
+// The HTTP proxy that registry traffic may go through, and its login.
+import { readFile } from 'node:fs/promises';
+import type { Socket } from 'node:net';
+import { unescape as decode } from 'node:querystring';
+import Client from 'undici/lib/dispatcher/client.js';
+import { hostAndPort } from '../../core/upstream/dialer.ts';
+import type { Followed } from '../../core/util/follow.ts';
+import { decodeText } from '../../core/util/text.ts';
+import { isPassingStatus, SourceFailure } from '../sources/source.ts';
+
+export interface HttpProxy {
+  url: URL;
+  /** `USER:PASSWORD`, asked for at each new connection. It wins over a login in the URL. */
+  login?: (() => string | undefined) | undefined;
+}
+
+/** Throws in words that never quote the URL, which may hold a password. */
+export function parseProxy(text: string): URL {
+  const url = URL.parse(text.includes('://') ? text : `http://${text}`);
+  if (url && /^https?:$/.test(url.protocol) && url.pathname === '/') return url;
+  throw new Error('the registry proxy must be http://[USER:PASSWORD@]HOST:PORT, or the same with https');
+}
+
+export function proxyLoginFile(path: string): Followed<string> {
+  async function read(): Promise<string> {
+    const login = decodeText(await readFile(path))?.replace(/[\r\n]+$/, '') ?? '';
+    if (/^[^\p{Cc}:]+:\P{Cc}*$/u.test(login)) return login;
+    throw new Error(`${path} must hold the proxy's login as USER:PASSWORD, on one line, in UTF-8 or UTF-16`);
+  }
+  return { files: () => [path], read };
+}
+
+/** Asks the proxy at the other end of `socket` to connect it to the host of `target`. */
+export async function openTunnel(socket: Socket, { url, login }: HttpProxy, target: URL): Promise<void> {
+  const path = `${target.hostname}:${hostAndPort(target.href).port}`;
+  const pair = login?.() ?? (url.username && decode(`${url.username}:${url.password}`));
+  const headers = {
+    host: path,
+    ...(pair && { 'proxy-authorization': `Basic ${Buffer.from(pair).toString('base64')}` }),
+  };
+  const client = new Client(url.origin, {
+    headersTimeout: 0,
+    connect: (_options, done) => queueMicrotask(() => done(null, socket)),
+  });
+  const status = await new Promise<number>((resolve, reject) => {
+    client.dispatch(
+      { method: 'CONNECT', path, headers },
+      {
+        onRequestStart: () => {},
+        onRequestUpgrade: (_controller, status) => resolve(status),
+        onResponseError: (_controller, error) => reject(error),
+      },
+    );
+  }).finally(() => client.destroy(() => {}));
+  if (status >= 200 && status < 300) return;
+  if (status !== 407) {
+    throw new SourceFailure('SourceUnreachable', `answered ${status}`, { passing: isPassingStatus(status) });
+  }
+  throw new SourceFailure('Unauthorized', `answered 407: ${pair ? 'its login is wrong' : 'it wants a login'}`);
+}

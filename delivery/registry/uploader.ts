@@ -1,0 +1,90 @@
+import type { Descriptor } from '../../core/registry/manifest.ts';
+import type { Repository } from '../../core/registry/repository.ts';
+import type { Write } from '../download/blob-download.ts';
+import { OUTAGE_TIMES, Outage, type OutageTimes } from '../download/outage.ts';
+import { DeliveryError } from '../error.ts';
+import { isPassing } from '../sources/source.ts';
+import { BlobUpload, StartAgain } from './blob-upload.ts';
+import { ChunkSize, MAX_CHUNK_BYTES } from './chunk-size.ts';
+import type { RegistryClient } from './client.ts';
+import type { SavedUploads } from './saved-uploads.ts';
+import { UploadWindow } from './upload-window.ts';
+
+export interface UploaderOptions {
+  registry: RegistryClient;
+  repository: Repository;
+  signal: AbortSignal;
+  saved?: SavedUploads | undefined;
+  /** Is given the cause before each wait for the registry. */
+  interrupted?(error: DeliveryError): void;
+  times?: Partial<OutageTimes> | undefined;
+}
+
+/** Uploads blobs to one repository, one at a time, and remembers what size of request it takes. */
+export class Uploader {
+  readonly #options: UploaderOptions;
+  readonly #times: OutageTimes;
+  readonly #sizes = new ChunkSize();
+  /** Its pages take memory only once they are written to. */
+  readonly #buffer = Buffer.allocUnsafeSlow(MAX_CHUNK_BYTES);
+  /** Until the registry has answered once, a failure is more likely a wrong address than an outage. */
+  #answered = false;
+
+  constructor(options: UploaderOptions) {
+    this.#options = options;
+    this.#times = { ...OUTAGE_TIMES, ...options.times };
+  }
+
+  /** `read` gives its argument the blob from the start. It is called again if the registry loses the upload. */
+  async upload(blob: Descriptor, read: (write: Write) => Promise<void>): Promise<void> {
+    const { registry, repository, saved, signal } = this.#options;
+    const outage = new Outage(this.#times);
+    const waitAfter = (error: unknown): Promise<void> => this.#waitAfter(error, outage);
+    const patiently = <T>(request: () => Promise<T>): Promise<T> => this.patiently(request, outage);
+    const upload = new BlobUpload(blob, {
+      registry,
+      repository,
+      saved,
+      signal,
+      sizes: this.#sizes,
+      outage,
+      waitAfter,
+      patiently,
+    });
+    const write: Write = async (bytes) => {
+      if (!this.#sizes.refused) return upload.run(new UploadWindow(bytes, this.#buffer));
+      await registry.pushBlob(repository, blob, bytes, signal).catch(async (error: unknown) => {
+        await waitAfter(error);
+        throw new StartAgain();
+      });
+    };
+    await upload.resume();
+    for (;;) {
+      try {
+        return await read(write);
+      } catch (error) {
+        if (!(error instanceof StartAgain)) throw error;
+      }
+    }
+  }
+
+  /** Repeats a request to the registry through an outage. */
+  async patiently<T>(request: () => Promise<T>, outage = new Outage(this.#times)): Promise<T> {
+    for (;;) {
+      try {
+        const result = await request();
+        this.#answered = true;
+        return result;
+      } catch (error) {
+        await this.#waitAfter(error, outage);
+      }
+    }
+  }
+
+  async #waitAfter(error: unknown, outage: Outage): Promise<void> {
+    const passing = this.#answered && error instanceof DeliveryError && isPassing(error);
+    if (!passing || !outage.allows(error.retryAfterMs)) throw error;
+    this.#options.interrupted?.(error);
+    await outage.wait(this.#options.signal, error.retryAfterMs);
+  }
+}

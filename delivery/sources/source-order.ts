@@ -1,0 +1,106 @@
+import type { Descriptor } from '../../core/registry/manifest.ts';
+import type { DeliveryError } from '../error.ts';
+import { isPassing, type Source } from './source.ts';
+
+/** For a smaller blob, asking a source that lacks it costs about as much as the download. */
+const SMALL_BYTES = 8 * 1024 * 1024;
+const MAX_MISSES = 3;
+/** In comparison periods: how long a source is left alone after a failure, and after the first time it was slower. */
+const PAUSE_AFTER_FAILURE = 2;
+const PAUSE_AFTER_LOSS = 12;
+
+interface History {
+  /** Blobs in a row that it did not have. */
+  misses: number;
+  /** Comparisons in a row in which it was the slower. */
+  losses: number;
+  pausedUntil: number;
+  hasSent: boolean;
+  /** Its last blob took long, so the next is asked of another source too. */
+  slow: boolean;
+}
+
+/** What the blobs of one model have shown of its sources, and so which to ask first. */
+export class SourceOrder {
+  readonly #compareMs: number;
+  /** In the order to ask them. */
+  readonly #histories = new Map<Source, History>();
+
+  constructor(sources: readonly Source[], compareMs: number) {
+    this.#compareMs = compareMs;
+    for (const source of sources) this.#of(source);
+  }
+
+  /** Any byte of the model has arrived. */
+  get begun(): boolean {
+    return [...this.#histories.values()].some(({ hasSent }) => hasSent);
+  }
+
+  /** A source that lacks the small blobs may still have the weights, which versions of a model often share. */
+  for({ size }: Descriptor): Source[] {
+    const last = (source: Source): number => Number(size < SMALL_BYTES && this.#of(source).misses >= MAX_MISSES);
+    return [...this.#histories.keys()].sort((a, b) => last(a) - last(b));
+  }
+
+  isPaused(source: Source): boolean {
+    return performance.now() < this.#of(source).pausedUntil;
+  }
+
+  isSlow(source: Source): boolean {
+    return this.#of(source).slow;
+  }
+
+  /** A peer that is down counts as lacking the blob, and is worth a wait only if it has been sending this model. */
+  mayRecover(source: Source, error: DeliveryError): boolean {
+    return isPassing(error) && (error.reason !== 'BlobNotFound' || this.#of(source).hasSent);
+  }
+
+  sent(source: Source): void {
+    const history = this.#of(source);
+    history.hasSent = true;
+    history.misses = 0;
+  }
+
+  finished(source: Source, slow: boolean): void {
+    this.#of(source).slow = slow;
+  }
+
+  failed(source: Source, error: DeliveryError): void {
+    const history = this.#of(source);
+    const lacks = error.reason === 'BlobNotFound' && !isPassing(error);
+    if (!lacks) this.#putLast(source, PAUSE_AFTER_FAILURE);
+    else if (++history.misses >= MAX_MISSES) this.#pause(history, PAUSE_AFTER_FAILURE);
+  }
+
+  /** Comparing again takes bandwidth from the faster one, so it is done less and less often. */
+  outrun(slower: Source, faster: Source): void {
+    this.#of(faster).losses = 0;
+    // Blobs that run at once all report the same comparison.
+    const history = this.#of(slower);
+    if (!this.isPaused(slower)) history.losses++;
+    this.#putLast(slower, PAUSE_AFTER_LOSS * 2 ** Math.max(0, history.losses - 1));
+  }
+
+  #putLast(source: Source, periods: number): void {
+    const history = this.#of(source);
+    this.#pause(history, periods);
+    this.#histories.delete(source);
+    this.#histories.set(source, history);
+  }
+
+  #pause(history: History, periods: number): void {
+    history.pausedUntil = performance.now() + periods * this.#compareMs;
+  }
+
+  #of(source: Source): History {
+    const history = this.#histories.get(source) ?? {
+      misses: 0,
+      losses: 0,
+      pausedUntil: 0,
+      hasSent: false,
+      slow: false,
+    };
+    this.#histories.set(source, history);
+    return history;
+  }
+}

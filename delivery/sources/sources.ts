@@ -1,0 +1,36 @@
+import { parseRepository } from '../../core/registry/repository.ts';
+import type { Peer } from '../../core/table/delivery.ts';
+import type { Network } from '../../sidecar/routing/upstream.ts';
+import { DeliveryError } from '../error.ts';
+import type { DeliveredPin } from '../pins.ts';
+import type { RegistryClient } from '../registry/client.ts';
+import { peerSources } from './peers.ts';
+import type { Source } from './source.ts';
+
+/** Where these pins' blobs may come from, in order. With no `network`, no peer is asked. */
+export async function sourcesOf(
+  pins: readonly DeliveredPin[],
+  registry: RegistryClient,
+  network?: Network,
+  neighbours: readonly Peer[] = [],
+): Promise<Source[]> {
+  const all = pins.map(({ delivery }) => delivery);
+  const peers = new Map([...all.flatMap(({ peers }) => peers), ...neighbours].map((peer) => [peer.backend, peer]));
+  const gates = network ? await Promise.all([...peers.values()].map((peer) => peerSources(peer, network))) : [];
+  const refused = [...new Set(all.flatMap(({ notAllowed }) => notAllowed))].map(notAllowed);
+  const repositories = [...new Set(all.flatMap(({ repositories }) => repositories))].flatMap((name) => {
+    const repository = parseRepository(name);
+    return repository ? registry.source(repository) : [];
+  });
+  return [...gates.flat(), ...refused, ...repositories];
+}
+
+/** It is never dialled, and has its place only so that a failure names it. */
+function notAllowed(name: string): Source {
+  return {
+    name,
+    read() {
+      throw new DeliveryError('RegistryNotAllowed', "its host is not in the operator's allowedRegistries");
+    },
+  };
+}

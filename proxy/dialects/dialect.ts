@@ -1,0 +1,36 @@
+import type { GateTerms } from '../../core/upstream/gate-terms.ts';
+import type { JsonObject } from '../../core/util/json.ts';
+import type { Inference } from '../inference.ts';
+import type { Handler } from '../listeners/http/api.ts';
+import type { Encoder } from '../listeners/http/encoder.ts';
+import type { RequestContext } from '../pipeline/context.ts';
+
+/** A request in the internal form, with the model's name as the client wrote it. */
+export interface Decoded<T extends Inference> {
+  model: string;
+  request: T;
+}
+
+/** A route that is no more than its two translations. */
+export function inference<D extends Decoded<Inference>>(
+  decode: (json: JsonObject) => D,
+  encoder: (decoded: D, context: RequestContext) => Encoder,
+): Handler {
+  return async (exchange) => {
+    const decoded = decode(await exchange.json());
+    const { options } = exchange.context;
+    options.window = decoded.request.askedWindow;
+    if (options.terms) applyTerms(decoded.request, options.terms);
+    exchange.context.resolve(decoded.model);
+    await exchange.respond(decoded.request, encoder(decoded, exchange.context));
+  };
+}
+
+/** Puts back what Ollama's API cannot say of a request that a sidecar has sent to a gate. */
+function applyTerms(request: Inference, { thinkIfAble, outputAtMost }: GateTerms): void {
+  if (request.kind === 'embedding') return;
+  request.thinkIfAble = thinkIfAble;
+  if (!outputAtMost || typeof request.outputTokens !== 'number') return;
+  request.outputCeiling = request.outputTokens;
+  request.outputTokens = undefined;
+}

@@ -1,0 +1,119 @@
+import type { IncomingMessage, ServerResponse } from 'node:http';
+import { ERROR_DETAILS_HEADER } from '../../../core/upstream/gate-terms.ts';
+import type { JsonObject } from '../../../core/util/json.ts';
+import { ClientGone, type ProxyError } from '../../errors.ts';
+import { type Inference, isLoad } from '../../inference.ts';
+import { RequestContext } from '../../pipeline/context.ts';
+import type { RequestOptions } from '../../pipeline/options.ts';
+import { answer, infer } from '../../pipeline/pipeline.ts';
+import type { ProxyState } from '../../pipeline/state.ts';
+import { readJson } from '../read-json.ts';
+import { readBody } from './body.ts';
+import type { Encoder, StreamEncoder } from './encoder.ts';
+import { Reply } from './reply.ts';
+import { waitForReader } from './slow-reader.ts';
+
+const TRACEPARENT = /^00-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}$/;
+
+/** The HTTP side of one request. Whatever happens, it is answered once and logged once. */
+export class Exchange {
+  readonly request: IncomingMessage;
+  readonly context: RequestContext;
+  readonly reply: Reply;
+  #stream: StreamEncoder | undefined;
+  #json: JsonObject | undefined;
+
+  constructor(state: ProxyState, request: IncomingMessage, response: ServerResponse) {
+    this.request = request;
+    this.context = new RequestContext(state, optionsOf(request));
+    this.reply = new Reply(response, this.context);
+  }
+
+  get state(): ProxyState {
+    return this.context.state;
+  }
+
+  async run(
+    route: string,
+    errorBody: (error: ProxyError) => object,
+    handle: () => Promise<void> | void,
+  ): Promise<void> {
+    const { context, reply } = this;
+    context.startTrace(route);
+    const untrack = this.state.track(context);
+    const closed = reply.closed().then((ended) => ended || context.abort(new ClientGone()));
+    let failure: unknown;
+    try {
+      await handle();
+    } catch (error) {
+      failure = error;
+      const refusal = context.refusalFor(error);
+      if (refusal) this.#refuse(refusal, errorBody);
+    }
+    context.report(route, reply.status, failure);
+    // The answer is in memory until the client has taken it.
+    await closed;
+    context.memory.release();
+    untrack();
+  }
+
+  body(maxBytes = this.state.limits.bodyBytes): Promise<Buffer> {
+    return readBody(this.request, maxBytes, this.context.memory, this.context.signal);
+  }
+
+  async json(): Promise<JsonObject> {
+    const json = this.#json ?? readJson(await this.body(), this.state.limits.jsonDepth, this.context.memory);
+    // A gate may read the body twice, so it keeps the parsed form. In a sidecar that would only hold memory.
+    if (this.context.caller) this.#json = json;
+    return json;
+  }
+
+  /** Answers the client, in a stream if the encoder has one. */
+  async respond(request: Inference, encoder: Encoder): Promise<void> {
+    const { context, reply } = this;
+    if ('whole' in encoder) return reply.json(encoder.whole(await answer(context, request)));
+
+    this.#stream = encoder;
+    const chunks = infer(context, request);
+    let next = await chunks.next();
+    while (!next.done) {
+      try {
+        const text = next.value.map((output) => encoder.part(output)).join('');
+        if (!reply.write(encoder.contentType, text, encoder.ping)) await waitForReader(reply, context);
+      } catch (error) {
+        await chunks.throw(error);
+      }
+      next = await chunks.next();
+    }
+    // A short answer comes whole, with its ending.
+    if (!isLoad(request)) context.firstTokenMs ??= context.elapsedMs;
+    if (reply.status) reply.end(encoder.end(next.value));
+    else reply.send(encoder.contentType, encoder.end(next.value));
+  }
+
+  #refuse(error: ProxyError, errorBody: (error: ProxyError) => object): void {
+    const { reply } = this;
+    if (reply.status) {
+      reply.end(this.#stream?.error(error) ?? '');
+      return;
+    }
+    reply.headers['Modelpin-Error'] = error.code;
+    if (this.context.options.terms && error.details)
+      reply.headers[ERROR_DETAILS_HEADER] = JSON.stringify(error.details);
+    if (error.code === 'busy') reply.headers['Retry-After'] = '1';
+    if (error.code === 'unauthorized') reply.headers['WWW-Authenticate'] = 'Bearer';
+    if (this.#stream?.reportsInStream?.(error)) reply.send(this.#stream.contentType, this.#stream.error(error));
+    else reply.json(errorBody(error), error.status);
+  }
+}
+
+function optionsOf({ headers }: IncomingMessage): RequestOptions {
+  const given = (value: string | string[] | undefined) => (typeof value === 'string' && value ? value : undefined);
+  const traceparent = given(headers.traceparent);
+  return {
+    only: given(headers['modelpin-backend']),
+    prefer: given(headers['modelpin-prefer']),
+    background: headers['modelpin-priority'] === 'background',
+    traceparent: traceparent && TRACEPARENT.test(traceparent) ? traceparent : undefined,
+  };
+}

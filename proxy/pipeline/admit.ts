@@ -1,0 +1,156 @@
+import { samplingOf } from '../../core/table/sampling.ts';
+import type { Model, Target } from '../../core/table/table.ts';
+import { UpstreamError } from '../../core/upstream/error.ts';
+import { runtimeMatches } from '../../core/upstream/pin.ts';
+import { ProxyError } from '../errors.ts';
+import {
+  type Chat,
+  type Completion,
+  type Ending,
+  type Inference,
+  isLoad,
+  isUnload,
+  keepAliveMs,
+  mediaOf,
+} from '../inference.ts';
+import { safeSampling } from '../protocols/ollama/sampling.ts';
+import { safeFormat } from '../protocols/ollama/schema/guard.ts';
+import type { Plan } from '../protocols/protocol.ts';
+import type { Head } from '../telemetry/record.ts';
+import { type Capacity, checkContent } from './capacity.ts';
+import { promptBytes } from './prompt-size.ts';
+import { refusal } from './refusal.ts';
+
+/** An embedding input passes through no template, and gains only the tokenizer's marks at either end. */
+const EMBEDDING_RESERVE = 8;
+/** With a shorter `keep_alive`, a client could have the model unloaded from under everyone else who uses it. */
+const MIN_KEEP_ALIVE_MS = 60_000;
+/** From 0.30, Ollama gives an embedding model batches of this many tokens unless it is told otherwise. */
+const EMBEDDING_BATCH = 2048;
+
+/** Decides whether a server may have the request, and on what terms. Throws an UpstreamError if not. */
+function admit(request: Inference, model: Model, capacity: Capacity, target?: Target): Plan {
+  checkUnload(request, model);
+  const sampling = request.kind === 'embedding' ? {} : { ...model.defaults, ...samplingOf(request.sampling) };
+  checkContent(request, sampling, capacity);
+  const { tokens, templateReserve } = model.context;
+  const reserve = request.kind === 'embedding' ? Math.min(templateReserve, EMBEDDING_RESERVE) : templateReserve;
+  const admission = capacity.refusesOverflow ? model.context.admission : 'Conservative';
+  const window = Math.min(tokens, capacity.trainedTokens ?? tokens);
+  const bytes = promptBytes(request);
+  const room = window - reserve - bytes;
+  const outputTokens =
+    request.kind === 'embedding' ? 0 : outputLimit(request, model, admission === 'Conservative' ? room : window);
+  const truncateEmbeddings = request.kind === 'embedding' && Boolean(model.context.truncateEmbeddings);
+
+  if (admission === 'Conservative' && outputTokens > room && !isLoad(request) && !truncateEmbeddings) {
+    const input =
+      request.kind === 'embedding' ? request.inputs.findIndex((text) => Buffer.byteLength(text) === bytes) : undefined;
+    throw new UpstreamError(
+      'over-budget',
+      `${input === undefined ? '' : `input ${input}: `}${bytes} prompt bytes + ${outputTokens} output tokens + ${reserve} templateReserve ` +
+        `exceed the window of ${window} tokens (Conservative admission counts each byte as a token)`,
+      { overflow: { window, input } },
+    );
+  }
+  const wideBatch = request.kind === 'embedding' && needsWideBatch(window, capacity);
+  return {
+    admission,
+    contextTokens: tokens,
+    window,
+    outputTokens,
+    sampling: capacity.runtime ? safeSampling(sampling, tokens, isConstrained(request)) : sampling,
+    format: request.kind === 'embedding' ? undefined : safeFormat(request.format, capacity.runtime, outputTokens),
+    runtime: capacity.runtime,
+    think: request.kind === 'embedding' ? undefined : thinkingFor(request, capacity),
+    runnerOptions: wideBatch ? { num_batch: window, ...target?.runnerOptions } : target?.runnerOptions,
+    keepAlive: keepAliveFor(request, model),
+    safeBytes: window - reserve,
+    truncateEmbeddings,
+    tight: room <= 0 || mediaOf(request).length > 0,
+  };
+}
+
+/** Whether an embedding that fills the window would not fit Ollama's usual batch. */
+export function needsWideBatch(window: number, capacity: Pick<Capacity, 'embedsInOneBatch' | 'runtime'>): boolean {
+  return Boolean(capacity.embedsInOneBatch) && window > EMBEDDING_BATCH && isRuntime(capacity, '>=0.30.0-0');
+}
+
+/** As `admit`, and in a gate also within what the asking sidecar's table allows. */
+export function admitOn(
+  { route: { model, terms }, target, check }: Head,
+  request: Inference,
+  capacity: Capacity,
+): Plan {
+  if (!terms) return admit(request, model, capacity, target.spec);
+  if (terms.digests && !terms.digests.includes(check.digest ?? '')) {
+    throw new ProxyError('pin_mismatch', `the server has ${check.digest}, which the sidecar's table does not accept`);
+  }
+  // Ollama still gets the gate's own window, since another would reload the model.
+  const trainedTokens = Math.min(terms.tokens, capacity.trainedTokens ?? terms.tokens);
+  return admit(request, model, { ...capacity, trainedTokens }, target.spec);
+}
+
+/** Refuses what no backend need be asked about, so that the client hears at once, even when all are busy. */
+export function admitUnasked(
+  request: Inference,
+  model: Model,
+  inFull = model.context.admission === 'Conservative',
+): void {
+  try {
+    if (inFull) admit(request, model, { refusesOverflow: true });
+    else checkUnload(request, model);
+  } catch (error) {
+    throw error instanceof UpstreamError ? new ProxyError(refusal([error.kind]).code, error.message) : error;
+  }
+}
+
+function checkUnload(request: Inference, { allowUnload, resource }: Model): void {
+  if (allowUnload || !isUnload(request)) return;
+  throw new ProxyError(
+    'forbidden',
+    `keep_alive: a client may not unload a model that others share, unless PinnedModel ${resource} has allowUnload: true`,
+  );
+}
+
+function keepAliveFor(request: Inference, { keepAlive, allowUnload }: Model): Plan['keepAlive'] {
+  if (isUnload(request)) return 0;
+  return (
+    keepAlive ?? (allowUnload || keepAliveMs(request.keepAlive) >= MIN_KEEP_ALIVE_MS ? request.keepAlive : undefined)
+  );
+}
+
+function thinkingFor({ think, thinkIfAble }: Completion | Chat, capacity: Capacity): Plan['think'] {
+  if (think && thinkIfAble && capacity.capabilities?.includes('thinking') === false) return undefined;
+  if (typeof think !== 'string') return think;
+  if (thinkIfAble && isRuntime(capacity, '<0.17.7') && !/^gpt-?oss$/.test(capacity.architecture ?? '')) return true;
+  return think === 'max' && !isRuntime(capacity, '>=0.22.0') ? 'high' : think;
+}
+
+function isConstrained(request: Inference): boolean {
+  return request.kind !== 'embedding' && Boolean(request.format || (request.kind === 'chat' && request.mustCall));
+}
+
+function isRuntime({ runtime }: Pick<Capacity, 'runtime'>, range: string): boolean {
+  return runtime !== undefined && runtimeMatches(runtime, range);
+}
+
+/** A runtime takes a prompt that fills its window to the last token, and answers with one token or none. */
+export function checkRoom(request: Inference, { window }: Plan, { promptTokens = 0 }: Ending): void {
+  if (request.kind === 'embedding' || promptTokens < window) return;
+  throw new UpstreamError(
+    'overflow',
+    `the prompt of ${promptTokens} tokens leaves no room for output in the window of ${window} tokens`,
+    { overflow: { window, promptTokens } },
+  );
+}
+
+/** `room` stands in where no number was chosen: a limit of the whole window could never pass a byte count. */
+function outputLimit({ outputTokens, outputCeiling }: Completion | Chat, { context }: Model, room: number): number {
+  const { tokens, maxOutputTokens, defaultOutputTokens } = context;
+  if (typeof outputTokens === 'number') return Math.min(outputTokens, maxOutputTokens);
+  const whatIsLeft = Math.max(1, Math.min(room, maxOutputTokens));
+  if (outputCeiling) return Math.min(outputCeiling, whatIsLeft);
+  if (outputTokens === 'most') return maxOutputTokens < tokens ? maxOutputTokens : whatIsLeft;
+  return defaultOutputTokens ?? whatIsLeft;
+}

@@ -1,0 +1,66 @@
+import type { Sampling } from '../../core/table/sampling.ts';
+import { UpstreamError } from '../../core/upstream/error.ts';
+import { isObject } from '../../core/util/json.ts';
+import { audioFormat, hasToolHistory, type Inference, mediaOf } from '../inference.ts';
+import { loopsOnItself } from '../protocols/ollama/schema/loop.ts';
+
+/** What a server and its copy of the model can do. What is undefined is not known, and not held against it. */
+export interface Capacity {
+  /** It rejects a prompt that is too long, where others would cut it. */
+  refusesOverflow: boolean;
+  capabilities?: readonly string[] | undefined;
+  trainedTokens?: number | undefined;
+  vocabulary?: number | undefined;
+  /** Ollama's version. */
+  runtime?: string | undefined;
+  /** Ollama runs it on MLX, which ignores `format` and `stop`. */
+  mlx?: boolean | undefined;
+  architecture?: string | undefined;
+  /** An embedding input has to fit one batch, as well as the window. */
+  embedsInOneBatch?: boolean | undefined;
+}
+
+/** Throws if the model would lose part of the request, or crash on it. */
+export function checkContent(request: Inference, { stop }: Sampling, capacity: Capacity): void {
+  const { refusesOverflow, capabilities, vocabulary, mlx } = capacity;
+  for (const medium of mediaOf(request)) {
+    const [field, sense] = audioFormat(medium) ? ['audio', 'audio'] : ['images', 'vision'];
+    if (capabilities && !capabilities.includes(sense)) {
+      throw new UpstreamError(
+        'unsupported',
+        `${field}: the model has no ${sense} capability, and would answer without that input`,
+      );
+    }
+    if (!refusesOverflow) {
+      throw new UpstreamError(
+        'unsupported',
+        `${field}: the tokens cannot be counted, and this server cuts what does not fit`,
+      );
+    }
+  }
+  if (mlx && request.kind !== 'embedding' && (request.format || stop?.length)) {
+    throw new UpstreamError(
+      'unsupported',
+      `${request.format ? 'format' : 'stop'}: Ollama runs this model on MLX, which would ignore it`,
+    );
+  }
+  if (request.kind === 'completion' && request.suffix && request.system) {
+    throw new UpstreamError('unsupported', 'system: Ollama leaves it out of a prompt that has a suffix');
+  }
+  if (capabilities && !capabilities.includes('tools') && hasToolHistory(request)) {
+    throw new UpstreamError(
+      'unsupported',
+      'messages: the model has no tools, and would not see their tool calls and results',
+    );
+  }
+  // Ollama crashes on either of these, and failover would take the request on to crash every other backend.
+  if (request.kind !== 'embedding' && isObject(request.format) && loopsOnItself(request.format)) {
+    throw new UpstreamError('rejected', 'the schema of the output refers to itself with no object or array in between');
+  }
+  if (request.kind === 'completion' && vocabulary && request.context?.some((id) => id >= vocabulary)) {
+    throw new UpstreamError(
+      'rejected',
+      'context: holds a token id that this model lacks, so it came from another model',
+    );
+  }
+}

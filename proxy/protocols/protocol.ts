@@ -1,0 +1,129 @@
+import type { Sampling } from '../../core/table/sampling.ts';
+import type { Backend, Target } from '../../core/table/table.ts';
+import type { Dialer, ServerAddress } from '../../core/upstream/dialer.ts';
+import type { GateTerms } from '../../core/upstream/gate-terms.ts';
+import type { CardOptions, Listing, LoadedModel, ModelCard, Tags } from '../../core/upstream/ollama-api.ts';
+import type { Chat, Ending, Inference, Output } from '../inference.ts';
+
+/** A kind of server. Routing sees backends through this and nothing else. */
+export interface Protocol {
+  /** Why no server of this kind can take the request; undefined if one can. */
+  cannotServe(request: Inference): string | undefined;
+  open(dial: Dialer, address: ServerAddress): Session;
+}
+
+/** The way to one server. Where it carries a pin's checks, it is one connection, never redialled. */
+export interface Transport {
+  readonly closed: boolean;
+  /** A reply has not been read to its end, so nothing else can be sent. */
+  readonly busy: boolean;
+  /** How long the server has kept the current call waiting. */
+  readonly silentMs: number;
+  /** A call under way fails with `reason`. */
+  close(reason?: Error): void;
+}
+
+/** One server over one connection, for one request at a time. Its methods fail with an UpstreamError. */
+export interface Session {
+  readonly transport: Transport;
+  /**
+   * Checks the pin now. Given an earlier check, it also fails if the model has changed since. A check
+   * `forCall` may be left to a gate, which makes it as part of that call.
+   */
+  verify(target: Target, backend: Backend, since?: PinCheck, purpose?: Purpose): Promise<PinCheck>;
+  /** The attempt that relied on the last check has ended. */
+  release?(): void;
+  /**
+   * What `verify` would find, from the check that has only just ended the last request, if that check was sent after
+   * `since`. To a request that was already waiting then, it is as good as one of its own.
+   */
+  recall?(target: Target, backend: Backend, since: number): PinCheck | undefined;
+  /** Yields output as it comes, tool calls included, and returns only for a whole answer. */
+  call(call: Call): AsyncGenerator<Output[], CallResult>;
+  /** The cheapest exchange that shows the server to be running. */
+  ping(): Promise<unknown>;
+  describe?(check: PinCheck, options?: CardOptions): Promise<ModelCard>;
+  /** The prompt that the model's template makes of a chat. Undefined if the server does not show it. */
+  render?(chat: Chat, plan: Plan, check: PinCheck): Promise<string | undefined>;
+  inventory?(): Promise<Inventory>;
+}
+
+export interface Purpose {
+  forCall?: boolean;
+  /** In a gate: the digests that the asking sidecar's table accepts. */
+  accepted?: readonly string[] | null | undefined;
+}
+
+/** What a server that is on its pin was found to hold. */
+export interface PinCheck {
+  /** The model's name, spelt as the server spells it. */
+  model: string;
+  /** Null when unverified. */
+  digest: string | null;
+  runtime: string | null;
+  refusesOverflow: boolean;
+  /** The server's own window, where it tells one and takes none from the request. */
+  window?: number | undefined;
+  listing?: Listing;
+  /** The server is a gate. The digest is known once it has begun to answer. */
+  byGate?: boolean;
+  /** Whether a gate has hashed the weights, or only Ollama's list was seen. */
+  verified?: 'weights' | 'manifest' | undefined;
+}
+
+export interface Inventory {
+  runtime: string;
+  tags: Tags;
+  loaded: LoadedModel[];
+}
+
+/** What to ask of the backend, with the pin's word in place of the client's. */
+export interface Plan {
+  admission: 'Exact' | 'Conservative';
+  contextTokens: number;
+  /** `contextTokens`, or the trained length if that is known to be less. */
+  window: number;
+  /** Zero for an embedding. */
+  outputTokens: number;
+  sampling: Sampling;
+  /** The request's, in a form that this version of Ollama survives. */
+  format: Chat['format'];
+  /** Ollama's version. */
+  runtime: string | undefined;
+  think: boolean | string | undefined;
+  runnerOptions: Target['runnerOptions'];
+  keepAlive: string | number | undefined;
+  /** A text of up to this many bytes fits the window whatever its tokens are. */
+  safeBytes: number;
+  truncateEmbeddings: boolean;
+  /** The prompt is long enough that it might leave no room for output. */
+  tight: boolean;
+}
+
+export interface Call {
+  request: Inference;
+  plan: Plan;
+  backend: Backend;
+  check: PinCheck;
+  traceparent: string | undefined;
+  meter: Meter;
+  /** For a check that was left to a gate. */
+  terms?: GateTerms | undefined;
+  background?: boolean | undefined;
+}
+
+export interface Meter {
+  /** Takes the size of a piece that has arrived, and of all that the protocol is buffering. Throws past a limit. */
+  count(received: number, buffered: number): void;
+}
+
+export interface CallResult {
+  /** The output that came with the ending, and so was not yielded. */
+  last: Output[];
+  ending: Ending;
+  /** For provenance: what was called, and with which options. */
+  api: string;
+  options: object;
+  /** The model that the answer itself names, if it names one. */
+  model?: unknown;
+}
