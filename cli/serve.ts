@@ -1,7 +1,8 @@
 import { Command, Option } from 'commander';
 import { parseTable } from '../core/table/table.ts';
+import { startSidecar } from '../sidecar/sidecar.ts';
 import { type ServeFlags, withServeFlags } from './serve/options.ts';
-import { runSidecar } from './serve/run.ts';
+import { runProxy } from './serve/run.ts';
 import { type TableSource, tableFile } from './serve/sources.ts';
 
 interface Flags extends ServeFlags {
@@ -30,7 +31,7 @@ export function command(): Command {
     .addOption(new Option('--table <file>', 'a routing table from the operator').conflicts(['filename', 'namespace']));
   return withServeFlags(serve)
     .addHelpText('after', EXAMPLES)
-    .action(async (flags: Flags) => runSidecar(await sourceOf(flags), flags));
+    .action(async (flags: Flags) => runProxy(await sourceOf(flags), flags, startSidecar));
 }
 
 async function sourceOf({ table, filename, namespace }: Flags): Promise<TableSource> {

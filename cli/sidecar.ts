@@ -1,15 +1,16 @@
 // The entry of the injected container: `modelpin serve --table`, in a bundle that holds nothing else.
 import { Command } from 'commander';
 import { messageOf } from '../core/util/errors.ts';
+import { startSidecar } from '../sidecar/sidecar.ts';
 import { type ServeFlags, withServeFlags } from './serve/options.ts';
-import { runSidecar } from './serve/run.ts';
+import { runProxy } from './serve/run.ts';
 import { tableFile } from './serve/sources.ts';
 
 const command = new Command('sidecar').requiredOption('--table <file>', 'the routing table from the operator');
 const flags = withServeFlags(command).parse().opts<ServeFlags & { table: string }>();
 
 try {
-  await runSidecar(tableFile(flags.table), flags);
+  await runProxy(tableFile(flags.table), flags, startSidecar);
 } catch (error) {
   process.stderr.write(`modelpin: ${messageOf(error)}\n`, () => process.exit(1));
 }

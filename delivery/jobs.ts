@@ -13,18 +13,11 @@ import type { DeliveryState } from './state.ts';
 import { install, trial } from './steps.ts';
 import type { Wanted } from './wanted.ts';
 
-export interface SlotRequest {
-  model: string;
-  signal: AbortSignal;
-  /** Whether it may run on the slot of a request that is waiting for it. */
-  borrows(): boolean;
-}
-
 export interface JobSurroundings {
   server: Server;
   sources(pins: readonly DeliveredPin[]): Promise<Source[]>;
   /** Waits for a slot of the server, and resolves with what frees it. */
-  slot?(request: SlotRequest): Promise<() => void>;
+  slot?(model: string, signal: AbortSignal): Promise<() => void>;
   received?(source: string, bytes: number): void;
   downloadTimes?: Partial<DownloadTimes> | undefined;
   log: Logger;
@@ -44,8 +37,6 @@ export class Jobs {
   readonly #state: DeliveryState;
   /** One turn lasts from the install, through the trial, to the move. */
   #endTurn: (() => void) | undefined;
-  /** The requests that hold a slot while they wait for this model. A trial might otherwise never get one. */
-  idleSlots = 0;
 
   constructor(around: JobSurroundings, state: DeliveryState) {
     this.#around = around;
@@ -123,7 +114,7 @@ export class Jobs {
   async #try({ name, digest }: Version, wanted: Wanted, signal: AbortSignal): Promise<void> {
     const { server, slot } = this.#around;
     const { trials } = this.#state.history;
-    const free = await slot?.({ model: name, signal, borrows: () => this.idleSlots > 0 }).catch((error: unknown) => {
+    const free = await slot?.(name, signal).catch((error: unknown) => {
       throw new DeliveryError('OllamaError', `its trial got no turn: ${messageOf(error)}`);
     });
     try {

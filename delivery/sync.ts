@@ -2,6 +2,7 @@ import { Blobs } from '../core/store/blobs.ts';
 import type { PinReport } from '../core/table/delivery.ts';
 import { canonicalName } from '../core/table/model-name.ts';
 import type { Model } from '../core/table/table.ts';
+import { OllamaClient } from '../core/upstream/ollama-client.ts';
 import { createLogger } from '../core/util/log.ts';
 import { OllamaAdmin } from './ollama/ollama-admin.ts';
 import { Server } from './ollama/server.ts';
@@ -34,7 +35,7 @@ export type SyncResult = PinReport & { changed: boolean };
 export async function syncModels(options: SyncOptions): Promise<SyncResult[]> {
   const { url, store, registry, signal, progress } = options;
   const groups = pinsByName(options.models);
-  const ollama = new OllamaAdmin(url);
+  const ollama = new OllamaAdmin(new OllamaClient(url));
   const blobs = store === undefined ? undefined : new Blobs(store, []);
   const server = new Server({
     ollama,

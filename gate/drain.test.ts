@@ -10,9 +10,9 @@ test("once it has drained, it starts no answer on a connection from before, exce
   const { path: folder } = tempDir('drain');
   const drain = new Drain({ folder, delayMs: 0, timeoutMs: 60_000 }, createLogger('silent'));
   onTestFinished(() => drain.close());
-  const { admit } = drain.around({ admit: () => undefined });
+  const admit = drain.middleware(() => {}, 'POST /api/chat');
   const ask = (socket) => () =>
-    admit({ request: { method: 'POST', socket }, reply: { headers: {}, closed: async () => {} } }, 'POST /api/chat');
+    admit({ request: { method: 'POST', socket }, reply: { headers: {}, closed: async () => {} } });
   const [remote, own] = [ask({ remoteAddress: '10.244.0.9' }), ask({ remoteAddress: '127.0.0.1' })];
   remote();
 

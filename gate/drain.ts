@@ -2,16 +2,18 @@
 // the gate learns of the stop from its own preStop hook, and the server's hook waits for the gate.
 import { existsSync, rmSync, unwatchFile, watchFile } from 'node:fs';
 import { writeFile } from 'node:fs/promises';
-import type { Socket } from 'node:net';
+import type { IncomingMessage } from 'node:http';
+import { isIPv6, type Socket } from 'node:net';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { DRAINED_FILE, NOTICE_SECONDS, STOPPING_FILE } from '../core/pod/drain.ts';
+import { DRAINED_FILE, DRAINED_PATH, NEXT_PARAMETER, NOTICE_SECONDS, STOPPING_FILE } from '../core/pod/drain.ts';
 import { isLoopback } from '../core/upstream/address-guard.ts';
 import { messageOf } from '../core/util/errors.ts';
 import type { Logger } from '../core/util/log.ts';
 import { settledWithin } from '../core/util/wait.ts';
 import { ProxyError } from '../proxy/errors.ts';
-import type { Guard } from '../proxy/listeners/http/app.ts';
+import type { AdminRoutes } from '../proxy/listeners/http/admin.ts';
+import type { Middleware } from '../proxy/listeners/http/api.ts';
 import type { Exchange } from '../proxy/listeners/http/exchange.ts';
 
 const POLL_MS = 250;
@@ -51,16 +53,20 @@ export class Drain {
     });
   }
 
-  /** The same guard, which also counts requests and turns late ones away. */
-  around(guard: Guard): Guard {
-    return {
-      ...guard,
-      admit: (exchange, route) => {
-        this.#admit(exchange, route);
-        return guard.admit(exchange, route);
-      },
-    };
-  }
+  /** Counts requests, and turns late ones away. */
+  readonly middleware: Middleware = (next, route) => (exchange, params, query) => {
+    this.#admit(exchange, route);
+    return next(exchange, params, query);
+  };
+
+  /** For a server whose preStop hook is an HTTP request. */
+  readonly routes: AdminRoutes = {
+    [DRAINED_PATH]: async (response, request) => {
+      const location = nextHook(request);
+      await this.drained();
+      response.writeHead(location ? 307 : 200, location ? { Location: location } : {}).end();
+    },
+  };
 
   /** Resolves when the drain has ended, or soon if the pod is not stopping. */
   async drained(): Promise<void> {
@@ -113,4 +119,13 @@ export class Drain {
     );
     this.#ended.resolve();
   }
+}
+
+/** The server's own preStop hook, at the address by which the kubelet reached this pod. */
+function nextHook({ url = '', socket }: IncomingMessage): string | undefined {
+  const next = URL.parse(new URLSearchParams(url.split('?')[1]).get(NEXT_PARAMETER) ?? '');
+  const address = socket.localAddress?.replace(/^::ffff:/, '');
+  if (!next || !address || !/^https?:$/.test(next.protocol)) return undefined;
+  next.hostname = isIPv6(address) ? `[${address}]` : address;
+  return next.href;
 }

@@ -1,36 +1,36 @@
-// The sidecar's request path in front of one Ollama, with what only the server's side can know.
+// The proxy in front of one Ollama: it knows who asks, shares the server among them, and delivers its models.
 import type { SecureContext } from 'node:tls';
+import { SERVER_READY_PATH } from '../core/table/delivery.ts';
 import type { Table } from '../core/table/table.ts';
-import { Connection } from '../core/upstream/connection.ts';
 import { createDialer } from '../core/upstream/dialer.ts';
+import { type Network, SYSTEM_DNS } from '../core/upstream/network.ts';
+import { OllamaClient } from '../core/upstream/ollama-client.ts';
 import { OllamaAdmin } from '../delivery/ollama/ollama-admin.ts';
 import { Server } from '../delivery/ollama/server.ts';
 import { folderStore } from '../delivery/ollama/store.ts';
 import { RegistryClient } from '../delivery/registry/client.ts';
 import { sourcesOf } from '../delivery/sources/sources.ts';
-import { ollama, ollamaByTag } from '../proxy/protocols/ollama/session.ts';
-import { EVERY_ADDRESS, type Sidecar, type SidecarOptions, SYSTEM_DNS, startSidecar } from '../sidecar/sidecar.ts';
-import { createGuard, OPEN_ROUTES } from './callers/guard.ts';
+import { checkBrowsers } from '../proxy/listeners/http/access.ts';
+import { adminRoutes, createAdmin } from '../proxy/listeners/http/admin.ts';
+import { createApp } from '../proxy/listeners/http/app.ts';
+import { EVERY_ADDRESS, Listeners, type ProxyOptions, type RunningProxy } from '../proxy/listeners/listeners.ts';
+import type { ProxyState } from '../proxy/pipeline/context.ts';
+import { SharedState } from '../proxy/pipeline/state.ts';
+import { identify } from './callers/identify.ts';
 import type { Keys } from './callers/keys.ts';
-import { withDelivery } from './delivery/check.ts';
+import { Usage } from './callers/usage.ts';
 import { Delivery, type DeliveryOptions } from './delivery/delivery.ts';
-import { preload } from './delivery/preload.ts';
-import { trialSlot } from './delivery/trial-slot.ts';
+import { preload, trialTurn } from './delivery/turns.ts';
 import { Drain, type DrainOptions } from './drain.ts';
+import { LocalBackend } from './ollama/backend.ts';
 import { FairQueue } from './queue/fair-queue.ts';
-import { listLoaded } from './queue/list-loaded.ts';
-import { createReadiness } from './readiness.ts';
-import { resolve } from './resolve.ts';
-import { deliveryRoutes } from './routes/delivery.ts';
-import { gateApis } from './routes/index.ts';
-import { Ollama } from './routes/ollama.ts';
-import { withWeights } from './store/check.ts';
+import { serverReadiness } from './readiness.ts';
+import { gateApis, markAsGate } from './routes/index.ts';
 import { StoreFaults } from './store/faults.ts';
 import { Weights } from './store/weights.ts';
 import { acceptTls } from './tls.ts';
-import { Usage } from './usage.ts';
 
-export interface GateOptions extends SidecarOptions {
+export interface GateOptions extends ProxyOptions, Partial<Omit<Network, 'dial'>> {
   /** Ollama's URL. */
   upstream: string;
   /** Ollama's models folder. */
@@ -47,93 +47,74 @@ export interface GateOptions extends SidecarOptions {
   downloadTimes?: DeliveryOptions['downloadTimes'];
 }
 
-export async function startGate(options: GateOptions): Promise<Sidecar> {
-  const { upstream, table, host = EVERY_ADDRESS, keys = () => undefined, certificate } = options;
-  const { store, stateDir, log } = options;
-  const connect = () => new Connection(createDialer(), { url: upstream });
-  const weights = store === undefined ? undefined : new Weights({ store, stateDir, connect, log });
-  const admin = new OllamaAdmin(upstream);
+export async function startGate(given: GateOptions): Promise<RunningProxy & { queue: FairQueue }> {
+  const options = { ...given, host: given.host ?? EVERY_ADDRESS };
+  const { store, stateDir, log, certificate, keys = () => undefined } = options;
+  const { registry = new RegistryClient(), dns = SYSTEM_DNS, credentials, gateToken } = options;
+  const listeners = new Listeners();
+  const dial = createDialer({ listeners: listeners.addresses, resolve: dns.addresses });
+  const ollama = new OllamaClient(options.upstream, dial);
+  const usage = new Usage();
+  const queue = new FairQueue({
+    parallel: options.parallel,
+    concurrency: () => Object.values(state.loaded?.spec.backends ?? {})[0]?.concurrency ?? 1,
+    loaded: async () => (await ollama.loaded()).map(({ name }) => name),
+  });
+
+  const weights = store === undefined ? undefined : new Weights({ store, stateDir, ollama, log });
+  const admin = new OllamaAdmin(ollama);
   const server = new Server({
     ollama: admin,
     store: weights && folderStore(weights.blobs),
     isDelivered: (name) => delivery.of(name) !== undefined,
   });
   const faults = weights && server.store && new StoreFaults(weights, server.store.proof, log);
-  const { registry = new RegistryClient(), dns = SYSTEM_DNS, credentials, gateToken } = options;
-  const network = { dial: createDialer({ resolve: dns.addresses }), dns, credentials, gateToken };
+  const peers = { dial: createDialer({ resolve: dns.addresses }), dns, credentials, gateToken };
   const delivery: Delivery = new Delivery({
     server,
-    sources: (pins) => sourcesOf(pins, registry, network, gate.state.table.gate?.neighbours),
-    slot: (request) =>
-      trialSlot(queue, new Ollama({ url: upstream, dial: network.dial }), gate.state.launches, request),
-    preload: (pin) => preload(gate.state, pin),
+    sources: (pins) => sourcesOf(pins, registry, peers, state.table.spec.gate?.neighbours),
+    slot: (model, signal) => trialTurn(queue, ollama, state.launches, model, signal),
+    preload: (pin) => preload(state, usage, pin),
     log,
     times: options.deliveryTimes,
     downloadTimes: options.downloadTimes,
   });
-  let backends = table && Object.values(table.backends);
-  const queue = new FairQueue({
-    parallel: options.parallel,
-    concurrency: () => backends?.[0]?.concurrency ?? 1,
-    ready: (endpoint) => delivery.lockOf(endpoint.target.spec.model).change ?? weights?.ready(endpoint),
-    loaded: () => listLoaded(upstream),
-  });
-  const usage = new Usage();
-  const guard = createGuard(keys);
-  const drain = options.drain && new Drain(options.drain, log);
-  const routes = deliveryRoutes({ delivery, server, blobs: weights?.blobs, faults });
 
-  const gate: Sidecar = await startSidecar(
-    { ...options, host, table: table && aimedAt(upstream, table) },
-    {
-      queue,
-      protocols: {
-        Ollama: withDelivery(weights && faults ? withWeights(ollamaByTag, weights, faults) : ollama, delivery),
-      },
-      guard: drain?.around(guard) ?? guard,
-      drained: drain && (() => drain.drained()),
-      hooks: { resolve, ended: (route, record, outcome) => OPEN_ROUTES.has(route) || usage.add(record, outcome) },
-      apis: (own, state, dial) =>
-        gateApis(own, { state, upstream: { url: upstream, dial }, queue, lists: { faults, delivery }, routes }),
-      metrics: () => usage.metrics(queue.waitingByCaller()) + delivery.metrics(),
-      serverStatus: createReadiness({
-        version: admin.version,
-        backends: () => backends,
-        delivered: () => delivery.settled,
-        log,
-      }),
-      prepare: (listener) => certificate && acceptTls(listener, certificate),
-    },
-  );
-  const loadModels = (next: Table): void => {
-    weights?.load(next);
+  const backend = new LocalBackend({ url: options.upstream, dial, queue, delivery, faults });
+  const state: ProxyState = new SharedState('gate', backend, options);
+  const drain = options.drain && new Drain(options.drain, log);
+  const load = (table: Table): void => {
+    state.load(withoutSuspend(table));
+    weights?.load(table);
     void faults?.proving();
-    delivery.load(next);
-  };
-  if (table) loadModels(table);
-  const load = (next: Table): void => {
-    backends = Object.values(next.backends);
-    gate.load(aimedAt(upstream, next));
-    loadModels(next);
+    delivery.load(table);
   };
   const close = (): void => {
-    delivery.close();
-    weights?.close();
-    admin.close();
-    drain?.close();
+    for (const part of [delivery, weights, admin, ollama, drain]) part?.close();
   };
-  return { ...gate, load, stop: (graceMs) => gate.stop(graceMs).finally(close) };
+
+  const apis = gateApis(state, { ollama, queue, delivery, faults });
+  const middlewares = [markAsGate, checkBrowsers(options), ...(drain ? [drain.middleware] : []), identify(keys, usage)];
+  if (options.table) load(options.table);
+  const running = await listeners
+    .open(state, options, {
+      app: await createApp(state, apis, middlewares),
+      admin: createAdmin({
+        ...adminRoutes(state, () => usage.metrics(queue.waitingByCaller()) + delivery.metrics()),
+        [SERVER_READY_PATH]: serverReadiness(state, ollama, delivery),
+        ...drain?.routes,
+      }),
+      prepare: (listener) => certificate && acceptTls(listener, certificate),
+    })
+    .catch((error: unknown) => {
+      close();
+      throw error;
+    });
+  return { ...running, queue, load, stop: (graceMs) => running.stop(graceMs).finally(close) };
 }
 
-/** The table says how others reach the backend, which is through this gate. `suspend` is theirs to honour too. */
-function aimedAt(url: string, table: Table): Table {
-  const direct = {
-    address: { kind: 'host', url },
-    auth: undefined,
-    tls: undefined,
-    gate: undefined,
-    suspend: false,
-  } as const;
-  const backends = Object.entries(table.backends).map(([id, backend]) => [id, { ...backend, ...direct }]);
+/** `suspend` keeps sidecars away from a backend. Whoever reaches its gate all the same is served. */
+function withoutSuspend(table: Table): Table {
+  const backends = Object.entries(table.backends).map(([id, backend]) => [id, { ...backend, suspend: false }]);
   return { ...table, backends: Object.fromEntries(backends) };
 }

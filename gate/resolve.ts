@@ -1,9 +1,24 @@
 // Which pin a name means at a gate. Apps ask by a pin's names, and sidecars by the model's name on this server.
 import { canonicalName } from '../core/table/model-name.ts';
+import type { GateTerms } from '../core/upstream/gate-terms.ts';
 import { ownerOf } from '../delivery/ollama/names.ts';
 import { ProxyError } from '../proxy/errors.ts';
-import type { RequestOptions } from '../proxy/pipeline/options.ts';
 import type { Route, RouteTable } from '../proxy/routing/route-table.ts';
+
+/** What modelpin's own programs add to a request. */
+export interface Asked {
+  /** With a prompt from a sidecar: what that sidecar's table allows. */
+  terms?: GateTerms | undefined;
+  /** The digests that the caller's own table accepts. */
+  accepted?: readonly string[] | null | undefined;
+  /** A name means a model on the server, and not the pin that holds it. */
+  serverNames?: boolean;
+}
+
+export interface Asker {
+  namespace: string | undefined;
+  asked: Asked;
+}
 
 const indexes = new WeakMap<RouteTable, Map<string, Route[]>>();
 
@@ -26,13 +41,16 @@ export function isPinned(table: RouteTable, name: string): boolean {
   return table.has(name) || byServerName(table).has(canonicalName(name)) || ownerOf(name) !== undefined;
 }
 
-export function resolve(table: RouteTable, name: string | undefined, options: RequestOptions): Route {
-  const { terms, caller } = options;
-  const onServer = name === undefined ? undefined : byServerName(table).get(canonicalName(name));
-  const all = onServer && !terms ? unambiguous(onServer, table.find(name)) : (onServer ?? [table.resolve(name)]);
-  const [route] = all.filter((each) => mayUse(table, each, caller?.namespace)).sort(byFit(table, name, options));
+export function passes(table: RouteTable): boolean {
+  return table.spec.gate?.unpinned === 'Pass';
+}
+
+export function resolve(table: RouteTable, name: string | undefined, asker: Asker): Route {
+  const { terms } = asker.asked;
+  const meant = meanings(table, name, asker);
+  const route = (meant.length > 0 ? meant : [table.resolve(name)]).find((each) => mayUse(table, each, asker.namespace));
   if (!route) {
-    throw new ProxyError('forbidden', `namespace ${caller?.namespace} is not among the consumers of this model`);
+    throw new ProxyError('forbidden', `namespace ${asker.namespace} is not among the consumers of this model`);
   }
   if (!terms) return route;
   const { model } = route;
@@ -40,25 +58,37 @@ export function resolve(table: RouteTable, name: string | undefined, options: Re
   // The sidecar has put in its own pin's defaults, or on the strict route none.
   return {
     ...route,
-    terms,
+    window: terms.tokens,
     model: { ...model, defaults: undefined, context: { ...model.context, truncateEmbeddings } },
   };
 }
 
-/** With no terms, a name may mean the pin that holds it or a model on the server. Only what both mean may answer. */
-function unambiguous(onServer: Route[], holder: Route | undefined): Route[] {
-  if (!holder) return onServer;
-  const digestsOf = ({ targets }: Route) => targets.flatMap(({ spec }) => spec.digests ?? 'any');
-  const accepted = digestsOf(holder);
-  const agreeing = onServer.filter(
-    (route) => accepted.includes('any') || digestsOf(route).every((digest) => accepted.includes(digest)),
-  );
-  if (agreeing.length > 0) return agreeing;
-  throw new ProxyError(
-    'pin_mismatch',
-    `this name means PinnedModel ${holder.model.resource}, and on this server the model of ${onServer[0]?.model.resource}: ` +
-      'ask by an alias, or through a sidecar of release 0.2 or later',
-  );
+/** Every name that a pin answers to, with the route that it means to this caller. */
+export function namedRoutes(table: RouteTable, asker: Asker): { name: string; route: Route }[] {
+  const names = table.routes.flatMap(({ model }) => [...model.names, ...model.targets.map((target) => target.model)]);
+  return [...new Map(names.map((name) => [canonicalName(name), name])).values()].flatMap((name) => {
+    const [route] = meanings(table, name, asker);
+    return route ? { name, route } : [];
+  });
+}
+
+/** The pins that a name may mean, the likeliest first. Several may share one model, such as with two windows. */
+function meanings(table: RouteTable, name: string | undefined, { asked }: Asker): Route[] {
+  const holder = table.find(name);
+  const canonical = name === undefined ? '' : canonicalName(name);
+  const onServer = byServerName(table).get(canonical) ?? [];
+  if (holder && (!asked.serverNames || onServer.length === 0)) {
+    // Another pin of that very name may have lost it to the holder, and be for other namespaces.
+    return [holder, ...onServer.filter(({ model }) => canonicalName(model.model) === canonical)];
+  }
+  const { accepted, terms } = asked;
+  const traits = ({ model, targets }: Route) => [
+    targets.some(({ spec }) => !accepted || !spec.digests || spec.digests.some((each) => accepted.includes(each))),
+    model.resource === terms?.resource,
+    model.resource === holder?.model.resource,
+  ];
+  const score = (route: Route) => traits(route).reduce((sum, trait) => 2 * sum + Number(trait), 0);
+  return onServer.toSorted((a, b) => score(b) - score(a) || b.model.context.tokens - a.model.context.tokens);
 }
 
 /** Whether a namespace may use any pin here, and with that the server's other models. */
@@ -67,31 +97,13 @@ export function isConsumer(table: RouteTable, namespace: string | undefined): bo
 }
 
 function mayUse(table: RouteTable, route: Route, namespace: string | undefined): boolean {
-  return table.gate?.callers !== 'Authenticated' || isConsumerOf(table, route, namespace);
+  return table.spec.gate?.callers !== 'Authenticated' || isConsumerOf(table, route, namespace);
 }
 
 /** A key's holder belongs to no namespace, and may use every pin. */
-export function isConsumerOf({ gate }: RouteTable, { model }: Route, namespace: string | undefined): boolean {
+export function isConsumerOf({ spec: { gate } }: RouteTable, { model }: Route, namespace: string | undefined): boolean {
   if (!gate?.consumers || namespace === undefined) return true;
   return gate.consumers.some(
     ({ resources, namespaces }) => resources.includes(model.resource) && namespaces.includes(namespace),
   );
-}
-
-/** Several pins may share one model, such as with two windows. */
-function byFit(
-  table: RouteTable,
-  name: string | undefined,
-  { terms, window }: RequestOptions,
-): (a: Route, b: Route) => number {
-  const traits = ({ model, targets }: Route) => [
-    targets.some(
-      ({ spec }) => !terms?.digests || !spec.digests || spec.digests.some((each) => terms.digests?.includes(each)),
-    ),
-    model.resource === terms?.resource,
-    model.context.tokens === window,
-    model.resource === table.find(name)?.model.resource,
-  ];
-  const score = (route: Route) => traits(route).reduce((sum, trait) => 2 * sum + Number(trait), 0);
-  return (a, b) => score(b) - score(a) || b.model.context.tokens - a.model.context.tokens;
 }

@@ -1,4 +1,6 @@
 import type { Overflow } from '../core/upstream/error.ts';
+import { formatDuration } from '../core/util/duration.ts';
+import type { Deadline } from '../core/util/waiting-list.ts';
 
 export const STATUSES = {
   unauthorized: 401,
@@ -27,7 +29,7 @@ export const STATUSES = {
 
 export type ErrorCode = keyof typeof STATUSES;
 
-/** What happened on a backend that did not give the answer. The reason is in the sidecar's own words. */
+/** What happened on a backend that did not give the answer. The reason is in modelpin's own words. */
 export interface AttemptFailure {
   backend: string;
   /** Which of a headless Service's addresses. */
@@ -40,7 +42,7 @@ export class ProxyError extends Error {
   readonly code: ErrorCode;
   readonly status: number;
   readonly failures: readonly AttemptFailure[];
-  /** What a gate tells a sidecar of it. */
+  /** What a proxy in front of this one needs to route around it. */
   details: { overflow?: Overflow | undefined; inputOnly?: boolean; crashed?: boolean | undefined } | undefined;
 
   constructor(code: ErrorCode, message: string, failures: readonly AttemptFailure[] = []) {
@@ -71,4 +73,14 @@ export class ClientGone extends Error {}
 
 export function invalid(message: string): ProxyError {
   return new ProxyError('invalid_request', message);
+}
+
+export function queueIsFull(size: number): ProxyError {
+  return new ProxyError('busy', `every slot is taken and the queue is full (${size} may wait)`);
+}
+
+export function queueDeadline(timeoutMs: number, waitedMs = 0): Deadline {
+  const error = () =>
+    new ProxyError('busy', `no slot came free within the queue's timeout of ${formatDuration(timeoutMs)}`);
+  return { ms: Math.max(0, timeoutMs - waitedMs), error };
 }

@@ -1,8 +1,7 @@
-// A call to a gate, which checks the pin itself and says what it found.
+// A request through a gate is one call. The gate checks the pin itself, and says in its answer what it found.
 import * as z from 'zod';
 import { GATE_HEADER } from '../core/table/gate.ts';
-import type { Connection } from '../core/upstream/connection.ts';
-import { UpstreamError, type UpstreamErrorKind } from '../core/upstream/error.ts';
+import { isUpstreamError, UpstreamError, type UpstreamErrorKind } from '../core/upstream/error.ts';
 import {
   ERROR_DETAILS_HEADER,
   type ErrorDetails,
@@ -10,17 +9,26 @@ import {
   readErrorDetails,
   TERMS_HEADER,
 } from '../core/upstream/gate-terms.ts';
+import { runtimeDrift } from '../core/upstream/pin.ts';
 import { isObject, type JsonObject } from '../core/util/json.ts';
-import { LineSplitter } from '../core/util/lines.ts';
 import { clip } from '../core/util/text.ts';
 import type { ErrorCode } from '../proxy/errors.ts';
-import type { Output } from '../proxy/inference.ts';
+import type { Inference } from '../proxy/inference.ts';
+import { admit } from '../proxy/pipeline/admit.ts';
+import type { Attempt } from '../proxy/pipeline/attempt.ts';
+import type { Attempts } from '../proxy/pipeline/attempts.ts';
+import { diagnoseDrop } from '../proxy/pipeline/diagnose.ts';
+import type { Answer, Emit, Lease } from '../proxy/pipeline/lease.ts';
+import { type Verifier, verifiedBy, verifyListed } from '../proxy/pipeline/pinned-connection.ts';
+import { receive } from '../proxy/pipeline/receive.ts';
 import { readErrorBody } from '../proxy/protocols/error-body.ts';
-import { AnswerReader } from '../proxy/protocols/ollama/answer.ts';
+import { readAnswer } from '../proxy/protocols/ollama/answer.ts';
 import { failure } from '../proxy/protocols/ollama/failure.ts';
 import { encodeRequest } from '../proxy/protocols/ollama/request.ts';
+import { OllamaSession } from '../proxy/protocols/ollama/session.ts';
 import type { Call, CallResult } from '../proxy/protocols/protocol.ts';
-import { readSize } from '../proxy/protocols/read-size.ts';
+import type { RouteTarget } from '../proxy/routing/route-target.ts';
+import type { Head } from '../proxy/telemetry/record.ts';
 
 /** How each of a gate's errors is routed. Any other backs the gate off. */
 const KINDS: Partial<Record<ErrorCode, UpstreamErrorKind>> = {
@@ -50,45 +58,134 @@ const confirmation = z.object({
   truncated_inputs: z.array(z.int()).optional(),
 });
 
-/** Fills in `call.check` from the gate's word, before any output. */
-export async function* callGate(
-  connection: Connection,
-  call: Call,
-  terms: GateTerms,
-): AsyncGenerator<Output[], CallResult> {
-  const { request, check, traceparent, meter, background } = call;
-  // The gate knows the model and the runtime, and settles these itself.
-  const plan = request.kind === 'embedding' ? call.plan : { ...call.plan, think: request.think };
-  const { path, body } = encodeRequest({ request, plan, check });
-  const forced = request.kind === 'chat' && request.mustCall ? { tool_choice: 'required' } : undefined;
-  const headers = { [TERMS_HEADER]: JSON.stringify(terms), ...(background && { 'modelpin-priority': 'background' }) };
-  const text = JSON.stringify(Object.assign(body, forced));
-  const response = await connection.send({ method: 'POST', path, body: text, traceparent, headers });
+/** Checks the pin, or leaves that to a gate. A check that was sent after `since` is as good as a new one. */
+export function verifyUnlessGate(since: number): Verifier {
+  const verify: Verifier = (session, target) => {
+    if (!(session instanceof OllamaSession)) return verifyListed(session, target);
+    const { runtime, transport } = session;
+    if (!runtime) return session.readRuntime().then(() => verify(session, target));
+    if (transport.isGate) {
+      const drift = runtimeDrift(runtime.version, target.backend.runtimeVersion);
+      if (drift) throw new UpstreamError('drift', drift.message);
+      return undefined;
+    }
+    const recalled = session.recall(target.spec, target.backend, since);
+    if (recalled) return verifiedBy(session, target, recalled);
+    // Behind a balancer of requests, a gate's list says nothing of whoever would get the prompt.
+    return verifyListed(session, target).then(
+      (verified) => (transport.isGate ? verify(session, target) : verified),
+      (error: unknown) =>
+        transport.isGate && isUpstreamError(error, 'drift') ? verify(session, target) : Promise.reject(error),
+    );
+  };
+  return verify;
+}
 
-  const { status, headers: said } = response;
-  if (status !== 200) {
-    const { error } = (await readErrorBody(response)) ?? {};
-    if (!said[GATE_HEADER]) throw failure(status, path, error, request, plan);
-    throw gateError({ error, code: said['modelpin-error'] }, readErrorDetails(said[ERROR_DETAILS_HEADER]));
-  }
-  const digest = said['modelpin-digest'];
-  if (!said[GATE_HEADER] || (terms.digests && !terms.digests.includes(String(digest)))) throw unconfirmed();
-  check.digest = terms.digests && String(digest);
+export class GateLease implements Lease {
+  readonly target: RouteTarget;
+  readonly #attempt: Attempt;
+  readonly #request: Inference;
+  readonly #attempts: Attempts;
+  readonly #waits: boolean;
 
-  const splitter = new LineSplitter();
-  const answer = new AnswerReader(request, plan, (frame) => gateError(frame));
-  const size = readSize(request);
-  for (let chunk = await response.read(size); chunk; chunk = await response.read(size)) {
-    meter.count(chunk.length, splitter.pendingBytes + chunk.length);
-    const outputs = answer.read(splitter.push(chunk));
-    if (outputs.length > 0) yield outputs;
+  /** With `waits`, the request may wait in the gate's queue. Without, it has somewhere else to go. */
+  constructor(attempt: Attempt, request: Inference, attempts: Attempts, waits: boolean) {
+    this.target = attempt.connection.endpoint.target;
+    this.#attempt = attempt;
+    this.#request = request;
+    this.#attempts = attempts;
+    this.#waits = waits;
   }
-  const result = answer.end(splitter.end());
-  const { data } = confirmation.safeParse(answer.provenance);
-  if (!data || data.model_digest !== (digest ?? null)) throw unconfirmed();
-  check.verified = terms.digests ? data.verified : undefined;
-  result.ending.truncated = data.truncated_inputs;
-  return { api: path, options: data.options, ...result };
+
+  get head(): Head {
+    return this.#attempt.head;
+  }
+
+  async call(emit: Emit | undefined): Promise<Answer> {
+    const [attempt, request] = [this.#attempt, this.#request];
+    const { session, endpoint } = attempt.connection;
+    if (!(session instanceof OllamaSession) || !session.runtime)
+      throw new Error('the server has not shown itself to be a gate');
+    const { version: runtime, refusesOverflow } = session.runtime;
+    endpoint.server.runtime = runtime;
+    // The gate knows the model and the runtime, and settles what depends on them.
+    const plan = admit(request, attempt.route, { refusesOverflow }, this.target.spec);
+    Object.assign(plan, { tight: false, think: request.kind === 'embedding' ? undefined : request.think });
+    // With no stallTimeout: the gate times Ollama itself, and its queue is no stall.
+    const unwatch = attempt.context.state.stalls.watch(session.transport, endpoint.server);
+    try {
+      const answer = await receive(attempt, request, plan, emit, (call) => this.#send(session, call, runtime));
+      attempt.span?.finished(answer.ending, attempt.head.check);
+      return answer;
+    } catch (error) {
+      unwatch();
+      throw error instanceof UpstreamError && error.details.dropped
+        ? await diagnoseDrop(error, endpoint.server)
+        : error;
+    } finally {
+      unwatch();
+    }
+  }
+
+  /** The gate's confirmation came with the end of the answer. */
+  confirm(): undefined {}
+
+  release(failure?: unknown): void {
+    const { session, endpoint } = this.#attempt.connection;
+    // The next connection may reach a gate that does better.
+    if (endpoint.server.balanced && isUpstreamError(failure, 'drift', 'overloaded')) session.transport.close();
+    if (!this.#waits && isUpstreamError(failure, 'full')) {
+      this.#attempts.full.push(endpoint);
+      this.#attempt.span?.failed(failure);
+      this.#attempt.abandon();
+    } else this.#attempt.release(failure);
+  }
+
+  async #send({ transport }: OllamaSession, call: Call, runtime: string): Promise<CallResult> {
+    const { request, plan, traceparent } = call;
+    const { context } = this.#attempt;
+    const { model, digests } = this.target.spec;
+    const { path, body } = encodeRequest({ request, plan, check: { model } });
+    const forced = request.kind === 'chat' && request.mustCall ? { tool_choice: 'required' } : undefined;
+    const headers: Record<string, string> = { [TERMS_HEADER]: JSON.stringify(this.#terms()) };
+    if (context.options.background) headers['modelpin-priority'] = 'background';
+    const text = JSON.stringify(Object.assign(body, forced));
+    const response = await transport.send({ method: 'POST', path, body: text, traceparent, headers });
+    // Background work may have waited in the gate's queue for any length of time.
+    context.startDeadline();
+
+    const { status, headers: said } = response;
+    if (status !== 200) {
+      const { error } = (await readErrorBody(response)) ?? {};
+      if (!said[GATE_HEADER]) throw failure(status, path, error, request, plan);
+      throw gateError({ error, code: said['modelpin-error'] }, readErrorDetails(said[ERROR_DETAILS_HEADER]));
+    }
+    const digest = said['modelpin-digest'];
+    if (!said[GATE_HEADER] || (digests && !digests.includes(String(digest)))) throw unconfirmed();
+    const check = { model, digest: digests && String(digest), runtime, refusesOverflow: true };
+    this.#attempt.answeredBy(check);
+
+    const { last, ending, model: named, provenance } = await readAnswer(response, call, (frame) => gateError(frame));
+    const { data } = confirmation.safeParse(provenance);
+    if (!data || data.model_digest !== (digest ?? null)) throw unconfirmed();
+    if (digests) this.#attempt.answeredBy({ ...check, verified: data.verified });
+    ending.truncated = data.truncated_inputs;
+    return { api: path, options: data.options, last, ending, model: named };
+  }
+
+  #terms(): GateTerms {
+    const request = this.#request;
+    const { resource, context, queue } = this.#attempt.route.model;
+    return {
+      resource,
+      digests: this.target.spec.digests,
+      tokens: context.tokens,
+      outputAtMost: request.kind !== 'embedding' && typeof request.outputTokens !== 'number',
+      truncateEmbeddings: context.truncateEmbeddings ?? false,
+      thinkIfAble: request.kind !== 'embedding' && Boolean(request.thinkIfAble),
+      wait: this.#waits && (queue.size > 0 || Boolean(this.#attempt.context.options.background)),
+    };
+  }
 }
 
 function gateError({ error, code }: JsonObject, details?: ErrorDetails): UpstreamError {

@@ -12,7 +12,7 @@ import { startGate } from '../../gate/gate.ts';
 import { certificateFiles } from '../../gate/tls.ts';
 import { type RegistryFlags, readProxyLogin, withRegistryProxyFlags } from '../registry-flags.ts';
 import { duration, host, type ServeFlags, withProxyFlags } from '../serve/options.ts';
-import { runSidecar } from '../serve/run.ts';
+import { runProxy } from '../serve/run.ts';
 import { keepRead, type TableSource } from '../serve/sources.ts';
 import { upTo } from '../values.ts';
 
@@ -66,7 +66,7 @@ export async function runGate(source: TableSource, flags: GateFlags): Promise<vo
     throw new Error(`--store takes the folder that holds blobs and manifests: give ${join(store, 'models')}`);
   }
 
-  await runSidecar(source, flags, async (options) => {
+  await runProxy(source, flags, async (options) => {
     const { log } = options;
     const keys = flags.keysDir
       ? await keepRead(keysDir(flags.keysDir, log), 'keys', log).catch((error: unknown) => {

@@ -5,9 +5,10 @@ import { type FirstRead, fingerprint, follow } from '../../core/util/follow.ts';
 import { collectGarbage } from '../../core/util/garbage.ts';
 import { createLogger, type Logger } from '../../core/util/log.ts';
 import { settledWithin } from '../../core/util/wait.ts';
+import type { RunningProxy } from '../../proxy/listeners/listeners.ts';
 import { loadTracer } from '../../proxy/telemetry/tracing/load.ts';
 import type { Tracer } from '../../proxy/telemetry/tracing/tracer.ts';
-import { type Sidecar, type SidecarOptions, startSidecar } from '../../sidecar/sidecar.ts';
+import type { SidecarOptions } from '../../sidecar/sidecar.ts';
 import type { ServeFlags } from './options.ts';
 import { keepRead, type TableSource, tokenFile } from './sources.ts';
 
@@ -15,10 +16,10 @@ const FLUSH_SPANS_MS = 2000;
 /** After the first probe, which the app's own start waits for. */
 const SETTLE_MS = 1500;
 
-type Start = (options: SidecarOptions) => Promise<Sidecar>;
+type Start = (options: SidecarOptions) => Promise<RunningProxy>;
 
-/** Runs the sidecar until SIGTERM or SIGINT, loading its table again whenever the source changes. */
-export async function runSidecar(source: TableSource, flags: ServeFlags, start: Start = startSidecar): Promise<void> {
+/** Runs a sidecar or a gate until SIGTERM or SIGINT, loading its table again whenever the source changes. */
+export async function runProxy(source: TableSource, flags: ServeFlags, start: Start): Promise<void> {
   const log = createLogger(flags.logLevel);
   const { promise: signalled, resolve } = Promise.withResolvers<string>();
   // Once only: a second signal ends the process at once.

@@ -1,6 +1,5 @@
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { Transport } from '../../proxy/protocols/protocol.ts';
 import { UpstreamError } from '../upstream/error.ts';
 import { short } from '../upstream/pin.ts';
 import { Hasher } from './hasher.ts';
@@ -22,8 +21,8 @@ export interface Blob {
   /** No runner is left that read an earlier state of the file. */
   unloaded: boolean;
   replaced: boolean;
-  /** The calls under way that rely on it. */
-  readonly users: Set<Transport>;
+  /** The connections whose calls rely on it. */
+  readonly users: Set<{ close(reason: Error): void }>;
 }
 
 /** What is known of the files in blobs/, by the digests that name them. */

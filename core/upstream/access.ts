@@ -14,3 +14,8 @@ export interface Access {
 export function accessTo(id: string, { auth, tls }: Pick<Backend, 'auth' | 'tls'>, credentials?: Credentials): Access {
   return { tls, credential: auth && new Credential(id, auth.type, credentials) };
 }
+
+/** Changes with anything that a connection depends on, so that none outlives the CA that it was trusted by. */
+export function upstreamKey(id: string, { protocol, address, auth, tls, gate }: Backend): string {
+  return JSON.stringify([id, protocol, address, auth, tls, gate]);
+}

@@ -3,6 +3,7 @@ import { GATE_HEADER, GATE_PROTOCOL } from '../table/gate.ts';
 import type { Credential } from './credential.ts';
 import type { Dialer, ServerAddress } from './dialer.ts';
 import { UpstreamError } from './error.ts';
+import { ACCEPT_HEADER, NAMES_HEADER } from './gate-terms.ts';
 import { openSocket, transportError } from './open-socket.ts';
 import { ResponseReader, type UpstreamResponse } from './response.ts';
 import type { HttpClient, HttpRequest } from './short-reply.ts';
@@ -74,6 +75,17 @@ export class Connection implements HttpClient {
     this.#client.destroy(reason, () => {});
   }
 
+  /** For questions about a model. A gate that holds several versions then answers of one of these. */
+  about(digests: readonly string[] | null | undefined): HttpClient {
+    if (!this.isGate || !digests) return this;
+    const headers = { [ACCEPT_HEADER]: digests.join() };
+    return {
+      credential: this.credential,
+      send: (request) => this.send({ ...request, headers }),
+      close: (reason) => this.close(reason),
+    };
+  }
+
   send({ method, path, body, traceparent, headers: extra }: HttpRequest): Promise<UpstreamResponse> {
     if (this.busy) this.close();
     if (this.#closedBy) return Promise.reject(this.#closedBy);
@@ -81,6 +93,7 @@ export class Connection implements HttpClient {
     if (traceparent) headers.push('traceparent', traceparent);
     if (extra) headers.push(...Object.entries(extra).flat());
     if (this.#host) headers.push('host', this.#host);
+    if (this.isGate) headers.push(NAMES_HEADER, 'server');
     const { credential } = this;
     const token = this.isGate ? this.#gateToken?.() : undefined;
     const authorization = credential?.header() ?? (token && `Bearer ${token}`);
@@ -101,8 +114,8 @@ export class Connection implements HttpClient {
         onResponseEnd: () => {
           this.#response = undefined;
           response.end();
-          // undici reports this only later, when the next request may already have been given the connection.
-          if (response.last) this.close(closedByServer());
+          // undici ends the connection after these, and says so only when the next request may already have it.
+          if (response.last || method === 'HEAD' || method === 'DELETE') this.close(closedByServer());
         },
         onResponseError: (_controller, error) => this.close(transportError(error)),
       },

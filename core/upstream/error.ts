@@ -19,7 +19,7 @@ export type UpstreamErrorKind =
   | 'error'
   /** Its answer stopped short. A prompt can cause that, so it earns no backoff. */
   | 'incomplete'
-  /** Its answer outgrew the sidecar's limit. */
+  /** Its answer outgrew the limit on answers. */
   | 'too-large'
   /** It refused the request as invalid. */
   | 'rejected'

@@ -5,6 +5,8 @@ import { parseObject } from '../util/json.ts';
 export const TERMS_HEADER = 'modelpin-pin';
 /** On a question about a model: the digests that the sidecar accepts, with commas. A gate may hold several. */
 export const ACCEPT_HEADER = 'modelpin-accept';
+/** With the value `server`: names mean the models on the server, as they do to every program of modelpin's. */
+export const NAMES_HEADER = 'modelpin-names';
 export const ERROR_DETAILS_HEADER = 'modelpin-error-details';
 
 /** What the sidecar's table wants. The gate answers only within this and its own table. */

@@ -24,6 +24,9 @@ export interface RunnerUse {
   guarded: boolean;
 }
 
+export const SHARED_RUNNER_ADVICE =
+  'give both tags one kind of template, or put a gate in front of Ollama and send all requests through it';
+
 const QUOTES = ['', '"', '"""'];
 /** What a card shows for a tag with no template. A Go template of just these words cannot be told from it. */
 const NO_TEMPLATE = '{{ .Prompt }}';

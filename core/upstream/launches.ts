@@ -1,3 +1,4 @@
+import { LruMap } from 'toad-cache';
 import { canonicalName, digestInName } from '../table/model-name.ts';
 import { UpstreamError } from './error.ts';
 import { type Launch, launchOf } from './launch.ts';
@@ -10,7 +11,7 @@ const MAX_ENTRIES = 1000;
 /** How models launch their runners, asked once for each digest. A `scope` stands for servers that choose alike. */
 export class Launches {
   /** Null for a model that shares no runner. */
-  readonly #known = new Map<string, Launch | null>();
+  readonly #known = new LruMap<Launch | null>(MAX_ENTRIES);
 
   /** Undefined if it has not been asked. */
   known(scope: string, digest: string): Launch | null | undefined {
@@ -54,7 +55,6 @@ export class Launches {
   }
 
   #keep(key: string, launch: Launch | null): Launch | null {
-    if (this.#known.size >= MAX_ENTRIES) this.#known.clear();
     this.#known.set(key, launch);
     return launch;
   }

@@ -12,6 +12,9 @@ const SHOW_TIMEOUT_MS = 15_000;
 /** A verbose card holds the whole vocabulary. */
 const SHOW_MAX_BYTES = 48 * 1024 * 1024;
 
+/** llama.cpp's number for pooling by the last token, the one kind that can take an input in several batches. */
+const LAST_TOKEN_POOLING = 3;
+
 /** The list is a 500 whenever Ollama meets a manifest that is being written or removed, of whatever model. */
 const LIST_RETRIES_MS = [0, 10, 25, 50, 100, 200];
 
@@ -73,6 +76,9 @@ export interface ModelCard {
   trainedTokens: number | undefined;
   /** How many token ids there are. */
   vocabulary?: number | undefined;
+  architecture: string;
+  /** An embedding input has to fit one batch, as well as the window. */
+  embedsInOneBatch: boolean;
   reply: JsonObject;
 }
 
@@ -144,7 +150,10 @@ export async function readCard(
   const trained = reply.model_info?.[contextLengthKey(reply.model_info)];
   const trainedTokens = typeof trained === 'number' && trained > 0 ? trained : undefined;
   const vocabulary = reply.tensors?.find(({ name }) => name === 'token_embd.weight')?.shape?.[1];
-  return { capabilities: reply.capabilities, trainedTokens, vocabulary, reply };
+  const architecture = String(reply.model_info?.['general.architecture']);
+  const pooling = reply.model_info?.[`${architecture}.pooling_type`];
+  const embedsInOneBatch = typeof pooling === 'number' && pooling !== LAST_TOKEN_POOLING;
+  return { capabilities: reply.capabilities, trainedTokens, vocabulary, architecture, embedsInOneBatch, reply };
 }
 
 export function contextLengthKey(modelInfo: JsonObject): string {

@@ -92,6 +92,14 @@ export function refusesOverflow(runtime: string): boolean {
   return runtimeMatches(runtime, '>=0.12.6');
 }
 
+/** From 0.30, Ollama gives an embedding model batches of 2,048 tokens, which an input that fills the window may not fit. */
+export function needsWideBatch(
+  window: number,
+  model: { embedsInOneBatch?: boolean | undefined; runtime?: string | undefined },
+): boolean {
+  return Boolean(model.embedsInOneBatch) && window > 2048 && runtimeMatches(model.runtime ?? '', '>=0.30.0-0');
+}
+
 /** From 0.40, a manifest's digest can stand in for a model's name. */
 export function readsDigests(runtime: string): boolean {
   return runtimeMatches(runtime, '>=0.40.0-0');

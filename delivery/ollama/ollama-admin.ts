@@ -5,13 +5,12 @@ import type { AddressInfo } from 'node:net';
 import { Readable } from 'node:stream';
 import { MANIFEST_TYPE } from '../../core/registry/manifest.ts';
 import { unloadModel } from '../../core/store/unload.ts';
-import { Connection } from '../../core/upstream/connection.ts';
-import { createDialer } from '../../core/upstream/dialer.ts';
-import { readTagList, readVersion, type TagList, type Tags } from '../../core/upstream/ollama-api.ts';
+import type { Connection } from '../../core/upstream/connection.ts';
+import { readVersion, type Tags } from '../../core/upstream/ollama-api.ts';
+import type { OllamaClient } from '../../core/upstream/ollama-client.ts';
 import { type HttpRequest, readReply } from '../../core/upstream/short-reply.ts';
 import { messageOf } from '../../core/util/errors.ts';
 import { parseObject } from '../../core/util/json.ts';
-import { shared } from '../../core/util/shared.ts';
 import { clip } from '../../core/util/text.ts';
 import { DeliveryError } from '../error.ts';
 import { runTrial, type Trial } from './trial.ts';
@@ -20,7 +19,6 @@ import { runTrial, type Trial } from './trial.ts';
 const CHANGE_TIMEOUT_MS = 60_000;
 /** An idle connection ends after a minute. */
 const KEEP_OPEN_MS = 30_000;
-const IDLE_CONNECTIONS = 8;
 const NO_ROOM = /no space left|quota exceeded/i;
 const NO_WRITING = /read-only file system|permission denied|operation not permitted/i;
 
@@ -50,19 +48,19 @@ export interface OllamaApi {
 }
 
 export class OllamaAdmin implements OllamaApi {
-  readonly tags = shared(async () => {
-    this.#list = await this.#use((connection) => readTagList(connection, this.#list));
-    return this.#list.tags;
-  });
-  readonly version = shared(() => this.#use(readVersion));
-  readonly #url: string;
-  readonly #dial = createDialer();
-  #idle: Connection[] = [];
-  #list: TagList | undefined;
+  readonly #client: OllamaClient;
   #watched: Connection | undefined;
 
-  constructor(url: string) {
-    this.#url = url;
+  constructor(client: OllamaClient) {
+    this.#client = client;
+  }
+
+  tags(): Promise<Tags> {
+    return this.#explained(this.#client.tags());
+  }
+
+  version(): Promise<string> {
+    return this.#explained(this.#client.version());
   }
 
   async hasBlob(digest: string): Promise<boolean> {
@@ -120,7 +118,7 @@ export class OllamaAdmin implements OllamaApi {
 
   async watch(): Promise<Watched> {
     this.#watched?.close();
-    const connection = new Connection(this.#dial, { url: this.#url });
+    const connection = this.#client.connect();
     this.#watched = connection;
     const ping = () => readVersion(connection).catch(() => connection.close());
     const timer = setInterval(() => (connection.closed ? clearInterval(timer) : ping()), KEEP_OPEN_MS).unref();
@@ -130,7 +128,7 @@ export class OllamaAdmin implements OllamaApi {
 
   close(): void {
     this.#watched?.close();
-    for (const connection of this.#idle.splice(0)) connection.close();
+    this.#client.close();
   }
 
   #change(method: HttpRequest['method'], path: string, body: object, alsoFine: number[] = []): Promise<number> {
@@ -142,8 +140,8 @@ export class OllamaAdmin implements OllamaApi {
     const timeoutMs = uploads ? Number.POSITIVE_INFINITY : CHANGE_TIMEOUT_MS;
     const { status, body } = await this.#use(async (connection) => {
       const reply = await readReply(connection, request, { timeoutMs });
-      // undici ends a connection after these two, and Ollama may have answered an upload before it had read the body.
-      if (['HEAD', 'DELETE'].includes(request.method) || (uploads && reply.status !== 201)) connection.close();
+      // Ollama may have answered an upload before it had read the body.
+      if (uploads && reply.status !== 201) connection.close();
       return reply;
     }, signal);
     if (alsoFine.includes(status)) return status;
@@ -159,23 +157,15 @@ export class OllamaAdmin implements OllamaApi {
     throw new DeliveryError('OllamaError', `Ollama's ${request.path.split('/')[2]} call failed: ${cause}${advice}`);
   }
 
-  async #use<T>(work: (connection: Connection) => Promise<T>, signal?: AbortSignal): Promise<T> {
+  #use<T>(work: (connection: Connection) => Promise<T>, signal?: AbortSignal): Promise<T> {
     signal?.throwIfAborted();
-    this.#idle = this.#idle.filter(({ closed }) => !closed);
-    const connection = this.#idle.pop() ?? new Connection(this.#dial, { url: this.#url });
-    const close = (): void => connection.close();
-    signal?.addEventListener('abort', close);
-    try {
-      const result = await work(connection);
-      if (this.#idle.length < IDLE_CONNECTIONS) this.#idle.push(connection);
-      else close();
-      return result;
-    } catch (error) {
-      close();
+    return this.#explained(this.#client.use(work, signal));
+  }
+
+  #explained<T>(work: Promise<T>): Promise<T> {
+    return work.catch((error: unknown) => {
       if (error instanceof DeliveryError) throw error;
-      throw new DeliveryError('OllamaError', `Ollama at ${this.#url}: ${messageOf(error)}`);
-    } finally {
-      signal?.removeEventListener('abort', close);
-    }
+      throw new DeliveryError('OllamaError', `Ollama at ${this.#client.url}: ${messageOf(error)}`);
+    });
   }
 }

@@ -3,13 +3,12 @@ import { isTooOld } from '../../core/registry/requires.ts';
 import type { RunnerOptions } from '../../core/table/runner-options.ts';
 import { UpstreamError } from '../../core/upstream/error.ts';
 import { readCard, readLoaded, readVersion } from '../../core/upstream/ollama-api.ts';
+import { needsWideBatch } from '../../core/upstream/pin.ts';
 import { type HttpClient, readReply } from '../../core/upstream/short-reply.ts';
 import { formatDuration } from '../../core/util/duration.ts';
 import { type JsonObject, parseObject } from '../../core/util/json.ts';
 import { clip } from '../../core/util/text.ts';
 import { settledWithin } from '../../core/util/wait.ts';
-import { needsWideBatch } from '../../proxy/pipeline/admit.ts';
-import { infoOf } from '../../proxy/pipeline/model-info.ts';
 import { DeliveryError } from '../error.ts';
 import { ownerOf } from './names.ts';
 
@@ -54,7 +53,7 @@ export async function runTrial(ollama: HttpClient, model: string, trial: Trial):
       : error;
   });
   const window = Math.min(tokens, card.trainedTokens ?? tokens);
-  const batch = needsWideBatch(window, { ...infoOf(card), runtime: await readVersion(ollama) }) && {
+  const batch = needsWideBatch(window, { ...card, runtime: await readVersion(ollama) }) && {
     num_batch: window,
   };
   const { embeddings, error } = await call('embed', {

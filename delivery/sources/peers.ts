@@ -1,16 +1,14 @@
 // Blobs from the gates of a pin's other replicas and backends.
 import type { Descriptor } from '../../core/registry/manifest.ts';
 import { BLOBS_PATH, type FailureReason, type Peer } from '../../core/table/delivery.ts';
-import { accessTo } from '../../core/upstream/access.ts';
 import { Connection } from '../../core/upstream/connection.ts';
 import { isUpstreamError } from '../../core/upstream/error.ts';
+import { accessFrom, BALANCED_DIALS, headlessUrls, type Network } from '../../core/upstream/network.ts';
 import { readVersion } from '../../core/upstream/ollama-api.ts';
 import type { UpstreamResponse } from '../../core/upstream/response.ts';
 import { formatDuration } from '../../core/util/duration.ts';
 import { messageOf } from '../../core/util/errors.ts';
 import { settledWithin, startReplyTimeout } from '../../core/util/wait.ts';
-import { BALANCED_DIALS } from '../../proxy/pipeline/attempt.ts';
-import { headlessUrls, type Network } from '../../sidecar/routing/upstream.ts';
 import { DeliveryError } from '../error.ts';
 import { isPassingStatus, type Source, SourceFailure, STALL_MS } from './source.ts';
 
@@ -25,12 +23,13 @@ const REFUSALS: Record<number, [FailureReason, string]> = {
 };
 
 /** One for each address. A pod that is not Ready has none, so a new gate does not ask itself. */
-export async function peerSources(peer: Peer, { dial, dns, credentials, gateToken }: Network): Promise<Source[]> {
+export async function peerSources(peer: Peer, network: Network): Promise<Source[]> {
+  const { dial, dns } = network;
   const { address } = peer;
   if (address.kind === 'socket') return [];
   const listing = address.kind === 'headless' ? headlessUrls(address, dns).catch(() => []) : undefined;
   const urls = listing ? ((await settledWithin(listing, DNS_WAIT_MS)) ? await listing : []) : [address.url];
-  const access = { ...accessTo(peer.backend, peer, credentials), gateToken: peer.gate ? gateToken : undefined };
+  const access = accessFrom(network, peer.backend, peer);
   const dials = address.kind === 'balanced' ? BALANCED_DIALS : 1;
   return urls.map((url) => peerSource(url, dials, () => new Connection(dial, { url, ...access })));
 }

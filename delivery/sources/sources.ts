@@ -1,6 +1,6 @@
 import { parseRepository } from '../../core/registry/repository.ts';
 import type { Peer } from '../../core/table/delivery.ts';
-import type { Network } from '../../sidecar/routing/upstream.ts';
+import type { Network } from '../../core/upstream/network.ts';
 import { DeliveryError } from '../error.ts';
 import type { DeliveredPin } from '../pins.ts';
 import type { RegistryClient } from '../registry/client.ts';

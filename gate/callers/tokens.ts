@@ -1,5 +1,6 @@
 import { createLocalJWKSet } from 'jose/jwks/local';
 import { jwtVerify } from 'jose/jwt/verify';
+import { LruMap } from 'toad-cache';
 import { GATE_AUDIENCE, type GatePolicy } from '../../core/table/gate.ts';
 
 const SUBJECT = /^system:serviceaccount:([a-z0-9-]{1,63}):/;
@@ -12,7 +13,7 @@ export class TokenVerifier {
   readonly #issuer: string;
   readonly #keys: ReturnType<typeof createLocalJWKSet>;
   /** A pod sends the same token with every request. */
-  readonly #verified = new Map<string, { namespace: string; expiresAt: number }>();
+  readonly #verified = new LruMap<{ namespace: string; expiresAt: number }>(MAX_REMEMBERED);
 
   constructor(issuer: string, jwks: NonNullable<GatePolicy['jwks']>) {
     this.#issuer = issuer;
@@ -35,7 +36,6 @@ export class TokenVerifier {
     });
     const namespace = SUBJECT.exec(payload.sub ?? '')?.[1];
     if (!namespace) throw new Error("it is not a service account's");
-    if (this.#verified.size >= MAX_REMEMBERED) this.#verified.clear();
     this.#verified.set(token, { namespace, expiresAt: (payload.exp ?? 0) * 1000 });
     return namespace;
   }

@@ -34,18 +34,15 @@ export class DeliveredModel {
   }
 
   /** Resolves when the model has been put right, or when waiting longer is not worth a request's while. */
-  async repair(holdsSlot: boolean): Promise<void> {
-    const { state, jobs } = this.reconciler;
+  async repair(): Promise<void> {
+    const { state } = this.reconciler;
     for (;;) {
       await this.reconcile();
       const { running, holds } = state;
       if (holds || !running || running.isRetry) return;
       const leftMs = running.startedAt + JOB_WAIT_MS - performance.now();
       if (leftMs <= 0) return;
-      jobs.idleSlots += Number(holdsSlot);
-      const ended = await settledWithin(running.ended, leftMs);
-      jobs.idleSlots -= Number(holdsSlot);
-      if (!ended) return;
+      if (!(await settledWithin(running.ended, leftMs))) return;
     }
   }
 

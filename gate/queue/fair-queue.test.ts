@@ -1,8 +1,10 @@
 import { afterEach, beforeEach, describe, expect, test, vi } from 'vitest';
-import { endpointsOf } from '../../proxy/routing/route-target.ts';
-import { routeTable } from '../../test/support/routes.ts';
+import { canonicalName } from '../../core/table/model-name.ts';
+import { Attempts } from '../../proxy/pipeline/attempts.ts';
+import { idleEndpoint, routeTable } from '../../test/support/routes.ts';
 import { FairQueue } from './fair-queue.ts';
 import { Shares } from './shares.ts';
+import { chooseTarget } from './target.ts';
 
 beforeEach(() => vi.useFakeTimers());
 afterEach(() => vi.useRealTimers());
@@ -14,7 +16,7 @@ const pin = (model, tag = model, fields = {}) => ({ model, backends: [{ name: 'g
 const tableOf = (models, previous) => routeTable({ backends: { gpu: {} }, models }, previous);
 
 /** `started` lists callers as they get a slot. Its server has room for `room` models. */
-function start({ concurrency = 1, parallel = 4, queue = { timeout: '1h' }, room = 9, models, ready } = {}) {
+function start({ concurrency = 1, parallel = 4, queue = { timeout: '1h' }, room = 9, models, isBlocked } = {}) {
   const world = {
     concurrency,
     room,
@@ -24,19 +26,36 @@ function start({ concurrency = 1, parallel = 4, queue = { timeout: '1h' }, room 
     surveys: 0,
   };
   const loaded = async () => ++world.surveys && world.loaded;
-  const fair = new FairQueue({ parallel, concurrency: () => world.concurrency, ready, loaded });
+  const fair = new FairQueue({ parallel, concurrency: () => world.concurrency, loaded });
   const [started, refused, served] = [[], [], []];
+  const endpoints = [idleEndpoint()];
+  const state = { backends: { endpointsOf: () => endpoints }, conversations: { of: () => undefined } };
+  const turns = [];
   async function ask(name, { model = 'a', ms = 100, priority = 100, id = name, ...fields } = {}) {
-    const candidates = () => {
-      const route = world.table.resolve(model);
-      if (!route) throw new Error('no such pin');
-      return { model: route.model, endpoints: endpointsOf(route.targets) };
+    const context = {
+      state,
+      get route() {
+        return world.table.resolve(model);
+      },
     };
-    const caller = { name, label: name, priority };
-    const { signal } = new AbortController();
+    const attempts = new Attempts(context, { kind: 'chat' });
+    let endpoint = chooseTarget(context, attempts);
+    const follow = () => {
+      endpoint = chooseTarget(context, attempts, endpoint);
+      return canonicalName(endpoint.target.spec.model);
+    };
     try {
-      const slot = await fair.acquire({ candidates, conversation: () => undefined, caller, signal, ...fields });
-      const tag = slot.endpoint.target.spec.model;
+      const slot = await fair.take({
+        caller: { name, label: name, priority },
+        model: follow(),
+        queue: { name: attempts.route.model.resource, ...attempts.route.model.queue },
+        signal: new AbortController().signal,
+        isBlocked: () => isBlocked?.(endpoint.target.spec.model),
+        follow,
+        ...fields,
+      });
+      const tag = endpoint.target.spec.model;
+      turns.push(slot);
       started.push(id);
       served.push(tag);
       if (!world.loaded.includes(tag)) {
@@ -55,7 +74,7 @@ function start({ concurrency = 1, parallel = 4, queue = { timeout: '1h' }, room 
     Array.from({ length: n }, async () => {
       for (let sent = 0; sent < 5000; sent++) await ask(name, fields).then(() => sleep(1));
     });
-  return { fair, world, started, refused, served, ask, flood, loop };
+  return { fair, world, started, refused, served, turns, ask, flood, loop };
 }
 
 describe('tags that would launch one runner differently', () => {
@@ -80,10 +99,9 @@ describe('tags that would launch one runner differently', () => {
   });
 
   test('one that learns its use in its slot must queue again if it clashes with one that runs or waits', async () => {
-    const { fair, world, ask } = start({ concurrency: 4 });
-    const { model, targets } = world.table.resolve('a');
-    const candidates = () => ({ model, endpoints: endpointsOf(targets) });
-    const slot = await fair.acquire({ candidates, signal: new AbortController().signal });
+    const { fair, ask } = start({ concurrency: 4 });
+    const caller = { name: 'x', label: 'x', priority: 100 };
+    const slot = await fair.turn({ caller, model: 'a:latest', signal: new AbortController().signal });
     ask('running', { runner: go });
     expect(slot.share(jinja)).toBe(false);
     ask('waiting', { model: 'b', runner: jinja });
@@ -102,7 +120,9 @@ describe('limits', () => {
     ask('2', { model: 'twin' });
     ask('3');
     const caller = { name: 'anonymous/1', label: 'anonymous', priority: 100 };
-    fair.turn({ caller, model: 'library/a', signal: new AbortController().signal }).then(() => started.push('turn'));
+    fair
+      .turn({ caller, model: canonicalName('library/a'), signal: new AbortController().signal })
+      .then(() => started.push('turn'));
     ask('4', { model: 'b' });
     ask('5', { model: 'b' });
     await pass();
@@ -116,16 +136,17 @@ describe('limits', () => {
     expect([started.length, fair.waiting, vi.getTimerCount()]).toEqual([6, 0, 0]);
   });
 
-  test('a wait ends with its timeout or its caller, noWait does not begin one, and background waits on', async () => {
-    const { fair, ask, refused } = start({ queue: { timeout: '5s' } });
+  test('a wait ends with its timeout or its caller, one that may not wait does not begin one, and background waits on', async () => {
+    const { fair, ask, refused, turns } = start({ queue: { timeout: '5s' } });
     const caller = new AbortController();
-    ask('first', { ms: 9000, noWait: true });
+    ask('first', { ms: 9000, graceMs: 100 });
     ask('batch', { background: true });
-    expect(fair.isWaitingFor()).toBe(false);
+    await pass();
+    expect(turns[0].isWanted()).toBe(false);
     ask('late');
     ask('gone', { signal: caller.signal });
-    ask('hurried', { noWait: true });
-    expect(fair.isWaitingFor()).toBe(true);
+    ask('hurried', { graceMs: 100 });
+    expect(turns[0].isWanted()).toBe(true);
     caller.abort(new Error('left'));
     await pass(5000);
     expect(refused).toEqual(['hurried: busy every slot is taken', 'gone:  left', expect.stringMatching(/^late.* 5s/)]);
@@ -150,7 +171,7 @@ describe('limits', () => {
       model: 'm',
       signal: new AbortController().signal,
     };
-    const release = await fair.turn(request);
+    const { release } = await fair.turn(request);
     const outcomes = [];
     for (let n = 0; n < 65; n++) fair.turn(request).catch((error) => outcomes.push(error.message));
     await pass();
@@ -263,13 +284,12 @@ describe('tables and the store', () => {
   });
 
   test('a model that is being hashed holds up no other, even when a new table brings it', async () => {
-    const hashing = Promise.withResolvers();
-    const ready = ({ target }) => (target.spec.model === 'b' ? hashing.promise : undefined);
-    const { fair, world, ask, started, refused } = start({ ready });
+    let hashing = true;
+    const { fair, world, ask, started, refused } = start({ isBlocked: (model) => hashing && model === 'b' });
     const caller = new AbortController();
     ask('hashed', { model: 'b' });
     ask('gone', { model: 'b', signal: caller.signal });
-    ask('hurried', { model: 'b', noWait: true });
+    ask('hurried', { model: 'b', graceMs: 100 });
     ask('first');
     ask('moved');
     await pass();
@@ -278,16 +298,15 @@ describe('tables and the store', () => {
     caller.abort(new Error('left'));
     await pass(1000);
     expect([started, refused]).toEqual([['first'], ['gone:  left', expect.stringMatching(/^hurried: busy/)]]);
-    hashing.resolve();
+    hashing = false;
     await pass(1000);
     expect(started).toEqual(['first', 'hashed', 'moved']);
   });
 
   test('a request whose model stops being ready while it waits leaves the slot to another model', async () => {
-    const change = Promise.withResolvers();
     let changing = false;
     const { ask, started } = start({
-      ready: ({ target }) => (changing && target.spec.model === 'a' ? change.promise : undefined),
+      isBlocked: (model) => changing && model === 'a',
     });
     ask('running');
     ask('waiting');
@@ -296,8 +315,8 @@ describe('tables and the store', () => {
     changing = true;
     await pass(1000);
     expect(started).toEqual(['running', 'other']);
-    change.resolve();
-    await pass();
+    changing = false;
+    await pass(100);
     expect(started).toEqual(['running', 'other', 'waiting']);
   });
 });

@@ -1,160 +1,213 @@
-import { DEFAULT_CALLER_PRIORITY } from '../../core/table/gate.ts';
-import { canonicalName } from '../../core/table/model-name.ts';
-import type { RunnerUse } from '../../core/upstream/launch.ts';
+import { clash, type RunnerUse } from '../../core/upstream/launch.ts';
 import type { Signal } from '../../core/util/abort.ts';
-import { settledWithin } from '../../core/util/wait.ts';
-import { ProxyError } from '../../proxy/errors.ts';
-import { rendezvous } from '../../proxy/routing/affinity.ts';
-import { pick } from '../../proxy/routing/pick.ts';
-import type { Caller, Queue, Slot, SlotRequest } from '../../proxy/routing/queue.ts';
-import type { ModelEndpoint } from '../../proxy/routing/route-target.ts';
-import { type Claim, type Limits, Slots } from './slots.ts';
+import { WaitingList } from '../../core/util/waiting-list.ts';
+import { ProxyError, queueDeadline, queueIsFull } from '../../proxy/errors.ts';
+import type { Slot } from '../../proxy/pipeline/lease.ts';
+import { type InLine, Lines } from './lines.ts';
+import { LoadedModels } from './loaded-models.ts';
+import { BACKGROUND, chooseNext, chooseShed, type Identity, passedOverAfter } from './next.ts';
+import { Shares } from './shares.ts';
 
 /** No PinnedModel has an empty name. */
-const UNPINNED_QUEUE = { name: '', size: 64, timeoutMs: 5 * 60_000 };
-/** For work that outlives its request, such as a batch resumed after a restart. */
-const NO_CALLER: Caller = { name: 'anonymous', label: 'anonymous', priority: DEFAULT_CALLER_PRIORITY };
-/** Time for the store to look at its files, but not to hash them. */
-const NO_WAIT_READY_MS = 100;
+export const UNPINNED_QUEUE = { name: '', size: 64, timeoutMs: 5 * 60_000 };
 
-export interface FairQueueOptions extends Limits {
-  /** Undefined if the model can be served now. A request waits for it outside the queue, and so holds up no other. */
-  ready?: ((endpoint: ModelEndpoint) => Promise<unknown> | undefined) | undefined;
+export interface QueueLimits {
+  /** Requests at once for one model. */
+  parallel: number;
+  /** Requests at once in all. */
+  concurrency(): number;
+  /** The names in the server's /api/ps. Without it, no model goes first for being loaded. */
+  loaded?: (() => Promise<string[]>) | undefined;
 }
 
-export interface TurnRequest {
-  caller: Caller;
+export interface Claim {
+  caller: Identity;
+  /** The canonical name on the server. */
   model: string;
-  background?: boolean | undefined;
-  runner?: RunnerUse | undefined;
-  borrows?: Claim['borrows'];
+  /** Requests with the same `name` fill the same queue. */
+  queue: { name: string; size: number; timeoutMs: number };
   signal: Signal;
+  background?: boolean | undefined;
+  retrying?: boolean;
+  /** For one that has been in the queue before, and keeps its timeout. */
+  arrivedAt?: number;
+  runner?: RunnerUse | undefined;
+  /** True while its model is being hashed, moved or repaired. It then holds up no other model. */
+  isBlocked?(): boolean;
+  /** Set if it is not to wait for a slot: how long it still waits while it is blocked. */
+  graceMs?: number | undefined;
+  /** It wants no slot, and only waits until `follow` lets it go. */
+  slotless?: boolean;
+  /** The model that it wants by the newest table. Undefined takes it out of the queue, and so does throwing. */
+  follow?(): string | undefined;
 }
 
-/** The gate's queue: one server, shared among its callers by priority and then by time used. */
-export class FairQueue implements Queue {
-  readonly #slots: Slots;
-  readonly #ready: FairQueueOptions['ready'];
+export interface Turn extends Slot {
+  /** Says how the request uses its runner. If false, it has to give up the slot and queue again with that `runner`. */
+  share(runner: RunnerUse): boolean;
+}
 
-  constructor(options: FairQueueOptions) {
-    this.#slots = new Slots(options);
-    this.#ready = options.ready;
+interface Waiter extends InLine {
+  claim: Claim;
+  turn?: Turn;
+}
+
+/** The gate's one queue: a server's slots, shared among callers by priority and then by time used. */
+export class FairQueue {
+  readonly #limits: QueueLimits;
+  readonly #shares = new Shares();
+  readonly #models: LoadedModels;
+  readonly #lines = new Lines<Waiter>();
+  readonly #list = new WaitingList<Waiter, Turn | undefined>({
+    recheck: () => this.recheck(),
+    refused: (waiter) => this.#leave(waiter),
+  });
+  #running: Waiter[] = [];
+  #arrivals = 0;
+
+  constructor(limits: QueueLimits) {
+    this.#limits = limits;
+    this.#models = new LoadedModels(limits.loaded);
   }
 
   get waiting(): number {
-    return this.#slots.waiting.length;
+    return this.#list.size;
   }
 
   /** By the callers' labels. */
-  waitingByCaller(): Map<string, number> {
-    const counts = new Map<string, number>();
-    for (const { caller } of this.#slots.waiting) counts.set(caller.label, (counts.get(caller.label) ?? 0) + 1);
-    return counts;
+  waitingByCaller(): [string, number][] {
+    return this.#lines.all().map(({ caller, waiters }) => [caller.label, waiters.length]);
   }
 
-  isWaitingFor(): boolean {
-    return this.#slots.waiting.some(({ background }) => !background);
+  /** A turn for work with no pin. */
+  async turn(claim: Omit<Claim, 'queue' | 'slotless'>): Promise<Turn> {
+    const turn = await this.take({ ...claim, queue: UNPINNED_QUEUE });
+    if (!turn) throw new Error('a request with no pin was taken out of the queue');
+    return turn;
   }
 
-  recheck(): void {
-    this.#slots.recheck();
-  }
-
-  async acquire(request: SlotRequest): Promise<Slot | undefined> {
-    request.signal.throwIfAborted();
-    let gaveBack = false;
-    for (let endpoint = chooseTarget(request); endpoint; endpoint = chooseTarget(request, endpoint)) {
-      const preparing = this.#ready?.(endpoint);
-      if (preparing) await prepared(preparing, request);
-      if (preparing && !request.candidates().endpoints.includes(endpoint)) continue;
-      const slot = await this.#take(request, endpoint);
-      // A model that stopped being ready meanwhile must not hold another's slot. Once only, so that the wait ends.
-      if (slot && !gaveBack && this.#ready?.(slot.endpoint)) {
-        gaveBack = true;
-        slot.release();
-      } else if (slot) return slot;
-    }
-    return undefined;
-  }
-
-  /** A slot for a request that passes through with no pin. Resolves with what frees it. */
-  async turn({ model, background = false, ...request }: TurnRequest): Promise<() => void> {
-    const claim = { ...request, model: canonicalName(model), queue: UNPINNED_QUEUE, background };
-    const release = await this.#slots.take(claim);
-    if (!release) throw new Error('a request with no pin was taken out of the queue');
-    return release;
-  }
-
-  /** Undefined if a new table has left it no target, or one that is not ready. */
-  async #take(request: SlotRequest, first: ModelEndpoint): Promise<Slot | undefined> {
-    const { caller = NO_CALLER, background, retrying, noWait, runner, signal } = request;
-    const { resource, queue } = request.candidates().model;
-    let endpoint = first;
-    const follow = (): string | undefined => {
-      const target = chooseTarget(request, endpoint);
-      if (!target) return undefined;
-      const preparing = target === endpoint ? undefined : this.#ready?.(target);
-      preparing?.catch(() => {});
-      endpoint = target;
-      return preparing ? undefined : modelOf(target);
-    };
-    const claim: Claim = {
+  /** Resolves with undefined if `follow` said so. Rejects with `busy` if the queue is full or the wait too long. */
+  async take(claim: Claim): Promise<Turn | undefined> {
+    const { caller, model, queue, background, retrying = false, runner, slotless, signal } = claim;
+    signal.throwIfAborted();
+    const now = performance.now();
+    const waiter: Waiter = {
+      claim,
       caller,
-      model: modelOf(first),
-      queue: { name: resource, size: queue.size, timeoutMs: queue.timeoutMs },
-      background,
-      retrying,
-      noWait,
+      model,
       runner,
-      signal,
-      follow,
+      retrying,
+      group: `${queue.name} ${slotless}`,
+      priority: background ? BACKGROUND : caller.priority,
+      order: ++this.#arrivals,
+      arrivedAt: claim.arrivedAt ?? now,
+      timeoutMs: background ? Number.POSITIVE_INFINITY : queue.timeoutMs,
     };
-    const free = await this.#slots.take(claim);
-    if (!free) return undefined;
-    const vacate = endpoint.occupy();
-    const release = (): void => {
-      vacate();
-      free();
-    };
-    return { endpoint, release, share: (use) => this.#slots.share(claim, use) };
+    this.#shares.arrived(waiter, now);
+    this.#lines.add(waiter);
+    this.#dispatch();
+    return waiter.turn ?? (await this.#wait(waiter, now));
   }
-}
 
-function modelOf({ target }: ModelEndpoint): string {
-  return canonicalName(target.spec.model);
-}
-
-/** A pin can have several models on the server, as with a canary. They share its slots, so load plays no part. */
-function chooseTarget(request: SlotRequest, current?: ModelEndpoint): ModelEndpoint | undefined {
-  const { endpoints } = request.candidates();
-  if (current && endpoints.includes(current)) return current;
-  if (endpoints.length < 2) return endpoints[0];
-  const now = performance.now();
-  const candidates = endpoints.map((endpoint) => ({
-    priority: endpoint.target.rank(request.prefer),
-    weight: endpoint.target.spec.weight,
-    up: endpoint.isUp(now),
-    inFlight: 0,
-    slots: 1,
-    cold: false,
-    turn: endpoint,
-  }));
-  const key = request.conversation()?.key;
-  return pick(candidates, 'WhenBusy', () =>
-    key === undefined ? undefined : ({ turn, weight }) => rendezvous(key, turn.identity, weight),
-  )?.turn;
-}
-
-/** A failure is left for the attempt's own check of the pin to report. */
-async function prepared(preparing: Promise<unknown>, { noWait, signal }: SlotRequest): Promise<void> {
-  if (noWait && !(await settledWithin(preparing, NO_WAIT_READY_MS))) {
-    throw new ProxyError('busy', "the model's weights are being hashed or changed");
+  /** Looks again at all that wait, as after a new table. */
+  recheck(): void {
+    for (const waiter of this.#list.waiters()) {
+      try {
+        const model = waiter.claim.follow ? waiter.claim.follow() : waiter.model;
+        if (model === waiter.model) continue;
+        if (model === undefined) {
+          this.#leave(waiter);
+          this.#list.grant(waiter, undefined);
+        } else {
+          this.#lines.remove(waiter);
+          this.#lines.add(Object.assign(waiter, { model }));
+        }
+      } catch (error) {
+        this.#list.refuse(waiter, error);
+      }
+    }
+    this.#dispatch();
+    // Asking when a request ends is too late if another model waits in Ollama, which evicts at that very moment.
+    for (const request of this.#running) this.#survey(request);
   }
-  const { promise, resolve } = Promise.withResolvers<void>();
-  const done = (): void => resolve();
-  signal.addEventListener('abort', done);
-  preparing.then(done, done);
-  if (!signal.aborted) await promise;
-  signal.removeEventListener('abort', done);
-  signal.throwIfAborted();
+
+  #wait(waiter: Waiter, now: number): Promise<Turn | undefined> {
+    const { queue, background, graceMs, signal } = waiter.claim;
+    if (graceMs !== undefined) {
+      const blocked = waiter.claim.isBlocked?.();
+      const error = () =>
+        new ProxyError('busy', blocked ? "the model's weights are being hashed or changed" : 'every slot is taken');
+      const waiting = this.#list.wait(waiter, signal, { ms: graceMs, error });
+      if (!blocked) this.#list.refuse(waiter, error());
+      return waiting;
+    }
+    if (background) return this.#list.wait(waiter, signal, undefined);
+    const waiting = this.#list.wait(waiter, signal, queueDeadline(queue.timeoutMs, now - waiter.arrivedAt));
+    const lines = this.#lines
+      .all()
+      .filter(({ waiters: [{ claim }] }) => !claim.background && claim.queue.name === queue.name);
+    if (lines.reduce((sum, { waiters }) => sum + waiters.length, 0) > queue.size) {
+      const shed = chooseShed(lines.flatMap(({ waiters }) => waiters));
+      if (shed) this.#list.refuse(shed, queueIsFull(queue.size));
+    }
+    return waiting;
+  }
+
+  #dispatch(): void {
+    const concurrency = this.#limits.concurrency();
+    while (this.#running.length < concurrency && !this.#lines.isEmpty) {
+      const now = performance.now();
+      const choice = chooseNext(this.#startable(), {
+        now,
+        parallel: this.#limits.parallel,
+        running: this.#running,
+        usedMs: (work) => this.#shares.usedMs(work, now),
+        models: this.#models,
+      });
+      if (!choice) return;
+      for (const line of choice.startable) line.passedOver = passedOverAfter(line, choice.next);
+      const [next] = choice.next.waiters;
+      this.#lines.remove(next);
+      this.#running.push(next);
+      this.#shares.started(next, now);
+      this.#models.started(next.model, now);
+      next.turn = {
+        release: () => this.#release(next),
+        share: (runner) => this.#share(next, runner),
+        isWanted: () => this.#startable().some(({ priority }) => priority !== BACKGROUND),
+      };
+      this.#list.grant(next, next.turn);
+    }
+  }
+
+  #startable() {
+    return this.#lines.all().filter(({ waiters: [{ claim }] }) => !claim.slotless && !claim.isBlocked?.());
+  }
+
+  #share(own: Waiter, runner: RunnerUse): boolean {
+    // One that has waited with this use has had its turn against those that wait still.
+    const rivals = [...this.#running, ...(own.runner ? [] : this.#lines.all())];
+    if (rivals.some((other) => other !== own && clash(other.runner, runner))) return false;
+    own.runner = runner;
+    return true;
+  }
+
+  #release(ended: Waiter): void {
+    if (!this.#running.includes(ended)) return;
+    const now = performance.now();
+    this.#running = this.#running.filter((other) => other !== ended);
+    this.#shares.left(ended, 'running', now);
+    this.#models.ended(ended.model, now);
+    this.#dispatch();
+    this.#survey(ended);
+  }
+
+  #survey({ model }: Waiter): void {
+    void this.#models.survey(model, (name) => this.#running.some((other) => other.model === name));
+  }
+
+  #leave(waiter: Waiter): void {
+    this.#lines.remove(waiter);
+    this.#shares.left(waiter, 'waiting', performance.now());
+  }
 }

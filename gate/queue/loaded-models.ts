@@ -1,3 +1,4 @@
+import { FifoMap } from 'toad-cache';
 import { canonicalName } from '../../core/table/model-name.ts';
 
 const SURVEYED_MS = 5000;
@@ -21,8 +22,7 @@ interface Use {
 /** Which models the server has in memory, and which of them it has no room for together. */
 export class LoadedModels {
   readonly #list: (() => Promise<string[]>) | undefined;
-  /** Least recently started first. */
-  readonly #uses = new Map<string, Use>();
+  readonly #uses = new FifoMap<Use>(MAX_MODELS);
   /** What the server has listed since a model last appeared. In the middle of a swap it lists neither. */
   #listed: string[] = [];
   #surveyedAt = Number.NEGATIVE_INFINITY;
@@ -51,9 +51,8 @@ export class LoadedModels {
     use.at = now;
     this.#uses.delete(model);
     this.#uses.set(model, use);
-    for (const [name, other] of this.#uses) if (evicts.has(name) || other.evicts.has(model)) other.loaded = false;
-    const [oldest] = this.#uses.keys();
-    if (oldest !== undefined && this.#uses.size > MAX_MODELS) this.#uses.delete(oldest);
+    for (const [name, { value: other }] of this.#uses.items)
+      if (evicts.has(name) || other.evicts.has(model)) other.loaded = false;
   }
 
   ended(model: string, now: number): void {
@@ -89,7 +88,8 @@ export class LoadedModels {
         isRunning(other) || (this.#uses.get(other)?.at ?? Number.NEGATIVE_INFINITY) > use.loadedAt - RECENT_MS;
       for (const other of gone.filter(wasInUse)) use.evicts.add(other);
     }
-    for (const [model, use] of this.#uses) if (gone.includes(model) && !isRunning(model)) use.loaded = false;
+    for (const [model, { value: use }] of this.#uses.items)
+      if (gone.includes(model) && !isRunning(model)) use.loaded = false;
     if (appeared.length > 0) this.#listed = listed;
     return appeared.length > 0;
   }

@@ -8,18 +8,27 @@ const MAX_PASSED_OVER = 9;
 /** How long a loaded model may keep another from being loaded, once it has answered. */
 const MAX_HOLD_MS = 10_000;
 
+export interface Identity {
+  /** Tells callers apart: `namespace/NAME`, `key/NAME` or `anonymous/ADDRESS`. */
+  name: string;
+  /** For metrics, where all anonymous callers are one. */
+  label: string;
+  /** Lower goes first. */
+  priority: number;
+}
+
 export interface Work {
   /** The canonical name on the server. */
   model: string;
   priority: number;
-  caller: { name: string };
+  caller: Identity;
   /** Unknown until a pin has been checked, and where tags do not affect each other. */
   runner?: RunnerUse | undefined;
 }
 
 export interface Waiting extends Work {
-  /** Whether a request that holds a slot is waiting for this one, which may then start on a full server. */
-  borrows?: (() => boolean) | undefined;
+  /** Counts up with each arrival. */
+  order: number;
   arrivedAt: number;
   timeoutMs: number;
   retrying: boolean;
@@ -27,9 +36,8 @@ export interface Waiting extends Work {
   passedOver: number;
 }
 
-export interface Server {
+export interface Load {
   now: number;
-  concurrency: number;
   parallel: number;
   running: readonly Work[];
   /** The server time that its caller has had, running requests included. */
@@ -43,19 +51,18 @@ export interface Server {
   };
 }
 
-/** The request to start, and those that could have started in its place. `waiting` is in order of arrival. */
+/** For a server with a free slot: the request to start, and those that could have started in its place. */
 export function chooseNext<W extends Waiting>(
   waiting: readonly W[],
-  server: Server,
+  load: Load,
 ): { next: W; startable: W[] } | undefined {
-  const { running, concurrency, parallel } = server;
-  const full = running.length >= concurrency;
+  const { running, parallel } = load;
   const hasSlot = ({ model }: W) => running.filter((other) => other.model === model).length < parallel;
-  const startable = waiting.filter(
-    (request) => request.borrows?.() || (!full && hasSlot(request) && !isHeld(request, waiting, server)),
-  );
+  const wanted = new Map<string, number>();
+  for (const { model, priority } of waiting) wanted.set(model, Math.min(priority, wanted.get(model) ?? BACKGROUND));
+  const startable = waiting.filter((request) => hasSlot(request) && !isHeld(request, wanted, load));
   for (let left = startable; ; ) {
-    const next = first(left, server);
+    const next = first(left, load);
     if (!next) return undefined;
     if (!running.some(({ runner }) => clash(runner, next.runner))) return { next, startable };
     // It keeps its turn on those weights, or a stream of requests that overlap would never let it in.
@@ -63,10 +70,10 @@ export function chooseNext<W extends Waiting>(
   }
 }
 
-function first<W extends Waiting>(requests: readonly W[], { usedMs }: Server): W | undefined {
+function first<W extends Waiting>(requests: readonly W[], { usedMs }: Load): W | undefined {
   const starved = requests.filter(({ passedOver }) => passedOver >= MAX_PASSED_OVER);
   const equals = least(starved.length > 0 ? starved : requests, ({ priority }) => priority);
-  const lightest = least(equals, usedMs);
+  const lightest = least(equals, usedMs).sort((a, b) => a.order - b.order);
   return lightest.find(({ retrying }) => retrying) ?? lightest[0];
 }
 
@@ -77,22 +84,28 @@ export function passedOverAfter({ model, priority, passedOver }: Waiting, next: 
 }
 
 /** The newest request of the caller with the most waiting. In a tie, the higher priority number gives way. */
-export function chooseShed<W extends Waiting>(waiting: readonly W[]): W | undefined {
+export function chooseShed<W extends Omit<Waiting, 'passedOver'>>(waiting: readonly W[]): W | undefined {
   const byCaller = Map.groupBy(waiting, ({ caller }) => caller.name);
   const fresh = waiting.filter(({ retrying }) => !retrying);
   const heaviest = least(fresh, ({ caller }) => -(byCaller.get(caller.name)?.length ?? 0));
-  return least(heaviest, ({ priority }) => -priority).at(-1);
+  return least(
+    least(heaviest, ({ priority }) => -priority),
+    ({ order }) => -order,
+  )[0];
 }
 
-/** Whether starting it would unload a model that has work of its own priority or better, and it can still wait. */
-function isHeld(request: Waiting, waiting: readonly Waiting[], { now, running, models }: Server): boolean {
+/**
+ * Whether starting a request would unload a model that has work of its own priority or better, and it can still wait.
+ * `wanted` has the best priority that waits for each model.
+ */
+function isHeld(request: Waiting, wanted: ReadonlyMap<string, number>, { now, running, models }: Load): boolean {
   const { model, priority, arrivedAt, timeoutMs } = request;
   if (models.isLoaded(model) || now - arrivedAt >= timeoutMs / 2) return false;
   for (const evicted of models.evictedBy(model)) {
-    const work = [...running, ...(models.isLoaded(evicted) ? waiting : [])].filter(
-      (other) => other.model === evicted && other.priority <= priority,
-    );
-    if (priority === BACKGROUND && work.some((other) => other.priority < priority)) return true;
+    const waits = models.isLoaded(evicted) ? wanted.get(evicted) : undefined;
+    const runs = running.flatMap((other) => (other.model === evicted ? other.priority : []));
+    const work = [...runs, waits ?? []].flat().filter((other) => other <= priority);
+    if (priority === BACKGROUND && work.some((other) => other < priority)) return true;
     // Counted from arrival alone, a backlog would be overdue all at once, and every request would swap the models.
     const heldSince = Math.max(arrivedAt, models.servingSince(evicted) ?? now);
     if (work.length > 0 && now - heldSince < MAX_HOLD_MS) return true;

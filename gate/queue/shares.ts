@@ -1,3 +1,4 @@
+import { LruMap } from 'toad-cache';
 import type { Work } from './next.ts';
 
 /** Callers with nothing running or waiting, whose use is remembered. Forgetting one only forgives it. */
@@ -24,8 +25,7 @@ class Account {
 
 interface Equals {
   active: Map<string, Account>;
-  /** Oldest first. */
-  idle: Map<string, Account>;
+  idle: LruMap<Account>;
   /** The most that a caller had used when it got a turn: the virtual time of start-time fair queuing. */
   virtualMs: number;
 }
@@ -45,7 +45,11 @@ export class Shares {
 
   /** A caller that was not waiting starts level with the others, so that time it did not ask for earns it nothing. */
   arrived({ priority, caller: { name } }: Work, now: number): void {
-    const equals: Equals = this.#byPriority.get(priority) ?? { active: new Map(), idle: new Map(), virtualMs: 0 };
+    const equals: Equals = this.#byPriority.get(priority) ?? {
+      active: new Map(),
+      idle: new LruMap(MAX_IDLE_CALLERS),
+      virtualMs: 0,
+    };
     this.#byPriority.set(priority, equals);
     const { active, idle, virtualMs } = equals;
     const account = active.get(name) ?? idle.get(name) ?? new Account();
@@ -74,8 +78,6 @@ export class Shares {
       if (account.waiting + account.running > 0) return;
       active.delete(work.caller.name);
       idle.set(work.caller.name, account);
-      const [oldest] = idle.keys();
-      if (oldest !== undefined && idle.size > MAX_IDLE_CALLERS) idle.delete(oldest);
       if (active.size === 0) this.#byPriority.delete(work.priority);
     });
   }

@@ -9,16 +9,15 @@ import { canonicalName } from '../../core/table/model-name.ts';
 import { collectAsBytesPass } from '../../core/util/garbage.ts';
 import { quoted } from '../../core/util/text.ts';
 import { settledWithin } from '../../core/util/wait.ts';
-import type { Server } from '../../delivery/ollama/server.ts';
 import { invalid, ProxyError } from '../../proxy/errors.ts';
 import type { Handler, HttpApi } from '../../proxy/listeners/http/api.ts';
 import type { Exchange } from '../../proxy/listeners/http/exchange.ts';
-import type { Route } from '../../proxy/routing/route-table.ts';
-import type { Delivery } from '../delivery/delivery.ts';
-import { isConsumerOf, isPinned } from '../resolve.ts';
-import type { StoreFaults } from '../store/faults.ts';
+import type { Route, RouteTable } from '../../proxy/routing/route-table.ts';
+import { callerOf, type GateCaller } from '../callers/caller.ts';
+import { isConsumerOf, isPinned, passes } from '../resolve.ts';
 import { checkName } from './decide.ts';
-import { checkConsumer, passes } from './pass.ts';
+import type { RouteParts } from './parts.ts';
+import { checkConsumer } from './pass.ts';
 
 /** Each takes a share of the disk that the server loads its own models from. */
 const MAX_SENDING = 8;
@@ -26,26 +25,18 @@ const MAX_SENDING = 8;
 const LIST_WAIT_MS = 1500;
 const READ_BYTES = 256 * 1024;
 
-export interface DeliveryParts {
-  delivery: Pick<Delivery, 'reports' | 'unpinned'>;
-  server: Pick<Server, 'names'>;
-  /** These two are undefined with no store. */
-  blobs: Blobs | undefined;
-  faults: StoreFaults | undefined;
-}
-
-export function deliveryRoutes(parts: DeliveryParts): HttpApi['routes'] {
+export function deliveryRoutes(parts: RouteParts): HttpApi['routes'] {
   return {
     [`GET ${DELIVERY_PATH}`]: async (exchange) => exchange.reply.json(await report(exchange, parts)),
-    [`GET ${BLOBS_PATH}/*`]: sendBlob(parts.blobs),
+    [`GET ${BLOBS_PATH}/*`]: sendBlob(parts.faults?.weights.blobs),
     [`GET ${MANIFESTS_PATH}/*`]: (exchange, params) => sendManifest(exchange, String(params['*']), parts),
   };
 }
 
 /** Delivery looks only every few seconds, so the gate's own refusals have the last word. */
-async function report({ state }: Exchange, { delivery, server, faults }: DeliveryParts): Promise<DeliveryReport> {
+async function report({ state }: Exchange, { delivery, ollama, faults }: RouteParts): Promise<DeliveryReport> {
   if (state.revision === undefined) return { pins: delivery.reports() };
-  const listing = server.names.tags().catch(() => undefined);
+  const listing = ollama.tags().catch(() => undefined);
   const tags = (await settledWithin(listing, LIST_WAIT_MS)) ? await listing : undefined;
   const models = tags ? delivery.unpinned(tags) : [];
   const unpinned = models.length > 0 ? models : undefined;
@@ -97,22 +88,24 @@ function sendBlob(blobs: Blobs | undefined): Handler {
 /** To ask a model is not to own its weights, so in a cluster nobody has them anonymously, whatever `callers` says. */
 function checkMayHave(exchange: Exchange, digest: string): void {
   const { table } = exchange.state;
-  const { caller } = exchange.context;
-  if (caller?.label === 'anonymous' && table.gate?.consumers) {
+  const caller = callerOf(exchange.context);
+  if (caller.anonymous && table.spec.gate?.consumers) {
     throw new ProxyError('unauthorized', "a blob needs a key, or a pod's token");
   }
-  if (isNeighbour(exchange) && table.gate?.lends?.includes(blobKey(digest))) return;
+  if (isNeighbour(table, caller) && table.spec.gate?.lends?.includes(blobKey(digest))) return;
   const pins = table.routes.filter((route) => hasBlob(route, digest));
   if (pins.length === 0) throw noBlob();
-  if (!pins.some((route) => isConsumerOf(table, route, caller?.namespace))) {
-    throw new ProxyError('forbidden', `namespace ${caller?.namespace} is not among the consumers of this model`);
+  if (!pins.some((route) => isConsumerOf(table, route, caller.namespace))) {
+    throw new ProxyError('forbidden', `namespace ${caller.namespace} is not among the consumers of this model`);
   }
 }
 
 /** In a cluster, a pod of the gate's own namespace, which every pin there reaches. Elsewhere, the holder of a key. */
-function isNeighbour({ state: { table }, context: { caller } }: Exchange): boolean {
-  if (!caller || caller.label === 'anonymous') return false;
-  return !table.gate?.consumers || (caller.namespace !== undefined && caller.namespace === table.gate.namespace);
+function isNeighbour(table: RouteTable, caller: GateCaller): boolean {
+  if (caller.anonymous) return false;
+  return (
+    !table.spec.gate?.consumers || (caller.namespace !== undefined && caller.namespace === table.spec.gate.namespace)
+  );
 }
 
 function hasBlob({ model: { delivery, targets } }: Route, digest: string): boolean {
@@ -124,7 +117,7 @@ function noBlob(): ProxyError {
   return new ProxyError('not_found', 'no delivered pin here has this blob, whole');
 }
 
-async function sendManifest(exchange: Exchange, name: string, { server, blobs }: DeliveryParts): Promise<void> {
+async function sendManifest(exchange: Exchange, name: string, { ollama, faults }: RouteParts): Promise<void> {
   const { state, context, reply } = exchange;
   const unpinned = passes(state.table) && !isPinned(state.table, name);
   if (unpinned) {
@@ -133,8 +126,8 @@ async function sendManifest(exchange: Exchange, name: string, { server, blobs }:
   }
   const onServer = unpinned ? [name] : context.resolve(name).targets.map(({ spec }) => spec.model);
   const model = onServer.find((each) => canonicalName(each) === canonicalName(name)) ?? onServer[0] ?? name;
-  const listed = ((await server.names.tags()).get(canonicalName(model)) ?? []).map(({ digest }) => digest);
-  const [manifest, second] = (blobs && asListed(lookUp(blobs.store, model), listed)) ?? [];
+  const listed = ((await ollama.tags()).get(canonicalName(model)) ?? []).map(({ digest }) => digest);
+  const [manifest, second] = (faults && asListed(lookUp(faults.weights.path, model), listed)) ?? [];
   if (!manifest || second) throw new ProxyError('not_found', `this gate cannot read the manifest of ${quoted(name)}`);
   reply.send(MANIFEST_TYPE, manifest.text);
 }

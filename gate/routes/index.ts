@@ -1,63 +1,67 @@
-import type { Handler, HttpApi } from '../../proxy/listeners/http/api.ts';
-import type { ProxyState } from '../../proxy/pipeline/state.ts';
-import type { HttpApis } from '../../sidecar/sidecar.ts';
-import type { FairQueue } from '../queue/fair-queue.ts';
-import { isPinned } from '../resolve.ts';
-import { checkName, RULES } from './decide.ts';
-import { type ListSources, Lists } from './lists.ts';
-import { Ollama, type OllamaAddress } from './ollama.ts';
-import { passBlob, passes, passNamed } from './pass.ts';
+import { GATE_HEADER, GATE_PROTOCOL, GATE_RELEASE_HEADER } from '../../core/table/gate.ts';
+import { UpstreamError } from '../../core/upstream/error.ts';
+import { ERROR_DETAILS_HEADER, TERMS_HEADER } from '../../core/upstream/gate-terms.ts';
+import type { JsonObject } from '../../core/util/json.ts';
+import manifest from '../../package.json' with { type: 'json' };
+import { type Decoded, inference } from '../../proxy/dialects/dialect.ts';
+import { decodeChat, decodeGenerate } from '../../proxy/dialects/ollama/decode.ts';
+import { generationEncoder } from '../../proxy/dialects/ollama/encode.ts';
+import { ProxyError } from '../../proxy/errors.ts';
+import type { Chat, Completion } from '../../proxy/inference.ts';
+import type { Handler, HttpApi, HttpApis, Middleware } from '../../proxy/listeners/http/api.ts';
+import type { ProxyState } from '../../proxy/pipeline/context.ts';
+import { httpApis } from '../../proxy/services/apis.ts';
+import { callerOf } from '../callers/caller.ts';
+import { deliveryRoutes } from './delivery.ts';
+import { listRoutes } from './lists.ts';
+import type { RouteParts } from './parts.ts';
+import { passUnpinned } from './pass.ts';
 
-export interface GateParts {
-  state: ProxyState;
-  upstream: OllamaAddress;
-  queue: Pick<FairQueue, 'turn'>;
-  lists: ListSources;
-  /** The gate's own, which do not reach Ollama. */
-  routes: HttpApi['routes'];
+/** The shared routes and the gate's own. No other path reaches Ollama. */
+export function gateApis(state: ProxyState, parts: RouteParts): HttpApis {
+  const lists = listRoutes(parts);
+  const prompts = { 'POST /api/generate': withTerms(decodeGenerate), 'POST /api/chat': withTerms(decodeChat) };
+  const ollama = { ...lists.ollama, ...prompts, ...deliveryRoutes(parts) };
+  const [first, ...rest] = httpApis(state, { ollama, openai: lists.openai });
+  const pass = passUnpinned(parts);
+  const passing = (api: HttpApi): HttpApi => ({
+    ...api,
+    routes: Object.fromEntries(Object.entries(api.routes).map(([route, handle]) => [route, pass(handle, route)])),
+  });
+  return [passing(first), ...rest.map(passing)];
 }
 
-/** The sidecar's routes as a gate serves them. No other path reaches Ollama. */
-export function gateApis([first, ...rest]: HttpApis, parts: GateParts): HttpApis {
-  const { state, upstream, queue, routes } = parts;
-  const ollama = new Ollama(upstream);
-  const lists = new Lists(state, ollama, parts.lists);
-
-  function handlerFor(route: string, ordinary: Handler): Handler {
-    const rule = RULES[route];
-    if (rule) return passNamed(route, rule, ordinary, ollama, queue, parts.lists.faults);
-    switch (route) {
-      case 'GET /':
-        return async (...args) => {
-          await ollama.version();
-          return ordinary(...args);
-        };
-      case 'GET /api/version':
-        return async ({ reply }) => reply.json({ version: await ollama.version() });
-      case 'GET /api/tags':
-        return (exchange) => lists.tags(exchange);
-      case 'GET /api/ps':
-        return (exchange) => lists.ps(exchange);
-      case 'GET /v1/models':
-        return (exchange) => lists.models(exchange);
-      case 'GET /v1/models/*':
-        return (exchange, params) => {
-          const name = String(params['*']);
-          if (passes(state.table) && !isPinned(state.table, name)) checkName('model', name);
-          else exchange.context.resolve(name);
-          return lists.model(exchange, name);
-        };
-      case 'GET /api/blobs/*':
-      case 'POST /api/blobs/*':
-        return passBlob(ordinary, ollama);
-      default:
-        return ordinary;
+/** Lets a sidecar know a gate by any response, and tells it what it needs to route around an error. */
+export const markAsGate: Middleware = (next) => async (exchange, params, query) => {
+  const { request, reply } = exchange;
+  reply.headers[GATE_HEADER] = GATE_PROTOCOL;
+  reply.headers[GATE_RELEASE_HEADER] = manifest.version;
+  try {
+    await next(exchange, params, query);
+  } catch (error) {
+    // Only the gate's own questions to Ollama fail in this way. The pipeline throws ProxyErrors.
+    if (error instanceof UpstreamError) {
+      throw new ProxyError('backend_error', `Ollama failed: ${error.message}`, [
+        { backend: 'ollama', reason: error.message },
+      ]);
     }
+    const details = error instanceof ProxyError && request.headers[TERMS_HEADER] && error.details;
+    if (details) reply.headers[ERROR_DETAILS_HEADER] = JSON.stringify(details);
+    throw error;
   }
+};
 
-  const gated = (api: HttpApi): HttpApi => ({
-    ...api,
-    routes: Object.fromEntries(Object.entries(api.routes).map(([route, handle]) => [route, handlerFor(route, handle)])),
-  });
-  return [gated({ ...first, routes: { ...first.routes, ...routes } }), ...rest.map(gated)];
+/** Puts back what Ollama's API cannot say of a prompt that a sidecar has sent. */
+function withTerms(decode: (json: JsonObject) => Decoded<Completion | Chat>): Handler {
+  return inference((json, context) => {
+    const decoded = decode(json);
+    const { request } = decoded;
+    const { terms } = callerOf(context).asked;
+    if (terms) request.thinkIfAble = terms.thinkIfAble;
+    if (terms?.outputAtMost && typeof request.outputTokens === 'number') {
+      request.outputCeiling = request.outputTokens;
+      request.outputTokens = undefined;
+    }
+    return decoded;
+  }, generationEncoder);
 }

@@ -1,117 +1,129 @@
+// A gate's lists of models. A sidecar's come from its table; these say what Ollama has now.
 import { canonicalName, isCloudName, withTag } from '../../core/table/model-name.ts';
-import type { Listing, Tags } from '../../core/upstream/ollama-api.ts';
+import { UpstreamError } from '../../core/upstream/error.ts';
+import { type Listing, readCard, type Tags } from '../../core/upstream/ollama-api.ts';
+import { sameListing } from '../../core/upstream/pin.ts';
 import { quoted } from '../../core/util/text.ts';
+import { running } from '../../proxy/dialects/ollama/models.ts';
 import { modelEntry } from '../../proxy/dialects/openai/models.ts';
 import { ProxyError } from '../../proxy/errors.ts';
+import type { Handler } from '../../proxy/listeners/http/api.ts';
 import type { Exchange } from '../../proxy/listeners/http/exchange.ts';
-import type { ProxyState } from '../../proxy/pipeline/state.ts';
 import type { RouteTable } from '../../proxy/routing/route-table.ts';
-import type { Delivery } from '../delivery/delivery.ts';
-import { isPinned, resolve } from '../resolve.ts';
-import type { StoreFaults } from '../store/faults.ts';
-import { Cards } from './cards.ts';
-import type { Ollama } from './ollama.ts';
-import { passes } from './pass.ts';
-import { type Row, type Visibility, visibleRows } from './rows.ts';
+import { callerOf } from '../callers/caller.ts';
+import { isPinned, namedRoutes, passes } from '../resolve.ts';
+import { checkName } from './decide.ts';
+import type { RouteParts } from './parts.ts';
+import { isRemote, type Row, type Visibility, visibleRows } from './rows.ts';
 
-/** What the gate knows beyond Ollama's list. */
-export interface ListSources {
-  faults: Pick<StoreFaults, 'ofModel' | 'ofUnpinned' | 'proving'> | undefined;
-  delivery: Pick<Delivery, 'of'>;
-}
+/** The kubelet gives a probe one second. A card that takes longer is there for a later list. */
+const CARD_WAIT_MS = 500;
+/** What a list shows of a card does not depend on Ollama's version. */
+const ANY_RUNTIME = '';
 
-/** The routes that list models. A sidecar's lists come from its table; these say what Ollama has now. */
-export class Lists {
-  readonly #state: ProxyState;
-  readonly #ollama: Ollama;
-  readonly #sources: ListSources;
-  readonly #cards: Cards;
-
-  constructor(state: ProxyState, ollama: Ollama, sources: ListSources) {
-    this.#state = state;
-    this.#ollama = ollama;
-    this.#sources = sources;
-    this.#cards = new Cards(ollama);
-  }
-
-  async tags({ reply, context }: Exchange): Promise<void> {
-    reply.json({ models: (await this.#installed(context.options.accepted)).map((row) => this.#entry(row)) });
-  }
-
-  async ps({ reply }: Exchange): Promise<void> {
-    const loaded = Map.groupBy(await this.#ollama.loaded(), ({ name }) => canonicalName(name));
-    reply.json({
-      models: this.#visible(loaded, () => false).map(({ name, listing }) => ({ ...listing, name, model: name })),
-    });
-  }
-
-  async models(exchange: Exchange): Promise<void> {
-    const byName = new Map((await this.#installed()).map((row) => [row.name, row]));
-    exchange.reply.json({ object: 'list', data: [...byName].map(([id, row]) => this.#model(id, row, exchange)) });
-  }
-
-  async model(exchange: Exchange, id: string): Promise<void> {
-    const row = (await this.#installed()).find(({ name }) => canonicalName(name) === canonicalName(id));
-    if (!row) throw new ProxyError('not_found', `model ${quoted(id)} not found`);
-    exchange.reply.json(this.#model(id, row, exchange));
-  }
-
+export function listRoutes({ ollama, delivery, faults }: RouteParts) {
   /** With no table, a probe still learns that Ollama is up, and nobody learns of a model. */
-  async #installed(accepted?: readonly string[]): Promise<Row<Listing>[]> {
-    const { faults, delivery } = this.#sources;
-    if (this.#state.revision === undefined) return this.#ollama.tags().then(() => []);
+  async function installed(exchange: Exchange): Promise<Row<Listing>[]> {
+    const { state, context } = exchange;
+    if (!state.loaded) return ollama.tags().then(() => []);
     await faults?.proving();
-    const { tags, sources } = asServed(await this.#ollama.tags(), accepted, this.#state.table, delivery);
-    const rows = this.#visible(tags, (name, listings, target) => {
+    const { tags, sources } = asServed(await ollama.tags(), callerOf(context).asked.accepted, state.table, delivery);
+    const rows = visible(exchange, tags, (name, listings, target) => {
       if (!target) return faults?.ofUnpinned(name, listings) !== undefined;
-      const model = sources.get(name) ?? target.model;
-      return faults?.ofModel({ ...target, model }, listings) !== undefined;
+      return faults?.ofModel({ ...target, model: sources.get(name) ?? target.model }, listings) !== undefined;
     });
-    await this.#cards.learn(rows.filter(({ route }) => route).map(({ listing }) => listing));
+    const unread = rows.filter(
+      ({ route, listing }) => route && !isRemote(listing) && !state.modelInfo.listed(listing, ANY_RUNTIME),
+    );
+    await Promise.all(unread.map(({ listing }) => readFacts(exchange, listing)));
     return rows;
   }
 
-  #visible<T extends Listing>(byName: ReadonlyMap<string, readonly T[]>, isRefused: Visibility['isRefused']): Row<T>[] {
-    if (this.#state.revision === undefined) return [];
-    const { table } = this.#state;
-    return visibleRows(byName, {
-      pinned: pinnedNames(table),
-      passes: (name) => passes(table) && !isPinned(table, name) && !isCloudName(name),
-      isRefused,
+  function readFacts({ state: { modelInfo } }: Exchange, listing: Listing): Promise<unknown> {
+    const { name, digest } = listing;
+    const check = { model: name, digest, runtime: ANY_RUNTIME, refusesOverflow: true, listing };
+    const describe = () => ollama.use((connection) => readCard(connection, name));
+    async function confirm(): Promise<void> {
+      const rows = (await ollama.tags()).get(canonicalName(name)) ?? [];
+      if (!rows.some((row) => sameListing(listing, row))) throw new UpstreamError('drift', `${name} has moved`);
+    }
+    return modelInfo.readForList(digest, ollama, CARD_WAIT_MS, () =>
+      modelInfo.card({ check, session: { describe }, confirm }),
+    );
+  }
+
+  const root: Handler = async (...args) => {
+    await ollama.version();
+    return running(...args);
+  };
+
+  const tags: Handler = async (exchange) => {
+    const models = (await installed(exchange)).map(({ name, listing, route }) => {
+      if (!route) return { ...listing, name, model: name };
+      const { window, capabilities, trainedTokens } = factsOf(exchange, listing, route.model.context.tokens);
+      const details = { ...listing.details, context_length: window };
+      return { ...listing, name, model: name, details, capabilities, trained_tokens: trainedTokens };
     });
-  }
+    exchange.reply.json({ models });
+  };
 
-  #entry({ name, listing, route }: Row<Listing>): object {
-    if (!route) return { ...listing, name, model: name };
-    const { window, capabilities, trainedTokens } = this.#describe(listing, route.model.context.tokens);
-    const details = { ...listing.details, context_length: window };
-    return { ...listing, name, model: name, details, capabilities, trained_tokens: trainedTokens };
-  }
+  const ps: Handler = async (exchange) => {
+    const loaded = Map.groupBy(await ollama.loaded(), ({ name }) => canonicalName(name));
+    const rows = visible(exchange, loaded, () => false);
+    exchange.reply.json({ models: rows.map(({ name, listing }) => ({ ...listing, name, model: name })) });
+  };
 
-  #model(id: string, { listing, route }: Row<Listing>, { request }: Exchange): object {
-    if (route) return modelEntry(id, this.#describe(listing, route.model.context.tokens), request.headers);
-    const created = Math.floor(Date.parse(listing.modified_at ?? '') / 1000) || 0;
-    return { id, object: 'model', created, owned_by: listing.name.split('/').at(-2) ?? 'library' };
-  }
+  const models: Handler = async (exchange) => {
+    const byName = new Map((await installed(exchange)).map((row) => [row.name, row]));
+    exchange.reply.json({ object: 'list', data: [...byName].map(([id, row]) => openAiEntry(exchange, id, row)) });
+  };
 
-  #describe(listing: Listing, tokens: number) {
-    const { capabilities = listing.capabilities, trainedTokens } = this.#cards.factsOf(listing) ?? {};
-    return { listing, capabilities, trainedTokens, window: Math.min(tokens, trainedTokens ?? tokens) };
-  }
+  const model: Handler = async (exchange, params) => {
+    const id = String(params['*']);
+    const { table } = exchange.state;
+    if (passes(table) && !isPinned(table, id)) checkName('model', id);
+    else exchange.context.resolve(id);
+    const row = (await installed(exchange)).find(({ name }) => canonicalName(name) === canonicalName(id));
+    if (!row) throw new ProxyError('not_found', `model ${quoted(id)} not found`);
+    exchange.reply.json(openAiEntry(exchange, id, row));
+  };
+
+  const version: Handler = async ({ reply }) => reply.json({ version: await ollama.version() });
+  return {
+    ollama: { 'GET /': root, 'GET /api/version': version, 'GET /api/tags': tags, 'GET /api/ps': ps },
+    openai: { 'GET /v1/models': models, 'GET /v1/models/*': model },
+  };
 }
 
-function pinnedNames(table: RouteTable): Visibility['pinned'] {
-  const names = table.routes.flatMap(({ model }) => [...model.names, ...model.targets.map((target) => target.model)]);
-  const distinct = new Map(names.map((name) => [canonicalName(name), name]));
-  return [...distinct.values()].map((name) => ({ name, route: resolve(table, name, {}) }));
+function visible<T extends Listing>(
+  { state: { table }, context }: Exchange,
+  byName: ReadonlyMap<string, readonly T[]>,
+  isRefused: Visibility['isRefused'],
+): Row<T>[] {
+  return visibleRows(byName, {
+    pinned: namedRoutes(table, callerOf(context)),
+    passes: (name) => passes(table) && !isPinned(table, name) && !isCloudName(name),
+    isRefused,
+  });
+}
+
+function factsOf({ state }: Exchange, listing: Listing, tokens: number) {
+  const { capabilities = listing.capabilities, trainedTokens } = state.modelInfo.listed(listing, ANY_RUNTIME) ?? {};
+  return { capabilities, trainedTokens, window: Math.min(tokens, trainedTokens ?? tokens) };
+}
+
+function openAiEntry(exchange: Exchange, id: string, { listing, route }: Row<Listing>): object {
+  if (route) return modelEntry(id, factsOf(exchange, listing, route.model.context.tokens), exchange.request.headers);
+  const created = Math.floor(Date.parse(listing.modified_at ?? '') / 1000) || 0;
+  return { id, object: 'model', created, owned_by: listing.name.split('/').at(-2) ?? 'library' };
 }
 
 /** Where the tag's model would not answer this caller, the version that would stands under its name. `sources` has its own. */
 function asServed(
   listed: Tags,
-  accepted: readonly string[] | undefined,
+  accepted: readonly string[] | null | undefined,
   table: RouteTable,
-  delivery: ListSources['delivery'],
+  delivery: RouteParts['delivery'],
 ): { tags: Tags; sources: Map<string, string> } {
   const [tags, sources] = [new Map(listed), new Map<string, string>()];
   for (const { model, digests } of table.routes.flatMap(({ model }) => (model.delivery ? model.targets : []))) {

@@ -6,36 +6,32 @@ import type { Tags } from '../../core/upstream/ollama-api.ts';
 import { type HttpRequest, readReply } from '../../core/upstream/short-reply.ts';
 import { quoted } from '../../core/util/text.ts';
 import { invalid, ProxyError } from '../../proxy/errors.ts';
-import type { Handler } from '../../proxy/listeners/http/api.ts';
+import type { Handler, Middleware } from '../../proxy/listeners/http/api.ts';
 import type { Exchange } from '../../proxy/listeners/http/exchange.ts';
-import type { RouteTable } from '../../proxy/routing/route-table.ts';
-import type { FairQueue } from '../queue/fair-queue.ts';
-import { isConsumer, isPinned } from '../resolve.ts';
-import type { StoreFaults } from '../store/faults.ts';
-import { decide, leavesServer, type Passage, type RouteRule } from './decide.ts';
-import type { Ollama } from './ollama.ts';
+import { callerOf } from '../callers/caller.ts';
+import { unpinnedUse } from '../ollama/runner-use.ts';
+import { isConsumer, isPinned, passes } from '../resolve.ts';
+import { decide, leavesServer, type Passage, type RouteRule, RULES } from './decide.ts';
+import type { RouteParts } from './parts.ts';
 import { relay, upload } from './relay.ts';
 import { isRemote } from './rows.ts';
-import { unpinnedUse } from './runner-use.ts';
 import { TokenCount } from './token-count.ts';
 
 const BLOB_DIGEST = /^sha256[:-][0-9a-f]{64}$/;
 /** A turn that came this soon was not waited for, and the list from before it is still new. */
 const AT_ONCE_MS = 5;
 
-export function passes(table: RouteTable): boolean {
-  return table.gate?.unpinned === 'Pass';
+/** Takes what concerns no pin off a route, and leaves the rest to its `ordinary` handler. */
+export function passUnpinned(parts: RouteParts): Middleware {
+  return (ordinary, route) => {
+    const rule = RULES[route];
+    if (rule) return passNamed(route, rule, ordinary, parts);
+    return route.endsWith(' /api/blobs/*') ? passBlob(ordinary, parts) : ordinary;
+  };
 }
 
 /** A route whose body names models. `route` is its own method and path, never the client's spelling of them. */
-export function passNamed(
-  route: string,
-  rule: RouteRule,
-  ordinary: Handler,
-  ollama: Ollama,
-  queue: Pick<FairQueue, 'turn'>,
-  faults: Pick<StoreFaults, 'ofUnpinned'> | undefined,
-): Handler {
+function passNamed(route: string, rule: RouteRule, ordinary: Handler, { ollama, queue, faults }: RouteParts): Handler {
   const [method, path] = route.split(' ') as [HttpRequest['method'], string];
 
   async function check({ reads }: Passage): Promise<Tags> {
@@ -55,7 +51,7 @@ export function passNamed(
   return async (exchange, params, query) => {
     const { state, context } = exchange;
     if (!passes(state.table)) return ordinary(exchange, params, query);
-    const body = await exchange.json();
+    const body = await exchange.json(true);
     const decideNow = () =>
       passes(state.table) ? decide(rule, body, (name) => isPinned(state.table, name)) : undefined;
 
@@ -65,24 +61,33 @@ export function passNamed(
     checkConsumer(exchange);
     context.unpinned = true;
     const tags = await check(passage);
-    const runner = rule.infers ? await unpinnedUse(ollama, state.launches, tags, passage) : undefined;
+    const runner = rule.infers
+      ? await unpinnedUse(ollama, state.launches, tags, passage.subject, passage.runner)
+      : undefined;
 
     const askedAt = performance.now();
-    const { caller, background } = context.options;
-    if (!caller) throw new Error('a request reached its route with no caller');
-    const turn = { caller, model: passage.subject, background, runner, signal: context.signal };
-    const release = rule.infers ? await queue.turn(turn).finally(() => addWait(exchange, askedAt)) : undefined;
+    const { signal, options } = context;
+    const claim = {
+      caller: callerOf(context),
+      model: canonicalName(passage.subject),
+      background: options.background,
+      runner,
+      signal,
+    };
+    const slot = rule.infers ? await context.queued(queue.turn(claim)) : undefined;
+    context.slot = slot;
     const startedAt = performance.now();
     try {
       if (startedAt - askedAt > AT_ONCE_MS) await check(passage);
       // A table that came meanwhile may have pinned the name.
       if (decideNow()) {
         const request = { method, path, body: JSON.stringify(passage.body) };
-        return await relay(exchange, ollama, request, release && new TokenCount());
+        return await relay(exchange, ollama, request, slot && new TokenCount());
       }
     } finally {
-      if (release) context.serverMs += performance.now() - startedAt;
-      release?.();
+      if (slot) context.serverMs += performance.now() - startedAt;
+      context.slot = undefined;
+      slot?.release();
     }
     context.unpinned = false;
     return ordinary(exchange, params, query);
@@ -90,7 +95,7 @@ export function passNamed(
 }
 
 /** Ollama stores a blob under its own hash and keeps one that it has, so an upload cannot change a pinned model. */
-export function passBlob(ordinary: Handler, ollama: Ollama): Handler {
+function passBlob(ordinary: Handler, { ollama }: RouteParts): Handler {
   return async (exchange, params, query) => {
     const { state, request, context, reply } = exchange;
     if (!passes(state.table)) return ordinary(exchange, params, query);
@@ -114,11 +119,8 @@ export function passBlob(ordinary: Handler, ollama: Ollama): Handler {
   };
 }
 
-export function checkConsumer({ state, context: { caller } }: Exchange): void {
-  if (isConsumer(state.table, caller?.namespace)) return;
-  throw new ProxyError('forbidden', `namespace ${caller?.namespace} is not among the consumers of any model here`);
-}
-
-function addWait({ context }: Exchange, since: number): void {
-  context.queueMs += performance.now() - since;
+export function checkConsumer({ state, context }: Exchange): void {
+  const { namespace } = callerOf(context);
+  if (isConsumer(state.table, namespace)) return;
+  throw new ProxyError('forbidden', `namespace ${namespace} is not among the consumers of any model here`);
 }

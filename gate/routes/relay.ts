@@ -1,6 +1,7 @@
 import { StringDecoder } from 'node:string_decoder';
 import type { Connection } from '../../core/upstream/connection.ts';
 import { UpstreamError } from '../../core/upstream/error.ts';
+import type { OllamaClient } from '../../core/upstream/ollama-client.ts';
 import type { UpstreamResponse } from '../../core/upstream/response.ts';
 import type { HttpRequest } from '../../core/upstream/short-reply.ts';
 import { formatDuration } from '../../core/util/duration.ts';
@@ -8,8 +9,7 @@ import { ClientGone, invalid, ProxyError } from '../../proxy/errors.ts';
 import { BODY_SILENCE_MS } from '../../proxy/listeners/http/body.ts';
 import type { Exchange } from '../../proxy/listeners/http/exchange.ts';
 import { JSON_TYPE } from '../../proxy/listeners/http/reply.ts';
-import { CONTENDED_MS, waitForReader } from '../../proxy/listeners/http/slow-reader.ts';
-import type { Ollama } from './ollama.ts';
+import { waitForReader } from '../../proxy/listeners/http/slow-reader.ts';
 import type { TokenCount } from './token-count.ts';
 
 const MAX_ERROR_BYTES = 1024 * 1024;
@@ -17,12 +17,14 @@ const TIMEOUT_MS = 20 * 60_000;
 const WATCH_MS = 500;
 
 /** Sends one request to Ollama, and its answer to the client as it comes. `count` is for one that holds a slot. */
-export function relay(exchange: Exchange, ollama: Ollama, request: HttpRequest, count?: TokenCount): Promise<void> {
+export function relay(
+  exchange: Exchange,
+  ollama: OllamaClient,
+  request: HttpRequest,
+  count?: TokenCount,
+): Promise<void> {
   const { context, reply } = exchange;
   return ollama.use(async (connection: Connection) => {
-    const { signal } = context;
-    signal.throwIfAborted();
-    signal.addEventListener('abort', () => connection.close(signal.reason));
     const watch = count && watchDeadlines(exchange, connection);
     try {
       const response = await connection.send(request);
@@ -30,11 +32,13 @@ export function relay(exchange: Exchange, ollama: Ollama, request: HttpRequest, 
     } catch (error) {
       // A stream that ended in good order would pass for a whole answer.
       if (reply.status) reply.destroy();
-      throw signal.reason ?? error;
+      throw context.signal.reason ?? error;
     } finally {
       clearInterval(watch);
+      // Ollama may have answered before it had read the whole body.
+      if (typeof request.body !== 'string') connection.close();
     }
-  });
+  }, context.signal);
 }
 
 /** A slot is held no longer than a pin's would be by default, and the backend's stallTimeout holds too. */
@@ -75,18 +79,11 @@ async function stream(exchange: Exchange, response: UpstreamResponse, count: Tok
     const text = decoder.write(chunk);
     count?.add(text);
     context.streamedTokens = count?.pieces ?? 0;
-    if (reply.write(type, text)) continue;
-    const watch = count && setInterval(() => giveWay(exchange), CONTENDED_MS);
-    await waitForReader(reply, context).finally(() => clearInterval(watch));
+    if (!reply.write(type, text)) await waitForReader(reply, context);
   }
   context.ending = count?.ending;
   if (reply.status) reply.end(decoder.end());
   else reply.send(type, '');
-}
-
-function giveWay({ state, context }: Exchange): void {
-  if (state.queue.waiting === 0) return;
-  context.abort(new ProxyError('client_stalled', 'the client was behind the stream, while others waited for its slot'));
 }
 
 async function sendWhole({ reply }: Exchange, response: UpstreamResponse): Promise<void> {

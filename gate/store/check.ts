@@ -1,13 +1,12 @@
-// Ollama's protocol, with each check of a pin taken down to the files in its store.
-
+// The check of a pin, taken down to the files in Ollama's store.
 import { type Blob, changed, needsHashing } from '../../core/store/blobs.ts';
 import type { Lookup } from '../../core/store/manifests.ts';
 import { wasMoved } from '../../core/store/stamp.ts';
 import type { Backend, Target } from '../../core/table/table.ts';
 import { UpstreamError } from '../../core/upstream/error.ts';
 import { rowsOf } from '../../core/upstream/pin.ts';
-import { settledWithin } from '../../core/util/wait.ts';
-import type { PinCheck, Protocol, Session } from '../../proxy/protocols/protocol.ts';
+import type { Verified } from '../../proxy/pipeline/pinned-connection.ts';
+import type { PinCheck, Session } from '../../proxy/protocols/protocol.ts';
 import type { StoreFaults } from './faults.ts';
 import { firstFault, type Weights } from './weights.ts';
 
@@ -17,7 +16,16 @@ const LIST_MAX_AGE_MS = 3000;
 const HASH_TRIES = 2;
 /** A name that changes during this many lists is being written. */
 const LIST_TRIES = 3;
-const CLOSED_POLL_MS = 100;
+
+/** The model cannot be checked before `until` has settled. The request gives back its slot, and waits in the queue. */
+export class NotReady extends Error {
+  readonly until: Promise<unknown>;
+
+  constructor(until: Promise<unknown>) {
+    super('the model is not ready');
+    this.until = until;
+  }
+}
 
 interface Listed {
   check: PinCheck;
@@ -26,122 +34,104 @@ interface Listed {
   at: number;
 }
 
-/** The files that a check rests on. */
-interface Evidence {
-  lookup: Lookup;
-  blobs: Blob[];
-}
+/** Ollama's last word on each pin. It goes by connection, since a new Ollama may have another store. */
+const LISTS = new WeakMap<Session, WeakMap<Target, Listed>>();
 
-const EVIDENCE = new WeakMap<PinCheck, Evidence>();
+/** The checks of one request. */
+export class StoreCheck {
+  readonly #faults: StoreFaults;
+  readonly #weights: Weights;
+  #waitedForProof = false;
+  #hashes = 0;
+  /** Why Ollama did not unload the model after it was hashed. */
+  #failure: unknown;
 
-export function withWeights(ollama: Protocol, weights: Weights, faults: StoreFaults): Protocol {
-  return { ...ollama, open: (dial, address) => wrap(ollama.open(dial, address), weights, faults) };
-}
+  constructor(faults: StoreFaults) {
+    this.#faults = faults;
+    this.#weights = faults.weights;
+  }
 
-/** Waits for `work`, unless the session's connection is closed first, as it is when the client has left. */
-export async function whileConnected(work: Promise<unknown> | undefined, session: Session): Promise<void> {
-  // A closed connection fails the ping, with the reason.
-  while (work && !(await settledWithin(work, CLOSED_POLL_MS))) if (session.transport.closed) await session.ping();
-  await work;
-}
+  isHashing(target: Target): boolean {
+    return this.#weights.isHashing(target);
+  }
 
-/** It has no `recall`: every request looks at the files for itself. */
-function wrap(inner: Session, weights: Weights, faults: StoreFaults): Session {
-  const { transport } = inner;
-  const lists = new WeakMap<Target, Listed>();
+  async verify(session: Session, target: Target, backend: Backend): Promise<Verified> {
+    const [faults, weights, failure] = [this.#faults, this.#weights, this.#failure];
+    this.#failure = undefined;
+    if (failure) throw failure;
+    const lists = LISTS.get(session) ?? new WeakMap<Target, Listed>();
+    LISTS.set(session, lists);
+    const listed = await this.#list(session, target, backend, lists);
+    // After the list, so that it is about the Ollama which gave that.
+    const proving = faults.proving();
+    if (proving && !this.#waitedForProof) {
+      this.#waitedForProof = true;
+      throw new NotReady(proving);
+    }
+    if (proving) await proving;
 
-  async function list(target: Target, backend: Backend, since?: PinCheck): Promise<Listed> {
+    const digests = listed.check.listing ? rowsOf(listed.check.listing).map(({ digest }) => digest) : [];
+    const refusal = (problem: string) => new UpstreamError('drift', `${target.model} is not served: ${problem}`);
+    const fault = faults.ofName(target.model, listed.lookup, digests);
+    if (fault) throw refusal(fault.message);
+    lists.set(target, listed);
+    const blobs = digests.flatMap((digest) => weights.blobsOf(digest));
+    if (!blobs.every((blob) => blob.hash === blob.digest && blob.unloaded)) {
+      const known = blobs.some(needsHashing) ? undefined : faults.logged(target.model, firstFault(blobs));
+      if (known) throw refusal(known.message);
+      if (this.#hashes++ >= HASH_TRIES) throw refusal('its files keep changing');
+      const preparing = Promise.all(digests.map((digest) => weights.prepare(digest)));
+      throw new NotReady(
+        preparing.catch((error: unknown) => {
+          this.#failure = error;
+        }),
+      );
+    }
+
+    const check: PinCheck = { ...listed.check, verified: 'weights' };
+    const confirm = async (): Promise<void> => {
+      const now = await this.#list(session, target, backend, lists, check);
+      if (!sameManifests(listed.lookup, now.lookup)) {
+        throw new UpstreamError('drift', `the manifest of ${target.model} changed on disk while it answered`);
+      }
+      for (const digest of digests) weights.blobsOf(digest);
+      const replaced = blobs.find((blob) => blob.replaced);
+      if (replaced) throw changed(replaced);
+      lists.set(target, now);
+    };
+    return { check, confirm, release: relyOn(blobs, session) };
+  }
+
+  async #list(
+    session: Session,
+    target: Target,
+    backend: Backend,
+    lists: WeakMap<Target, Listed>,
+    since?: PinCheck,
+  ): Promise<Listed> {
+    const weights = this.#weights;
     const last = lists.get(target);
     const at = performance.now();
-    const recent = last?.backend === backend && at - last.at < LIST_MAX_AGE_MS && !transport.closed;
+    const recent = last?.backend === backend && at - last.at < LIST_MAX_AGE_MS && !session.transport.closed;
     if (recent && last.lookup === weights.lookUp(target)) return last;
     lists.delete(target);
     // The list tells which of the store's manifests count, provided that they were the same before and after it.
     for (let tries = 1, earlier = weights.lookUp(target); ; tries++) {
-      const check = await inner.verify(target, backend, since);
+      const check = await session.verify(target, backend, since);
       const lookup = weights.lookUp(target);
       if (sameManifests(earlier, lookup)) return { check, backend, lookup, at };
       if (tries === LIST_TRIES) throw new UpstreamError('drift', `the manifest of ${target.model} keeps changing`);
       earlier = lookup;
     }
   }
-
-  async function before(target: Target, backend: Backend): Promise<PinCheck> {
-    for (let tries = 0; ; tries++) {
-      const listed = await list(target, backend);
-      // After the list, so that it is about the Ollama which gave that.
-      await whileConnected(faults.proving(), inner);
-      const { lookup } = listed;
-      const digests = digestsOf(listed.check);
-      const refusal = (problem: string) => new UpstreamError('drift', `${target.model} is not served: ${problem}`);
-      const fault = faults.ofName(target.model, lookup, digests);
-      if (fault) throw refusal(fault.message);
-      lists.set(target, listed);
-      const blobs = digests.flatMap((digest) => weights.blobsOf(digest));
-      if (blobs.every((blob) => blob.hash === blob.digest && blob.unloaded)) {
-        const check: PinCheck = { ...listed.check, verified: 'weights' };
-        EVIDENCE.set(check, { lookup, blobs });
-        return check;
-      }
-      const known = blobs.some(needsHashing) ? undefined : faults.logged(target.model, firstFault(blobs));
-      if (known) throw refusal(known.message);
-      if (tries === HASH_TRIES) throw refusal('its files keep changing');
-      await whileConnected(Promise.all(digests.map((digest) => weights.prepare(digest))), inner);
-    }
-  }
-
-  async function after(target: Target, backend: Backend, since: PinCheck): Promise<PinCheck> {
-    const listed = await list(target, backend, since);
-    const evidence = EVIDENCE.get(since);
-    if (!evidence || !sameManifests(evidence.lookup, listed.lookup)) {
-      throw new UpstreamError('drift', `the manifest of ${target.model} changed on disk while it answered`);
-    }
-    for (const digest of digestsOf(since)) weights.blobsOf(digest);
-    requireUnchanged(evidence.blobs);
-    lists.set(target, listed);
-    return since;
-  }
-
-  /** For a call that may load the model. It is cut off if a blob is found changed, so that it loads no old file late. */
-  function rely(check: PinCheck): () => void {
-    const { blobs = [] } = EVIDENCE.get(check) ?? {};
-    requireUnchanged(blobs);
-    for (const { users } of blobs) users.add(transport);
-    return () => {
-      for (const { users } of blobs) users.delete(transport);
-    };
-  }
-
-  return {
-    transport,
-    verify(target, backend, since) {
-      if (!target.digests) return inner.verify(target, backend, since);
-      return since ? after(target, backend, since) : before(target, backend);
-    },
-    async *call(call) {
-      const done = rely(call.check);
-      try {
-        return yield* inner.call(call);
-      } finally {
-        done();
-      }
-    },
-    async render(chat, plan, check) {
-      const done = rely(check);
-      try {
-        return await inner.render?.(chat, plan, check);
-      } finally {
-        done();
-      }
-    },
-    ping: () => inner.ping(),
-    describe: inner.describe?.bind(inner),
-    inventory: inner.inventory?.bind(inner),
-  };
 }
 
-function digestsOf({ listing }: PinCheck): string[] {
-  return listing ? rowsOf(listing).map(({ digest }) => digest) : [];
+/** The connection is cut if a blob is found changed, so that no call on it loads an old file late. */
+function relyOn(blobs: Blob[], { transport }: Session): () => void {
+  for (const { users } of blobs) users.add(transport);
+  return () => {
+    for (const { users } of blobs) users.delete(transport);
+  };
 }
 
 function sameManifests(before: Lookup, after: Lookup): boolean {
@@ -153,9 +143,4 @@ function sameManifests(before: Lookup, after: Lookup): boolean {
     ].join(),
   );
   return was === is && !before.folders.some((folder) => wasMoved(folder));
-}
-
-function requireUnchanged(blobs: Blob[]): void {
-  const replaced = blobs.find((blob) => blob.replaced);
-  if (replaced) throw changed(replaced);
 }

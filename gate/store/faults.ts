@@ -17,14 +17,14 @@ export interface Proof {
 }
 
 export class StoreFaults {
-  readonly #weights: Weights;
+  readonly weights: Weights;
   readonly #proof: Proof;
   readonly #log: Logger;
   /** By model, so that the log has each fault once. */
   readonly #logged = new Map<string, string>();
 
   constructor(weights: Weights, proof: Proof, log: Logger) {
-    this.#weights = weights;
+    this.weights = weights;
     this.#proof = proof;
     this.#log = log;
   }
@@ -38,16 +38,16 @@ export class StoreFaults {
   ofModel(target: Target, rows: readonly Listing[]): Fault | undefined {
     const digests = rows.map(({ digest }) => digest);
     if (digests.length === 0 || !digests.every((digest) => target.digests?.includes(digest))) return undefined;
-    const ofName = this.ofName(target.model, this.#weights.lookUp(target), digests);
-    const ofBlobs = () => digests.map((digest) => this.#weights.faultOf(digest)).find(Boolean);
+    const ofName = this.ofName(target.model, this.weights.lookUp(target), digests);
+    const ofBlobs = () => digests.map((digest) => this.weights.faultOf(digest)).find(Boolean);
     return ofName ?? this.logged(target.model, ofBlobs(), true);
   }
 
   /** A model with no pin is not hashed, but may share a blob with one that is. */
   ofUnpinned(name: string, rows: readonly Listing[]): Fault | undefined {
-    const corrupt = this.#weights.blobs.corrupt();
+    const corrupt = this.weights.blobs.corrupt();
     if (corrupt.length === 0) return undefined;
-    const manifests = lookUp(this.#weights.path, name).manifests.filter(({ digest }) =>
+    const manifests = lookUp(this.weights.path, name).manifests.filter(({ digest }) =>
       rows.some((row) => row.digest === digest),
     );
     const blob = corrupt.find(({ digest }) => manifests.some(({ text }) => text.includes(digest)));
@@ -67,7 +67,7 @@ export class StoreFaults {
     const stored = lookup.manifests.map(({ digest }) => short(digest)).join(' and ') || 'no manifest for it';
     const message = manifests
       ? `its manifest has a form that this version of modelpin does not know: upgrade modelpin, ${OR_NO_STORE}`
-      : `Ollama lists ${model} as ${digests.map(short).join(' and ')}, but ${this.#weights.path} has ${stored}: ` +
+      : `Ollama lists ${model} as ${digests.map(short).join(' and ')}, but ${this.weights.path} has ${stored}: ` +
         `give the folder that Ollama uses, ${OR_NO_STORE}`;
     return this.logged(model, { reason: manifests ? 'StoreUnreadable' : 'StoreMismatch', message });
   }

@@ -7,10 +7,9 @@ import { readRemembered, writeRemembered } from '../../core/store/remembered.ts'
 import { unload } from '../../core/store/unload.ts';
 import type { Table, Target } from '../../core/table/table.ts';
 import { UpstreamError } from '../../core/upstream/error.ts';
-import type { HttpClient } from '../../core/upstream/short-reply.ts';
+import type { OllamaClient } from '../../core/upstream/ollama-client.ts';
 import { messageOf } from '../../core/util/errors.ts';
 import type { Logger } from '../../core/util/log.ts';
-import type { ModelEndpoint } from '../../proxy/routing/route-target.ts';
 
 /** The queue asks for every request that waits. What this misses, the check before the answer finds. */
 const READY_RECHECK_MS = 50;
@@ -23,8 +22,7 @@ export interface WeightsOptions {
   /** Ollama's models folder. It need not exist yet. */
   store: string;
   stateDir?: string | undefined;
-  /** Opens a connection to Ollama. */
-  connect(): HttpClient;
+  ollama: OllamaClient;
   log: Logger;
 }
 
@@ -54,16 +52,18 @@ export class Weights {
   /** Starts on a table's pins, so that their first requests need not wait. Ollama need not be up. */
   load({ models }: Table): void {
     this.#lookups.clear();
-    for (const target of models.flatMap(({ targets }) => targets)) void this.#begin(target);
+    for (const target of models.flatMap(({ targets }) => targets)) this.#begin(target);
   }
 
-  /** A promise, which never rejects, only while the model is being hashed. */
-  ready({ target: { spec } }: ModelEndpoint): Promise<unknown> | undefined {
+  /** Starts to hash the model if its files have changed. */
+  isHashing(target: Target): boolean {
     const now = performance.now();
-    const recent = now - (this.#readiness.get(spec) ?? Number.NEGATIVE_INFINITY) < READY_RECHECK_MS;
-    if (recent && !spec.digests?.some((digest) => this.#preparing.has(digest))) return undefined;
-    this.#readiness.set(spec, now);
-    return this.#begin(spec);
+    if (now - (this.#readiness.get(target) ?? Number.NEGATIVE_INFINITY) >= READY_RECHECK_MS) {
+      this.#readiness.set(target, now);
+      this.#begin(target);
+    }
+    const isPreparing = ({ digest }: StoredManifest) => this.#preparing.has(digest) && target.digests?.includes(digest);
+    return this.#preparing.size > 0 && this.lookUp(target).manifests.some(isPreparing);
   }
 
   /** What is wrong with the blobs of a pinned manifest. A changed file is hashed, and till then the last word stands. */
@@ -108,11 +108,11 @@ export class Weights {
     this.blobs.close();
   }
 
-  #begin(target: Target): Promise<unknown> | undefined {
-    const isDue = ({ digest }: StoredManifest) =>
-      target.digests?.includes(digest) && (this.#preparing.has(digest) || this.blobsOf(digest).some(needsHashing));
-    const due = target.digests ? this.lookUp(target).manifests.filter(isDue) : [];
-    return due.length > 0 ? Promise.allSettled(due.map(({ digest }) => this.prepare(digest))) : undefined;
+  #begin(target: Target): void {
+    for (const { digest } of target.digests ? this.lookUp(target).manifests : []) {
+      const isDue = target.digests?.includes(digest) && !this.#preparing.has(digest);
+      if (isDue && this.blobsOf(digest).some(needsHashing)) this.prepare(digest).catch(() => {});
+    }
   }
 
   async #prepare(digest: string): Promise<void> {
@@ -139,13 +139,10 @@ export class Weights {
   }
 
   async #unload(model: string, blobs: Blob[]): Promise<void> {
-    const ollama = this.#options.connect();
     try {
-      await unload(ollama, this.path, model, blobs);
+      await this.#options.ollama.use((connection) => unload(connection, this.path, model, blobs));
     } catch (error) {
       throw new UpstreamError('overloaded', `${model} was hashed anew and must be unloaded, but ${messageOf(error)}`);
-    } finally {
-      ollama.close();
     }
     for (const blob of blobs) blob.unloaded = true;
     this.#remember();

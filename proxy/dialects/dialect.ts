@@ -1,4 +1,3 @@
-import type { GateTerms } from '../../core/upstream/gate-terms.ts';
 import type { JsonObject } from '../../core/util/json.ts';
 import type { Inference } from '../inference.ts';
 import type { Handler } from '../listeners/http/api.ts';
@@ -13,24 +12,12 @@ export interface Decoded<T extends Inference> {
 
 /** A route that is no more than its two translations. */
 export function inference<D extends Decoded<Inference>>(
-  decode: (json: JsonObject) => D,
+  decode: (json: JsonObject, context: RequestContext) => D,
   encoder: (decoded: D, context: RequestContext) => Encoder,
 ): Handler {
   return async (exchange) => {
-    const decoded = decode(await exchange.json());
-    const { options } = exchange.context;
-    options.window = decoded.request.askedWindow;
-    if (options.terms) applyTerms(decoded.request, options.terms);
+    const decoded = decode(await exchange.json(), exchange.context);
     exchange.context.resolve(decoded.model);
     await exchange.respond(decoded.request, encoder(decoded, exchange.context));
   };
-}
-
-/** Puts back what Ollama's API cannot say of a request that a sidecar has sent to a gate. */
-function applyTerms(request: Inference, { thinkIfAble, outputAtMost }: GateTerms): void {
-  if (request.kind === 'embedding') return;
-  request.thinkIfAble = thinkIfAble;
-  if (!outputAtMost || typeof request.outputTokens !== 'number') return;
-  request.outputCeiling = request.outputTokens;
-  request.outputTokens = undefined;
 }

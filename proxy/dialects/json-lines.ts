@@ -4,7 +4,7 @@ import type { ProxyError } from '../errors.ts';
 import { readJson } from '../listeners/read-json.ts';
 import type { LineProtocol } from '../listeners/socket/connection.ts';
 import type { RequestContext } from '../pipeline/context.ts';
-import { answer } from '../pipeline/pipeline.ts';
+import { infer } from '../pipeline/pipeline.ts';
 import { stopTexts } from './common/fields.ts';
 import { guarded } from './common/guarded.ts';
 import { decode, modelName } from './schema.ts';
@@ -30,7 +30,7 @@ async function answerLine(context: RequestContext, bytes: Buffer): Promise<strin
   context.options.only = backend || undefined;
   context.resolve(model ?? undefined);
   const outputTokens = max_tokens ?? DEFAULT_OUTPUT_TOKENS;
-  const { output, ending, provenance } = await answer(context, {
+  const { output, ending, provenance } = await infer(context, {
     kind: 'completion',
     stream: false,
     prompt,

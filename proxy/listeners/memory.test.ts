@@ -15,7 +15,7 @@ function use(budget, bytes) {
 
 test('what a large request leaves behind is collected', async () => {
   const left = new WeakRef({});
-  use(new MemoryBudget(16 * MIB), 8 * MIB);
+  use(new MemoryBudget(16 * MIB, 'proxy'), 8 * MIB);
   await nextTurn();
   expect(left.deref()).toBeUndefined();
 });
@@ -23,7 +23,7 @@ test('what a large request leaves behind is collected', async () => {
 test("a large body's bytes are collected once it is parsed", async () => {
   const collect = vi.fn();
   const body = Buffer.from(JSON.stringify({ prompt: 'x'.repeat(MIB) }));
-  readJson(body, 64, new MemoryReservation(new MemoryBudget(4 * MIB, collect)));
+  readJson(body, 64, new MemoryReservation(new MemoryBudget(4 * MIB, 'proxy', collect)));
   await nextTurn();
   expect(collect).toHaveBeenCalledOnce();
 });
@@ -33,7 +33,7 @@ test.each([
   [6 * MIB, 1],
 ])('a large upload abandoned after %i bytes forces %i collections', async (sent, collections) => {
   const collect = vi.fn();
-  const budget = new MemoryBudget(16 * MIB, collect);
+  const budget = new MemoryBudget(16 * MIB, 'proxy', collect);
   const [memory, abort] = [new MemoryReservation(budget), new AbortController()];
   const request = Object.assign(new PassThrough(), { headers: { 'content-length': `${8 * MIB}` } });
   const reading = readBody(request, 32 * MIB, memory, abort.signal);
@@ -48,7 +48,7 @@ test.each([
 
 test('ordinary requests never force a collection', async () => {
   const collect = vi.fn();
-  const budget = new MemoryBudget(16 * MIB, collect);
+  const budget = new MemoryBudget(16 * MIB, 'proxy', collect);
   for (let count = 0; count < 1000; count++) use(budget, 100_000);
   await nextTurn();
   expect(collect).not.toHaveBeenCalled();

@@ -11,7 +11,8 @@ const { object } = fc.letrec((tie) => ({
 }));
 
 const depthOf = (value) => (typeof value === 'object' ? 1 + Math.max(0, ...Object.values(value).map(depthOf)) : 0);
-const read = (bytes, depth) => readJson(Buffer.from(bytes), depth, new MemoryReservation(new MemoryBudget(2 ** 30)));
+const read = (bytes, depth) =>
+  readJson(Buffer.from(bytes), depth, new MemoryReservation(new MemoryBudget(2 ** 30, 'proxy')));
 
 test('the scan finds the true depth, whatever brackets, quotes and backslashes the strings hold', () =>
   forAll([object, fc.nat(2)], (value, indent) => {

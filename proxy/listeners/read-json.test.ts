@@ -4,7 +4,7 @@ import { readJson } from './read-json.ts';
 
 /** What parsing adds to the body's own bytes. */
 function charged(json) {
-  const budget = new MemoryBudget(2 ** 30);
+  const budget = new MemoryBudget(2 ** 30, 'proxy');
   readJson(Buffer.from(`{"a":${json}}`), 64, new MemoryReservation(budget));
   return budget.held;
 }

@@ -1,23 +1,15 @@
 import { samplingOf } from '../../core/table/sampling.ts';
 import type { Model, Target } from '../../core/table/table.ts';
 import { UpstreamError } from '../../core/upstream/error.ts';
-import { runtimeMatches } from '../../core/upstream/pin.ts';
+import { needsWideBatch, runtimeMatches } from '../../core/upstream/pin.ts';
 import { ProxyError } from '../errors.ts';
-import {
-  type Chat,
-  type Completion,
-  type Ending,
-  type Inference,
-  isLoad,
-  isUnload,
-  keepAliveMs,
-  mediaOf,
-} from '../inference.ts';
+import { type Chat, type Completion, type Inference, isLoad, isUnload, keepAliveMs, mediaOf } from '../inference.ts';
 import { safeSampling } from '../protocols/ollama/sampling.ts';
 import { safeFormat } from '../protocols/ollama/schema/guard.ts';
 import type { Plan } from '../protocols/protocol.ts';
-import type { Head } from '../telemetry/record.ts';
+import type { Route } from '../routing/route-table.ts';
 import { type Capacity, checkContent } from './capacity.ts';
+import type { Answer } from './lease.ts';
 import { promptBytes } from './prompt-size.ts';
 import { refusal } from './refusal.ts';
 
@@ -25,18 +17,22 @@ import { refusal } from './refusal.ts';
 const EMBEDDING_RESERVE = 8;
 /** With a shorter `keep_alive`, a client could have the model unloaded from under everyone else who uses it. */
 const MIN_KEEP_ALIVE_MS = 60_000;
-/** From 0.30, Ollama gives an embedding model batches of this many tokens unless it is told otherwise. */
-const EMBEDDING_BATCH = 2048;
 
 /** Decides whether a server may have the request, and on what terms. Throws an UpstreamError if not. */
-function admit(request: Inference, model: Model, capacity: Capacity, target?: Target): Plan {
+export function admit(
+  request: Inference,
+  route: Pick<Route, 'model' | 'window'>,
+  capacity: Capacity,
+  target?: Target,
+): Plan {
+  const { model } = route;
   checkUnload(request, model);
   const sampling = request.kind === 'embedding' ? {} : { ...model.defaults, ...samplingOf(request.sampling) };
   checkContent(request, sampling, capacity);
   const { tokens, templateReserve } = model.context;
   const reserve = request.kind === 'embedding' ? Math.min(templateReserve, EMBEDDING_RESERVE) : templateReserve;
   const admission = capacity.refusesOverflow ? model.context.admission : 'Conservative';
-  const window = Math.min(tokens, capacity.trainedTokens ?? tokens);
+  const window = Math.min(tokens, capacity.trainedTokens ?? tokens, route.window ?? tokens);
   const bytes = promptBytes(request);
   const room = window - reserve - bytes;
   const outputTokens =
@@ -71,26 +67,6 @@ function admit(request: Inference, model: Model, capacity: Capacity, target?: Ta
   };
 }
 
-/** Whether an embedding that fills the window would not fit Ollama's usual batch. */
-export function needsWideBatch(window: number, capacity: Pick<Capacity, 'embedsInOneBatch' | 'runtime'>): boolean {
-  return Boolean(capacity.embedsInOneBatch) && window > EMBEDDING_BATCH && isRuntime(capacity, '>=0.30.0-0');
-}
-
-/** As `admit`, and in a gate also within what the asking sidecar's table allows. */
-export function admitOn(
-  { route: { model, terms }, target, check }: Head,
-  request: Inference,
-  capacity: Capacity,
-): Plan {
-  if (!terms) return admit(request, model, capacity, target.spec);
-  if (terms.digests && !terms.digests.includes(check.digest ?? '')) {
-    throw new ProxyError('pin_mismatch', `the server has ${check.digest}, which the sidecar's table does not accept`);
-  }
-  // Ollama still gets the gate's own window, since another would reload the model.
-  const trainedTokens = Math.min(terms.tokens, capacity.trainedTokens ?? terms.tokens);
-  return admit(request, model, { ...capacity, trainedTokens }, target.spec);
-}
-
 /** Refuses what no backend need be asked about, so that the client hears at once, even when all are busy. */
 export function admitUnasked(
   request: Inference,
@@ -98,7 +74,7 @@ export function admitUnasked(
   inFull = model.context.admission === 'Conservative',
 ): void {
   try {
-    if (inFull) admit(request, model, { refusesOverflow: true });
+    if (inFull) admit(request, { model }, { refusesOverflow: true });
     else checkUnload(request, model);
   } catch (error) {
     throw error instanceof UpstreamError ? new ProxyError(refusal([error.kind]).code, error.message) : error;
@@ -136,7 +112,7 @@ function isRuntime({ runtime }: Pick<Capacity, 'runtime'>, range: string): boole
 }
 
 /** A runtime takes a prompt that fills its window to the last token, and answers with one token or none. */
-export function checkRoom(request: Inference, { window }: Plan, { promptTokens = 0 }: Ending): void {
+export function checkRoom(request: Inference, { plan: { window }, ending: { promptTokens = 0 } }: Answer): void {
   if (request.kind === 'embedding' || promptTokens < window) return;
   throw new UpstreamError(
     'overflow',

@@ -1,11 +1,16 @@
 import { expect, test } from 'vitest';
 import { UpstreamError } from '../../core/upstream/error.ts';
+import { Router } from '../../sidecar/routing/router.ts';
 import { routeTable } from '../../test/support/routes.ts';
 import { OTHER_DIGEST } from '../../test/support/sidecar.ts';
-import { RetryState } from './attempts.ts';
+import { Attempts } from './attempts.ts';
 
 const CHAT = { kind: 'chat', messages: [], sampling: {} };
-const start = (backends, model) => new RetryState(routeTable({ backends, model }).resolve('tiny'), CHAT);
+function contextOn(table, backends = new Router({})) {
+  backends.load(table);
+  return { route: table.resolve('tiny'), state: { backends } };
+}
+const start = (backends, model) => new Attempts(contextOn(routeTable({ backends, model })), CHAT);
 const left = (retry) => retry.endpoints().map(({ target }) => target.backend.name);
 const fail = (retry, kind, details) =>
   retry.record(retry.endpoints()[0], new UpstreamError(kind, `it is ${kind}`, details));
@@ -34,9 +39,12 @@ test.each([
 
 test('a new table adds its backends, and does not bring back one that has failed', () => {
   const table = routeTable({ backends: { a: {}, b: {} } });
-  const retry = new RetryState(table.resolve('tiny'), CHAT);
+  const context = contextOn(table);
+  const retry = new Attempts(context, CHAT);
   fail(retry, 'error');
-  retry.follow(routeTable({ backends: { a: { concurrency: 9 }, b: { suspend: true }, c: {} } }, table).resolve('tiny'));
+  const next = routeTable({ backends: { a: { concurrency: 9 }, b: { suspend: true }, c: {} } }, table);
+  context.route = contextOn(next, context.state.backends).route;
+  retry.follow();
   expect(left(retry)).toEqual(['c']);
 });
 
@@ -52,8 +60,12 @@ test("the error tells of every backend, and keeps a backend's own words out of w
 });
 
 test('only those ahead of the chosen one were passed over', () => {
-  const retry = start({ a: { priority: 1 }, b: { priority: 2 }, c: { priority: 3, suspend: true } });
+  const context = contextOn(
+    routeTable({ backends: { a: { priority: 1 }, b: { priority: 2 }, c: { priority: 3, suspend: true } } }),
+  );
+  const retry = new Attempts(context, CHAT);
   const chosen = retry.targets()[1];
-  expect(retry.passedOver(chosen, undefined)).toEqual([{ backend: 'a', reason: 'full' }]);
-  expect(retry.passedOver(chosen, 'b')).toEqual([]);
+  expect(retry.passedOver(chosen)).toEqual([{ backend: 'a', reason: 'full' }]);
+  context.prefer = 'b';
+  expect(retry.passedOver(chosen)).toEqual([]);
 });

@@ -1,9 +1,12 @@
 import type { UpstreamError, UpstreamErrorKind } from '../../core/upstream/error.ts';
+import { BALANCED_DIALS } from '../../core/upstream/network.ts';
 import { type AttemptFailure, type ErrorCode, ProxyError } from '../errors.ts';
 import type { Inference } from '../inference.ts';
+import { PROTOCOLS } from '../protocols/index.ts';
+import type { Endpoint } from '../routing/endpoint.ts';
+import { ModelEndpoint } from '../routing/model-endpoint.ts';
 import type { Route } from '../routing/route-table.ts';
-import { endpointsOf, type ModelEndpoint, type RouteTarget } from '../routing/route-target.ts';
-import { BALANCED_DIALS } from './attempt.ts';
+import type { RouteTarget } from '../routing/route-target.ts';
 import { explainOverflow } from './overflow.ts';
 import { refusal } from './refusal.ts';
 
@@ -24,21 +27,34 @@ interface Entry {
   details?: UpstreamError['details'];
 }
 
+/** What is needed of the request's context. */
+interface Routed {
+  /** By the newest table. */
+  readonly route: Route;
+  readonly prefer: string | undefined;
+  readonly state: { backends: { endpointsOf(target: RouteTarget): readonly Endpoint[] } };
+  pin: string | undefined;
+}
+
 /** Which endpoints a request has left to try, and what happened on the others. */
-export class RetryState {
-  readonly #request: Inference | undefined;
+export class Attempts {
+  /** Undefined for a question about the model. */
+  readonly request: Inference | undefined;
+  readonly startedAt = performance.now();
+  /** Servers with a queue of their own, which had no free slot and were not waited for. */
+  readonly full: ModelEndpoint[] = [];
+  readonly #context: Routed;
   readonly #tried: Entry[] = [];
-  /** Gates that had no free slot, and were not waited for. */
-  readonly #full = new Set<ModelEndpoint>();
   #skipped: Entry[] = [];
   #unlisted: Entry[] = [];
   #route: Route;
   #targets: readonly RouteTarget[];
 
   /** With a request, the targets that could not serve it are passed over unasked. */
-  constructor(route: Route, request?: Inference) {
-    this.#request = request;
-    this.#route = route;
+  constructor(context: Routed, request?: Inference) {
+    this.request = request;
+    this.#context = context;
+    this.#route = context.route;
     this.#targets = this.#usable();
   }
 
@@ -50,11 +66,13 @@ export class RetryState {
     return this.#tried.length > 0;
   }
 
-  /** Goes on with a newer table's route. Returns whether it is one. */
-  follow(route: Route): boolean {
+  /** Goes on by the newest table, and returns whether that is a new one. Throws if the pin has gone. */
+  follow(): boolean {
+    const { route } = this.#context;
     if (route === this.#route) return false;
     this.#route = route;
     this.#targets = this.#usable();
+    if (this.request) this.#context.pin = route.model.resource;
     return true;
   }
 
@@ -69,60 +87,26 @@ export class RetryState {
   }
 
   endpoints(): ModelEndpoint[] {
-    const left = this.#left();
-    const spare = this.#full.size > 0 ? this.#spare(left, [...this.#full]) : [];
-    return spare.length > 0 ? spare : left;
-  }
-
-  /** Whether to wait at this gate if it is full. Every other that the request may use is asked first. */
-  waitsAt(endpoint: ModelEndpoint): boolean {
-    if (this.#full.size > 0) return this.#full.has(endpoint);
-    return this.#spare(this.#left(), [endpoint]).length === 0;
-  }
-
-  foundFull(endpoint: ModelEndpoint): void {
-    this.#full.add(endpoint);
-  }
-
-  #spare(left: ModelEndpoint[], full: ModelEndpoint[]): ModelEndpoint[] {
-    const now = performance.now();
-    const priority = Math.min(...full.map(({ target }) => target.spec.priority));
-    const spills = this.#route.model.spillover === 'WhenBusy';
-    return left.filter(
-      (each) => !full.includes(each) && each.isUp(now) && (spills || each.target.spec.priority <= priority),
-    );
-  }
-
-  #left(): ModelEndpoint[] {
-    const endpoints = endpointsOf(this.targets());
-    if (!this.begun) return endpoints;
-    return endpoints.filter((endpoint) => {
-      const tries = this.#tried.filter((entry) => entry.endpoint === endpoint);
-      // What a check would have found before a prompt, a gate tells in its answer, and is redialled for just as often.
-      if (endpoint.server.balanced && tries.every(({ kind, details }) => kind === 'drift' && details?.code)) {
-        return tries.length < BALANCED_DIALS;
-      }
-      if (endpoint.server.balanced && tries.every(({ kind }) => kind && REPLICA_ERRORS.includes(kind))) {
-        return tries.length < BALANCED_TRIES;
-      }
-      if (tries.every(({ details }) => details?.wrongRunner)) return tries.length < WRONG_RUNNER_TRIES;
-      // Its backoff puts it last, so this second try happens only when no other is up.
-      return tries.length < (tries[0]?.details?.dropped ? 2 : 1);
-    });
+    // A loop, as every request asks several times, and `flatMap` was the whole cost.
+    const endpoints: ModelEndpoint[] = [];
+    for (const target of this.targets()) endpoints.push(...this.#endpointsOf(target));
+    return this.begun ? endpoints.filter((endpoint) => this.#mayTry(endpoint)) : endpoints;
   }
 
   record(endpoint: ModelEndpoint, { kind, message, details }: UpstreamError): void {
     const { target } = endpoint;
-    const quote = details.quote && (target.upstream.credential?.redact(details.quote) ?? details.quote);
+    const quote = details.quote && (endpoint.server.access.credential?.redact(details.quote) ?? details.quote);
     this.#tried.push({ target, endpoint, failure: endpoint.describe(message), kind, details: { ...details, quote } });
   }
 
   /** For provenance: the backends that failed, and those ahead of `chosen` that were never tried. */
-  passedOver(chosen: RouteTarget, prefer: string | undefined): AttemptFailure[] {
+  passedOver(chosen: RouteTarget): AttemptFailure[] {
     if (this.#route.targets.length === 1 && !this.begun) return [];
+    const { prefer } = this.#context;
     const isAhead = (target: RouteTarget) => target.rank(prefer) < chosen.rank(prefer);
     const entries = [...this.#skipped.filter(({ target }) => isAhead(target)), ...this.#tried];
-    return [...entries.map(({ failure }) => failure), ...this.#untried().filter(isAhead).flatMap(whyNotTried)];
+    const untried = this.#untried().filter(isAhead);
+    return [...entries.map(({ failure }) => failure), ...untried.flatMap((target) => this.#whyNotTried(target))];
   }
 
   /** The error for a request that has nowhere left to go. */
@@ -146,7 +130,7 @@ export class RetryState {
     const failures = entries.map(({ failure }) => failure);
     const explained = new ProxyError(code, [`${model.model}: ${message}`, ...new Set(accounts)].join('; '), failures);
     const overflow = entries.findLast(({ details }) => details?.overflow)?.details?.overflow;
-    const request = code === 'context_exceeded' && this.#request;
+    const request = code === 'context_exceeded' && this.request;
     const error = request ? explainOverflow(explained, request, model, overflow) : explained;
     const last = this.#tried.at(-1);
     error.details = last && {
@@ -157,10 +141,36 @@ export class RetryState {
     return error;
   }
 
+  #endpointsOf(target: RouteTarget): ModelEndpoint[] {
+    return this.#context.state.backends.endpointsOf(target).map((server) => ModelEndpoint.of(target, server));
+  }
+
+  #mayTry(endpoint: ModelEndpoint): boolean {
+    const tries = this.#tried.filter((entry) => entry.endpoint === endpoint);
+    if (!this.request) return tries.length === 0;
+    const { balanced } = endpoint.server;
+    // A server that checks the pin itself reports drift in its reply, so retry as often as after a failed check.
+    if (balanced && tries.every(({ kind, details }) => kind === 'drift' && details?.code)) {
+      return tries.length < BALANCED_DIALS;
+    }
+    if (balanced && tries.every(({ kind }) => kind && REPLICA_ERRORS.includes(kind))) {
+      return tries.length < BALANCED_TRIES;
+    }
+    if (tries.every(({ details }) => details?.wrongRunner)) return tries.length < WRONG_RUNNER_TRIES;
+    // Its backoff puts it last, so this second try happens only when no other is up.
+    return tries.length < (tries[0]?.details?.dropped ? 2 : 1);
+  }
+
+  #whyNotTried(target: RouteTarget): AttemptFailure[] {
+    const endpoints = this.#endpointsOf(target);
+    if (endpoints.length === 0) return [{ backend: target.backend.name, reason: NO_ADDRESS }];
+    return endpoints.map((each) => each.describe(each.server.breaker.reason ?? each.breaker.reason ?? 'full'));
+  }
+
   #usable(): RouteTarget[] {
     this.#skipped = [];
     return this.#route.targets.filter((target) => {
-      const unfit = this.#request && target.upstream.protocol.cannotServe(this.#request);
+      const unfit = this.request && PROTOCOLS[target.backend.protocol].cannotServe(this.request);
       if (unfit) this.#skipped.push(skip(target, unfit, 'unsupported'));
       else if (target.backend.suspend) this.#skipped.push(skip(target, 'suspended'));
       return !unfit && !target.backend.suspend;
@@ -176,12 +186,14 @@ export class RetryState {
   }
 }
 
-/** Where only gates were asked and all gave one code, the client gets that code. */
+/** Where every server gave one and the same of modelpin's own error codes, the client gets that code. */
 function refusalOf(entries: readonly Entry[]): ProxyError {
   const counted = entries.filter(({ kind }) => kind);
   const error = refusal(counted.flatMap(({ kind }) => kind ?? []));
   const [code, ...others] = new Set(counted.map(({ details }) => details?.code as ErrorCode | undefined));
-  return code && others.length === 0 && code !== error.code ? new ProxyError(code, 'the gate gave no answer') : error;
+  return code && others.length === 0 && code !== error.code
+    ? new ProxyError(code, 'the backend gave no answer')
+    : error;
 }
 
 function skip(target: RouteTarget, reason: string, kind?: UpstreamErrorKind): Entry {
@@ -190,9 +202,4 @@ function skip(target: RouteTarget, reason: string, kind?: UpstreamErrorKind): En
 
 function sameWeights(a: RouteTarget, b: RouteTarget): boolean {
   return a === b || (a.spec.digests !== null && a.spec.digests[0] === b.spec.digests?.[0]);
-}
-
-function whyNotTried({ endpoints, backend }: RouteTarget): AttemptFailure[] {
-  if (endpoints.length === 0) return [{ backend: backend.name, reason: NO_ADDRESS }];
-  return endpoints.map((each) => each.describe(each.server.breaker.reason ?? each.breaker.reason ?? 'full'));
 }

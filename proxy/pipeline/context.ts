@@ -1,17 +1,41 @@
 import { randomUUID } from 'node:crypto';
 import { RequestSignal } from '../../core/util/abort.ts';
+import { formatDuration } from '../../core/util/duration.ts';
 import { quoted } from '../../core/util/text.ts';
+import { startTimeout } from '../../core/util/wait.ts';
 import { type AttemptFailure, ClientGone, invalid, ProxyError } from '../errors.ts';
 import type { Ending } from '../inference.ts';
-import type { Caller } from '../routing/queue.ts';
 import type { Route, RouteTable } from '../routing/route-table.ts';
-import { logRequest, outcomeOf } from '../telemetry/access-log.ts';
+import { logRequest, type Outcome, outcomeOf } from '../telemetry/access-log.ts';
 import type { Head, RequestRecord } from '../telemetry/record.ts';
 import type { RequestTrace } from '../telemetry/tracing/tracer.ts';
-import type { Answer } from './answer-buffer.ts';
+import type { Answer, Slot } from './lease.ts';
 import { MemoryReservation } from './memory.ts';
-import type { RequestOptions } from './options.ts';
-import type { ProxyState } from './state.ts';
+import type { SharedState } from './state.ts';
+
+export type ProxyState = SharedState<RequestContext>;
+
+/** Who asks, for a role that tells its callers apart. */
+export interface Caller {
+  readonly name: string;
+  /** It has shown no credential, so others may go by the same name. */
+  readonly anonymous: boolean;
+  /** The route that a model's name means to this caller. Throws if it may not use that. */
+  resolve(table: RouteTable, name: string | undefined): Route;
+  /** Charges it for a request that has ended. */
+  ended(route: string, record: RequestRecord, outcome: Outcome): void;
+}
+
+/** What a request asks of routing. A batch's items inherit it. */
+export interface RequestOptions {
+  /** The one backend that may answer. */
+  only?: string | undefined;
+  prefer?: string | undefined;
+  traceparent?: string | undefined;
+  /** Waits behind every other request and does not fill the queue. Its timeout starts once a server has it. */
+  background?: boolean | undefined;
+  caller?: Caller | undefined;
+}
 
 /** Terms beyond the pin's own, such as those of the strict route. */
 export interface RoutePolicy {
@@ -31,6 +55,8 @@ export class RequestContext implements RequestRecord {
   readonly signal = new RequestSignal();
   policy: RoutePolicy | undefined;
   trace: RequestTrace | undefined;
+  /** The slot that it holds now. */
+  slot: Slot | undefined;
 
   asked: string | undefined;
   model: string | undefined;
@@ -45,6 +71,7 @@ export class RequestContext implements RequestRecord {
   failures: readonly AttemptFailure[] = [];
 
   #resolved: { table: RouteTable; route: Route } | undefined;
+  #deadline: NodeJS.Timeout | undefined;
 
   constructor(state: ProxyState, options: RequestOptions = {}) {
     this.state = state;
@@ -74,6 +101,30 @@ export class RequestContext implements RequestRecord {
     this.signal.abort(reason);
   }
 
+  /** Starts the pin's timeout, unless it runs already. */
+  startDeadline(): void {
+    if (this.#deadline || !this.#resolved) return;
+    const { timeoutMs } = this.#resolved.route.model;
+    const late = () => new ProxyError('timeout', `no whole answer within its timeout of ${formatDuration(timeoutMs)}`);
+    this.#deadline = startTimeout(() => this.abort(late()), timeoutMs);
+  }
+
+  clearDeadline(): void {
+    clearTimeout(this.#deadline);
+    this.#deadline = undefined;
+  }
+
+  /** Times and traces a wait in the queue. */
+  async queued<T>(waiting: Promise<T>): Promise<T> {
+    const since = performance.now();
+    this.trace?.queued(waiting);
+    try {
+      return await waiting;
+    } finally {
+      this.queueMs += performance.now() - since;
+    }
+  }
+
   /** What inherits the request's options, as a batch's items do, becomes a child of its span. */
   startTrace(route: string): void {
     this.trace = this.state.tracer?.request(route, this.options.traceparent);
@@ -84,7 +135,7 @@ export class RequestContext implements RequestRecord {
   resolve(name: string | undefined): Route {
     this.asked = name;
     const { table } = this.state;
-    const found = this.state.hooks?.resolve(table, name, this.options) ?? table.resolve(name);
+    const found = this.caller?.resolve(table, name) ?? table.resolve(name);
     this.model = found.model.model;
     const { only } = this.options;
     const allowed = only === undefined ? found : onlyOn(found, only);
@@ -131,7 +182,7 @@ export class RequestContext implements RequestRecord {
   report(route: string, status: number | undefined, failure: unknown): void {
     logRequest(this.state.log, this, route, status, failure);
     this.state.metrics.requestEnded(this, outcomeOf(failure));
-    this.state.hooks?.ended(route, this, outcomeOf(failure));
+    this.caller?.ended(route, this, outcomeOf(failure));
     this.trace?.end(this, status, failure);
   }
 
@@ -139,7 +190,7 @@ export class RequestContext implements RequestRecord {
   refusalFor(cause: unknown): ProxyError | undefined {
     if (cause instanceof ClientGone) return undefined;
     if (cause instanceof ProxyError) return cause;
-    return new ProxyError('internal_error', `the sidecar failed; its log has request ${this.id}`);
+    return new ProxyError('internal_error', `the ${this.state.program} failed; its log has request ${this.id}`);
   }
 }
 

@@ -4,8 +4,8 @@ import { settledWithin } from '../../core/util/wait.ts';
 import type { Inference } from '../inference.ts';
 import type { Meter, Plan } from '../protocols/protocol.ts';
 import type { Endpoint } from '../routing/endpoint.ts';
-import type { ModelEndpoint } from '../routing/route-target.ts';
-import { Attempt } from './attempt.ts';
+import type { ModelEndpoint } from '../routing/model-endpoint.ts';
+import { PinnedConnection, type Verifier } from './pinned-connection.ts';
 
 /** Failover waits this long for a control prompt. A slower server is judged once it has answered. */
 const CONTROL_WAIT_MS = 2000;
@@ -22,22 +22,23 @@ const SHORT_ANSWER: Meter = {
   },
 };
 
-export async function diagnose(
-  error: UpstreamError,
-  attempt: Attempt,
-  request: Inference,
-  plan: Plan,
-): Promise<UpstreamError> {
-  const { endpoint } = attempt;
-  if (error.details.dropped) return error.with({ crashed: await hasGone(endpoint.server) });
-  // A gate has already diagnosed the failure, so its error stands.
-  if (attempt.check.byGate) return error;
+export interface FailedCall {
+  endpoint: ModelEndpoint;
+  request: Inference;
+  plan: Plan;
+  verifier: Verifier;
+  confirm(): Promise<unknown>;
+}
+
+export async function diagnose(error: UpstreamError, failed: FailedCall): Promise<UpstreamError> {
+  const { endpoint } = failed;
+  if (error.details.dropped) return diagnoseDrop(error, endpoint.server);
   // A 400 or an overflow from other weights is not the request's fault, so drift outranks the call's own error.
-  const found = await attempt.confirm().catch((other: unknown) => other);
+  const found = await failed.confirm().catch((other: unknown) => other);
   if (isUpstreamError(found, 'drift')) return found;
   if (error.kind !== 'error') return error;
 
-  endpoint.control ??= answersOthers(endpoint, request, plan).finally(() => {
+  endpoint.control ??= answersOthers(failed).finally(() => {
     endpoint.control = undefined;
   });
   const { control } = endpoint;
@@ -47,17 +48,17 @@ export async function diagnose(
 }
 
 /** A sound server closes a connection now and then, but it takes the next. Behind a ClusterIP, another replica would. */
-async function hasGone(server: Endpoint): Promise<boolean> {
-  if (server.balanced) return true;
+export async function diagnoseDrop(error: UpstreamError, server: Endpoint): Promise<UpstreamError> {
+  if (server.balanced) return error.with({ crashed: true });
   const session = server.dial();
   let refused = false;
   const ping = session.ping().catch((error: unknown) => {
     refused = isUpstreamError(error, 'unreachable');
   });
   await settledWithin(ping, REDIAL_MS);
-  const gone = refused;
+  const crashed = refused;
   session.transport.close();
-  return gone;
+  return error.with({ crashed });
 }
 
 /**
@@ -65,24 +66,16 @@ async function hasGone(server: Endpoint): Promise<boolean> {
  * that it trips over and for being broken, in words that change with each version, so it is asked for one token of a
  * prompt that is known to be harmless.
  */
-async function answersOthers(endpoint: ModelEndpoint, failed: Inference, terms: Plan): Promise<boolean> {
+async function answersOthers({ endpoint, request: failed, plan: terms, verifier }: FailedCall): Promise<boolean> {
   const since = performance.now();
   const signal = AbortSignal.timeout(CONTROL_TIMEOUT_MS);
   const plan = { ...terms, outputTokens: 1, sampling: {}, think: undefined };
   // A healthy chat model fails every embedding, so a completion is tried too before the server is blamed.
   for (const request of failed.kind === 'embedding' ? [EMBED, GENERATE] : [GENERATE]) {
     try {
-      return await Attempt.run(endpoint, signal, async (attempt) => {
-        const { session, backend, check } = attempt;
-        for await (const _ of session.call({
-          request,
-          plan,
-          backend,
-          check,
-          traceparent: undefined,
-          meter: SHORT_ANSWER,
-        }));
-        attempt.answered();
+      return await PinnedConnection.run(endpoint, signal, verifier, async ({ session, backend, check, startedAt }) => {
+        await session.call({ request, plan, backend, meter: SHORT_ANSWER, write: () => undefined }, check);
+        endpoint.answered(startedAt);
         return true;
       });
     } catch {

@@ -1,7 +1,8 @@
 import { isUpstreamError, tooLong, UpstreamError } from '../../core/upstream/error.ts';
 import type { Embedding, Ending } from '../inference.ts';
 import type { Plan } from '../protocols/protocol.ts';
-import type { Answer, Send } from './answer-buffer.ts';
+import type { Answer } from './lease.ts';
+import type { Send } from './receive.ts';
 
 interface Input {
   index: number;

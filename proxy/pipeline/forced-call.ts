@@ -5,7 +5,8 @@ import type { Chat, Inference, Tool, ToolCall } from '../inference.ts';
 import { fitsGrammar, safeFormat } from '../protocols/ollama/schema/guard.ts';
 import { callSchema, nameSchema } from '../protocols/ollama/schema/tool-call.ts';
 import type { Plan } from '../protocols/protocol.ts';
-import type { Answer, Send } from './answer-buffer.ts';
+import type { Answer } from './lease.ts';
+import type { Send } from './receive.ts';
 
 /**
  * Gets a tool call from a server that may have no way to demand one. The model is first asked as usual, so that it

@@ -1,70 +1,44 @@
 // What can be said of a request, or of its model, without sending a prompt.
-import { isUpstreamError, UpstreamError } from '../../core/upstream/error.ts';
+import { UpstreamError } from '../../core/upstream/error.ts';
 import { ProxyError } from '../errors.ts';
 import type { Inference } from '../inference.ts';
-import { type RouteTarget, refresh } from '../routing/route-target.ts';
-import type { Head } from '../telemetry/record.ts';
+import type { RouteTarget } from '../routing/route-target.ts';
 import { admitUnasked } from './admit.ts';
-import { Attempt } from './attempt.ts';
-import { RetryState } from './attempts.ts';
+import { Attempts } from './attempts.ts';
 import type { RequestContext } from './context.ts';
+import type { Inspection } from './lease.ts';
 
-/**
- * Runs `work` on the first backend that is on its pin now. It takes no slot and waits in no queue: a health check must
- * not fail because the model is in use.
- */
-export async function inspect<T>(
-  context: RequestContext,
-  work: (head: Head, attempt: Attempt) => Promise<T> | T,
-): Promise<T> {
-  const { route, prefer, signal } = context;
-  const retry = new RetryState(route);
-  await refresh(retry.targets());
-  const now = performance.now();
-  const endpoints = retry
-    .endpoints()
-    .sort((a, b) => Number(b.isUp(now)) - Number(a.isUp(now)) || a.target.rank(prefer) - b.target.rank(prefer));
-
-  for (const endpoint of endpoints) {
-    try {
-      return await Attempt.run(
-        endpoint,
-        signal,
-        async (attempt) => {
-          const head = {
-            route,
-            target: endpoint.target,
-            server: endpoint.server,
-            backend: attempt.backend,
-            check: attempt.check,
-          };
-          const result = await work(head, attempt);
-          context.head = head;
-          return result;
-        },
-        context.options.accepted,
-      );
-    } catch (error) {
-      if (!(error instanceof UpstreamError)) throw error;
-      retry.record(endpoint, error);
-      // An error about a model's card says nothing of how it answers prompts.
-      if (!isUpstreamError(error, 'unreachable', 'drift')) continue;
-      endpoint.target.stats.failures.add(error.kind);
-      endpoint.failed(error, now);
+/** Runs `work` on the first server that is on its pin now. */
+export async function inspect<T>(context: RequestContext, work: (found: Inspection) => Promise<T> | T): Promise<T> {
+  const attempts = new Attempts(context);
+  try {
+    for (;;) {
+      const found = await context.state.backends.inspect(context, attempts);
+      try {
+        const result = await work(found);
+        context.head = found.head;
+        found.release();
+        return result;
+      } catch (error) {
+        found.release(error);
+        if (!(error instanceof UpstreamError)) throw error;
+      }
     }
+  } catch (error) {
+    throw error instanceof ProxyError ? attempts.explain(error) : error;
   }
-  throw retry.explain(retry.exhausted());
 }
 
 /** Where a request would go if every backend were well, found without asking any. Throws what `infer` would. */
-export function rehearse({ route, prefer }: RequestContext, request: Inference): RouteTarget {
-  const retry = new RetryState(route, request);
+export function rehearse(context: RequestContext, request: Inference): RouteTarget {
+  const { route, prefer } = context;
+  const attempts = new Attempts(context, request);
   try {
     admitUnasked(request, route.model, true);
-    const [first] = retry.targets().toSorted((a, b) => a.rank(prefer) - b.rank(prefer));
-    if (!first) throw retry.exhausted();
+    const [first] = attempts.targets().toSorted((a, b) => a.rank(prefer) - b.rank(prefer));
+    if (!first) throw attempts.exhausted();
     return first;
   } catch (error) {
-    throw error instanceof ProxyError ? retry.explain(error) : error;
+    throw error instanceof ProxyError ? attempts.explain(error) : error;
   }
 }

@@ -4,22 +4,25 @@ import { ProxyError } from '../errors.ts';
 /** Requests up to this size may use the last eighth of the budget, so that a few huge ones cannot shut out the rest. */
 const SMALL_BYTES = 256 * 1024;
 
-/** Bounds the bytes that all requests hold at once: the sidecar answers 429 before the kernel would kill it. */
+/** Bounds the bytes that all requests hold at once: the process answers 429 before the kernel would kill it. */
 export class MemoryBudget {
   readonly limit: number;
+  /** For messages. */
+  readonly program: string;
   /** What requests have asked for. */
   reserved = 0;
   /** What waits for clients that are slow to read. It is in memory already, so it is counted and never refused. */
   unsent = 0;
   /** How many times a request has found it full. */
   refusals = 0;
-  /** In a gate, what each caller has reserved. */
+  /** What each caller has reserved, where callers are told apart. */
   readonly byOwner = new Map<string, number>();
   readonly #collect: () => void;
   /** Dropped in large pieces since the last collection. */
   #garbage = 0;
 
-  constructor(limit: number, collect = collectGarbage) {
+  constructor(limit: number, program: string, collect = collectGarbage) {
+    this.program = program;
     this.limit = limit;
     this.#collect = collect;
   }
@@ -61,17 +64,23 @@ export class MemoryReservation {
   }
 
   /** Throws `busy` if others have spent the budget, and `tooLarge` if the request would not fit even alone. */
-  take(bytes: number, tooLarge: (limit: number) => Error = bodyTooLarge): void {
-    const { limit, held, reserved } = this.budget;
+  take(bytes: number, what: 'body' | 'answer' = 'body', tooLarge?: (message: string) => Error): void {
+    const { limit, held, reserved, program } = this.budget;
     const [ceiling, used] = this.#bytes + bytes > SMALL_BYTES ? [(limit * 7) / 8, held] : [limit, reserved];
-    if (this.#bytes + bytes > ceiling) throw tooLarge(limit);
+    if (this.#bytes + bytes > ceiling) {
+      const message = `the ${what} would not fit the ${program}'s memory for ${what === 'body' ? 'requests' : 'answers'} (${limit} bytes)`;
+      throw tooLarge?.(message) ?? new ProxyError(`${what}_too_large`, message);
+    }
     const owned = (this.owner && this.budget.byOwner.get(this.owner)) || 0;
     if (owned > this.#bytes && owned + bytes > limit / 2) {
-      throw new ProxyError('busy', `this caller's requests hold their share of the gate's memory (${limit / 2} bytes)`);
+      throw new ProxyError(
+        'busy',
+        `this caller's requests hold their share of the ${program}'s memory (${limit / 2} bytes)`,
+      );
     }
     if (used + bytes > ceiling) {
       this.budget.refusals += 1;
-      throw new ProxyError('busy', `the sidecar's memory for requests and answers is full (${limit} bytes)`);
+      throw new ProxyError('busy', `the ${program}'s memory for requests and answers is full (${limit} bytes)`);
     }
     this.forgo(-bytes);
   }
@@ -95,15 +104,4 @@ export class MemoryReservation {
     this.giveBack(this.#bytes);
     this.unsent = 0;
   }
-}
-
-function bodyTooLarge(limit: number): ProxyError {
-  return new ProxyError('body_too_large', `the body would not fit the sidecar's memory for requests (${limit} bytes)`);
-}
-
-export function answerTooLarge(limit: number): ProxyError {
-  return new ProxyError(
-    'answer_too_large',
-    `the answer would not fit the sidecar's memory for answers (${limit} bytes)`,
-  );
 }

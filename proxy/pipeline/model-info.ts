@@ -1,54 +1,82 @@
+import { LruMap } from 'toad-cache';
 import { isUpstreamError } from '../../core/upstream/error.ts';
-import type { ModelCard } from '../../core/upstream/ollama-api.ts';
+import type { Listing } from '../../core/upstream/ollama-api.ts';
 import { runsOnMlx, runtimeMatches } from '../../core/upstream/pin.ts';
-import { isObject } from '../../core/util/json.ts';
+import { Turns } from '../../core/util/turns.ts';
+import { settledWithin } from '../../core/util/wait.ts';
 import { type Chat, hasToolHistory, type Inference, mediaOf } from '../inference.ts';
 import { chatOf, type Rendering, renderingOf, type SampleChat } from '../protocols/ollama/template-sample.ts';
-import type { Plan } from '../protocols/protocol.ts';
-import type { Attempt } from './attempt.ts';
+import type { Plan, Session } from '../protocols/protocol.ts';
 import type { Capacity } from './capacity.ts';
+import type { PinnedConnection } from './pinned-connection.ts';
 
 const MAX_ENTRIES = 1000;
+/** A server that fails to describe a model is not asked again for every list. */
+const RETRY_MS = 30_000;
 const RAISED: Rendering = { complete: false };
-/** llama.cpp's number for pooling by the last token, the one kind that can take an input in several batches. */
-const LAST_TOKEN_POOLING = 3;
 
 export type ModelInfo = Omit<Capacity, 'refusesOverflow' | 'runtime' | 'mlx'>;
 
+type CheckedSession = Pick<PinnedConnection, 'check' | 'confirm'> & { session: Pick<Session, 'describe' | 'render'> };
+
 /** What each model can do, asked once per digest and runtime: both decide how a model is read and rendered. */
 export class ModelInfoCache {
-  readonly #cards = new Map<string, ModelInfo>();
-  readonly #renderings = new Map<string, Rendering | undefined>();
+  readonly #cards = new LruMap<{ value: ModelInfo }>(MAX_ENTRIES);
+  readonly #renderings = new LruMap<{ value: Rendering | undefined }>(MAX_ENTRIES);
+  /** By digest. Shared, so that only the lists that come in a read's first moments wait for a slow server. */
+  readonly #reads = new Map<string, Promise<unknown>>();
+  /** Each card costs its server a read of the model's file, so each server is asked for one at a time. */
+  readonly #turns = new WeakMap<object, Turns>();
 
-  known(digest: string, runtime: string): ModelInfo | undefined {
-    return this.#cards.get(keyOf(digest, runtime));
+  /** For lists of models. Ollama lists this from 0.30, and before that tells it only in /api/show. */
+  listed({ digest, capabilities, details, trained_tokens }: Listing, runtime: string): ModelInfo | undefined {
+    const listed = trained_tokens ?? details?.context_length;
+    const trainedTokens = typeof listed === 'number' && listed > 0 ? listed : undefined;
+    if (capabilities && trainedTokens) return { capabilities, trainedTokens };
+    return this.#cards.get(keyOf(digest, runtime))?.value;
   }
 
-  card(attempt: Attempt): Promise<ModelInfo> {
-    return remember(this.#cards, '', attempt, async () => {
-      const card = await attempt.session.describe?.(attempt.check);
-      const trainedTokens = attempt.check.listing?.trained_tokens ?? card?.trainedTokens;
-      return card ? infoOf({ ...card, trainedTokens }) : {};
+  /** Has `read` call `card`, and waits for at most `waitMs`. A slower read goes on, and serves a later list. */
+  readForList(digest: string, server: object, waitMs: number, read: () => Promise<unknown>): Promise<unknown> {
+    const begun = this.#reads.get(digest);
+    if (begun) return begun;
+    const turns = this.#turns.get(server) ?? new Turns(1);
+    this.#turns.set(server, turns);
+    const forget = () => this.#reads.delete(digest);
+    const wait = settledWithin(
+      turns.run(read).then(forget, () => setTimeout(forget, RETRY_MS).unref()),
+      waitMs,
+    );
+    this.#reads.set(digest, wait);
+    return wait;
+  }
+
+  card(connection: CheckedSession): Promise<ModelInfo> {
+    return remember(this.#cards, '', connection, async () => {
+      const card = await connection.session.describe?.(connection.check);
+      if (!card) return {};
+      const { reply: _reply, ...info } = card;
+      return { ...info, trainedTokens: connection.check.listing?.trained_tokens ?? info.trainedTokens };
     });
   }
 
   /** Asks the server only if admitting this request depends on the answer. */
-  capacity(attempt: Attempt, request: Inference): Capacity | Promise<Capacity> {
-    const { refusesOverflow, window, listing, runtime } = attempt.check;
+  capacity(connection: CheckedSession, request: Inference): Capacity | Promise<Capacity> {
+    const { refusesOverflow, window, listing, runtime } = connection.check;
     if (!listing || !runtime) return { refusesOverflow, trainedTokens: window };
     const listed = { refusesOverflow, runtime, mlx: runsOnMlx(listing) };
     if (refusesOverflow && !dependsOnCard(request, runtime)) return listed;
-    return this.card(attempt).then((info) => ({ ...listed, ...info }));
+    return this.card(connection).then((info) => ({ ...listed, ...info }));
   }
 
-  async render(attempt: Attempt, sample: SampleChat, plan: Plan): Promise<Rendering | undefined> {
-    const { session, check } = attempt;
+  async render(connection: CheckedSession, sample: SampleChat, plan: Plan): Promise<Rendering | undefined> {
+    const { session, check } = connection;
     if (!session.render) return undefined;
     const ask = async (chat: Chat) => {
       const prompt = await session.render?.(chat, plan, check);
       return prompt === undefined ? undefined : renderingOf(chat, prompt);
     };
-    return remember(this.#renderings, JSON.stringify(sample), attempt, async () => {
+    return remember(this.#renderings, JSON.stringify(sample), connection, async () => {
       const first = await ask(chatOf(sample)).catch(returnRaised);
       if (first !== RAISED) return first;
       // It is the template's own error only if a plain conversation passes, and this one then fails again.
@@ -63,18 +91,18 @@ function keyOf(digest: string | undefined, runtime: string | null, question = ''
 }
 
 async function remember<T>(
-  known: Map<string, T>,
+  known: LruMap<{ value: T }>,
   question: string,
-  attempt: Attempt,
+  connection: CheckedSession,
   ask: () => Promise<T>,
 ): Promise<T> {
-  const key = keyOf(attempt.check.listing?.digest, attempt.check.runtime, question);
-  if (known.has(key)) return known.get(key) as T;
+  const key = keyOf(connection.check.listing?.digest, connection.check.runtime, question);
+  const kept = known.get(key);
+  if (kept) return kept.value;
   const answer = await ask();
   // The server answers for a tag, not a digest: had the tag just moved, another model's answer would be kept for good.
-  await attempt.confirm();
-  if (known.size >= MAX_ENTRIES) known.clear();
-  known.set(key, answer);
+  await connection.confirm();
+  known.set(key, { value: answer });
   return answer;
 }
 
@@ -92,12 +120,4 @@ function dependsOnCard(request: Inference, runtime: string): boolean {
     hasToolHistory(request) ||
     mediaOf(request).length > 0
   );
-}
-
-export function infoOf({ capabilities, trainedTokens, vocabulary, reply }: ModelCard): ModelInfo {
-  const info = isObject(reply.model_info) ? reply.model_info : {};
-  const architecture = String(info['general.architecture']);
-  const pooling = info[`${architecture}.pooling_type`];
-  const embedsInOneBatch = typeof pooling === 'number' && pooling !== LAST_TOKEN_POOLING;
-  return { capabilities, trainedTokens, vocabulary, architecture, embedsInOneBatch };
 }

@@ -1,9 +1,8 @@
 import { canonicalName } from '../../core/table/model-name.ts';
 import type { AttemptFailure } from '../errors.ts';
 import type { Inference } from '../inference.ts';
-import type { Plan } from '../protocols/protocol.ts';
 import type { Head, RequestRecord } from '../telemetry/record.ts';
-import type { Answer } from './answer-buffer.ts';
+import type { Answer } from './lease.ts';
 
 const PROTOCOL_VERSION = 1;
 
@@ -30,13 +29,7 @@ export function servingFacts({ route: { model }, target: { spec }, backend, chec
 export type Provenance = ReturnType<typeof provenance>;
 
 /** The `inference_provenance` of an answer. Its times include the queue and failed attempts. */
-export function provenance(
-  { elapsedMs, failures }: RequestRecord,
-  head: Head,
-  request: Inference,
-  plan: Plan,
-  answer: Answer,
-) {
+export function provenance({ elapsedMs, failures }: RequestRecord, head: Head, request: Inference, answer: Answer) {
   const { outputTokens, timings, truncated } = answer.ending;
   // Ollama's Go engine reports a negative time for an answer of one token.
   const seconds = timings.output === undefined ? elapsedMs / 1000 : timings.output / 1e9;
@@ -47,7 +40,7 @@ export function provenance(
     backend_api: answer.api,
     wall_seconds: Math.round(elapsedMs) / 1000,
     backend: head.backend.name,
-    admission: plan.admission,
+    admission: answer.plan.admission,
     revision: head.route.revision,
     truncated_inputs: truncated?.length ? truncated : undefined,
     omitted_tools: request.kind === 'chat' ? request.omittedTools : undefined,

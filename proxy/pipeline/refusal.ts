@@ -15,15 +15,15 @@ export function refusal(kinds: readonly UpstreamErrorKind[]): ProxyError {
   if (kinds.includes('overflow') || all('over-budget')) {
     return new ProxyError('context_exceeded', 'the prompt does not fit the context window');
   }
-  // As with the sidecar's own slots: a backend that is merely full would answer, whatever ails the others.
+  // A backend that is merely full would answer, whatever ails the others.
   if (kinds.includes('full')) return new ProxyError('busy', 'no slot came free');
   if (kinds.includes('drift')) return new ProxyError('pin_mismatch', 'the pin did not hold');
   if (all('too-large')) {
-    return new ProxyError('answer_too_large', 'the answer is too large for the sidecar; ask for less in one request');
+    return new ProxyError('answer_too_large', 'the answer is too large; ask for less in one request');
   }
   if (all('credential-missing')) return new ProxyError('credential_missing', 'there is no credential to send');
-  if (all('credential-refused')) return new ProxyError('credential_refused', "the sidecar's credential was refused");
+  if (all('credential-refused')) return new ProxyError('credential_refused', 'the credential was refused');
   if (all('certificate-untrusted')) return new ProxyError('certificate_untrusted', 'no server proved its identity');
-  if (all('error')) return new ProxyError('backend_error', 'no answer but errors');
+  if (all('error')) return new ProxyError('backend_error', 'every backend returned an error');
   return new ProxyError('backend_unavailable', 'no backend gave a whole answer');
 }

@@ -2,49 +2,58 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Connection } from '../../core/upstream/connection.ts';
 import { UpstreamError } from '../../core/upstream/error.ts';
-import { type Launch, type RunnerUse, serves, sharesLaunches } from '../../core/upstream/launch.ts';
+import {
+  type Launch,
+  type RunnerUse,
+  SHARED_RUNNER_ADVICE,
+  serves,
+  sharesLaunches,
+} from '../../core/upstream/launch.ts';
 import { expireRunner, type LoadedModel, readLoaded, readTags } from '../../core/upstream/ollama-api.ts';
 import { formatDuration } from '../../core/util/duration.ts';
 import { type Inference, isUnload } from '../inference.ts';
-import type { Attempt } from './attempt.ts';
-import type { ProxyState } from './state.ts';
+import type { ProxyState } from './context.ts';
+import type { PinnedConnection } from './pinned-connection.ts';
 
 const POLL_MS = { first: 10, most: 250 };
 /** From 0.32.4, Ollama lists its runners only once none is loading. The stall detector notices a dead server. */
 const UNTIL_LOADED = { timeoutMs: Number.POSITIVE_INFINITY };
 /** The longest that Ollama is taken to need between expiring a runner and dating its reply. */
 const EXPIRY_SLACK_MS = 1000;
-const ADVICE = 'give both tags one kind of template, or put a gate in front of Ollama and send all requests through it';
 
 /** One attempt's view of the runner on its model's weights. */
 export class SharedRunner implements RunnerUse {
   readonly launch: Launch;
   readonly guarded: boolean;
   readonly #state: ProxyState;
-  readonly #attempt: Attempt;
+  readonly #pinned: PinnedConnection;
   readonly #connection: Connection;
   /** When the server was found to have no runner that is wrong for this model. */
   #clearAt = 0;
 
-  private constructor(state: ProxyState, attempt: Attempt, connection: Connection, use: RunnerUse) {
+  private constructor(state: ProxyState, pinned: PinnedConnection, connection: Connection, use: RunnerUse) {
     this.launch = use.launch;
     this.guarded = use.guarded;
     this.#state = state;
-    this.#attempt = attempt;
+    this.#pinned = pinned;
     this.#connection = connection;
   }
 
-  /** Undefined where no runner is shared in this way, and where a gate sees to it. */
-  static of(state: ProxyState, attempt: Attempt, request: Inference): Promise<SharedRunner | undefined> | undefined {
-    const { listing, runtime } = attempt.check;
-    const { transport } = attempt.session;
+  /** Undefined where no runner is shared in this way. */
+  static of(
+    state: ProxyState,
+    pinned: PinnedConnection,
+    request: Inference,
+  ): Promise<SharedRunner | undefined> | undefined {
+    const { listing, runtime } = pinned.check;
+    const { transport } = pinned.session;
     if (!listing || !runtime || !(transport instanceof Connection)) return undefined;
     if (!sharesLaunches(runtime) || isUnload(request)) return undefined;
-    return state.launches.ofListing(transport, scopeOf(attempt), listing).then((launch) => {
+    return state.launches.ofListing(transport, scopeOf(pinned), listing).then((launch) => {
       if (!launch) return undefined;
-      const drafts = launch.drafts || Boolean(attempt.endpoint.target.spec.runnerOptions?.draft_num_predict);
+      const drafts = launch.drafts || Boolean(pinned.endpoint.target.spec.runnerOptions?.draft_num_predict);
       const guarded = request.kind !== 'embedding' && (launch.template !== 'go' || drafts);
-      return new SharedRunner(state, attempt, transport, { launch, guarded });
+      return new SharedRunner(state, pinned, transport, { launch, guarded });
     });
   }
 
@@ -59,8 +68,7 @@ export class SharedRunner implements RunnerUse {
     }
     this.#clearAt = performance.now();
     // The check of the pin has to be a recent one when the prompt goes.
-    if (wait > POLL_MS.first) await this.#attempt.confirm();
-    this.#attempt.runner = this;
+    if (wait > POLL_MS.first) await this.#pinned.confirm();
   }
 
   /** Fails if a wrong runner has appeared since `clear`, as it may then have answered. */
@@ -70,7 +78,7 @@ export class SharedRunner implements RunnerUse {
   }
 
   async #isWrong(): Promise<boolean> {
-    const { server } = this.#attempt.endpoint;
+    const { server } = this.#pinned.endpoint;
     const askedAt = performance.now();
     const wrong = await this.#watched(this.#look());
     // This attempt will unload it, so others that it may be answering would not find it afterwards.
@@ -79,20 +87,20 @@ export class SharedRunner implements RunnerUse {
   }
 
   #wrongAt(): number {
-    return this.#attempt.endpoint.server.wrongRunnerAt.get(keyOf(this.launch)) ?? 0;
+    return this.#pinned.endpoint.server.wrongRunnerAt.get(keyOf(this.launch)) ?? 0;
   }
 
   #watched<T>(work: Promise<T>): Promise<T> {
-    return work.finally(this.#state.stalls.watch(this.#connection, this.#attempt.endpoint.server));
+    return work.finally(this.#state.stalls.watch(this.#connection, this.#pinned.endpoint.server));
   }
 
   #expire(): Promise<number> {
-    return expireRunner(this.#connection, this.#attempt.check.model, UNTIL_LOADED);
+    return expireRunner(this.#connection, this.#pinned.check.model, UNTIL_LOADED);
   }
 
   async #look(): Promise<boolean> {
     const { launches } = this.#state;
-    const scope = scopeOf(this.#attempt);
+    const scope = scopeOf(this.#pinned);
     const loaded = await readLoaded(this.#connection, UNTIL_LOADED);
     const isUnknown = ({ digest }: LoadedModel) => launches.known(scope, digest) === undefined;
     const onWeights = () =>
@@ -121,12 +129,15 @@ export class SharedRunner implements RunnerUse {
 
   #error(what: string): UpstreamError {
     const runner = 'a runner that another tag launched on the same weights, with another template or draft model,';
-    return new UpstreamError('drift', `${this.#attempt.check.model} is not served: ${runner} ${what}; ${ADVICE}`);
+    return new UpstreamError(
+      'drift',
+      `${this.#pinned.check.model} is not served: ${runner} ${what}; ${SHARED_RUNNER_ADVICE}`,
+    );
   }
 }
 
 /** Which template a tag gets depends on Ollama's version and environment. */
-function scopeOf({ backend, check }: Attempt): string {
+function scopeOf({ backend, check }: PinnedConnection): string {
   return `${backend.name} ${check.runtime}`;
 }
 

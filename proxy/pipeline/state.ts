@@ -1,33 +1,19 @@
 import type { Table } from '../../core/table/table.ts';
 import { Launches } from '../../core/upstream/launches.ts';
 import type { Logger } from '../../core/util/log.ts';
-import { ModelList } from '../../sidecar/model-list.ts';
-import type { Network } from '../../sidecar/routing/upstream.ts';
 import { ProxyError } from '../errors.ts';
 import type { Limits } from '../limits.ts';
 import { Conversations } from '../routing/affinity.ts';
-import type { Queue } from '../routing/queue.ts';
-import { type Route, RouteTable } from '../routing/route-table.ts';
+import { RouteTable } from '../routing/route-table.ts';
 import { StallDetector } from '../routing/stall-detector.ts';
-import type { Outcome } from '../telemetry/access-log.ts';
 import { Metrics } from '../telemetry/metrics.ts';
-import type { RequestRecord } from '../telemetry/record.ts';
 import type { Tracer } from '../telemetry/tracing/tracer.ts';
+import type { Backends } from './lease.ts';
 import { MemoryBudget } from './memory.ts';
 import { ModelInfoCache } from './model-info.ts';
-import type { RequestOptions } from './options.ts';
 import { Quarantine } from './quarantine.ts';
 
-/** Where a gate takes part in each request. */
-export interface RequestHooks {
-  resolve(table: RouteTable, name: string | undefined, options: RequestOptions): Route;
-  ended(route: string, record: RequestRecord, outcome: Outcome): void;
-}
-
-export interface ProxyOptions {
-  hooks?: RequestHooks | undefined;
-  network: Network;
-  queue: Queue;
+export interface SharedOptions {
   limits: Limits;
   log: Logger;
   tracer?: Tracer | undefined;
@@ -40,9 +26,10 @@ interface Abortable {
 }
 
 /** What every request shares, whichever listener it came through. */
-export class ProxyState {
-  readonly hooks: RequestHooks | undefined;
-  readonly queue: Queue;
+export class SharedState<Context> {
+  /** What messages call this process. */
+  readonly program: string;
+  readonly backends: Backends<Context>;
   readonly limits: Limits;
   readonly log: Logger;
   readonly tracer: Tracer | undefined;
@@ -51,46 +38,47 @@ export class ProxyState {
   readonly metrics = new Metrics();
   readonly modelInfo = new ModelInfoCache();
   readonly launches = new Launches();
-  readonly modelList = new ModelList(this.modelInfo);
   readonly conversations = new Conversations();
   readonly stalls = new StallDetector();
   readonly quarantine = new Quarantine();
-  readonly #network: Network;
   readonly #running = new Set<Abortable>();
   readonly #closing = new AbortController();
   #table: RouteTable | undefined;
   #onIdle: (() => void) | undefined;
 
-  constructor({ network, hooks, queue, limits, log, tracer, prefer }: ProxyOptions) {
-    this.#network = network;
-    this.hooks = hooks;
-    this.queue = queue;
+  constructor(program: string, backends: Backends<Context>, { limits, log, tracer, prefer }: SharedOptions) {
+    this.program = program;
+    this.backends = backends;
     this.limits = limits;
     this.log = log;
     this.tracer = tracer;
     this.prefer = prefer;
-    this.memory = new MemoryBudget(limits.heldBytes);
+    this.memory = new MemoryBudget(limits.heldBytes, program);
   }
 
   get revision(): string | undefined {
-    return this.#table?.revision;
+    return this.#table?.spec.revision;
+  }
+
+  /** Undefined until there is a table. */
+  get loaded(): RouteTable | undefined {
+    return this.#table;
   }
 
   get table(): RouteTable {
     if (this.#table) return this.#table;
-    throw new ProxyError('no_table', "no routing table has been loaded yet; the sidecar's log says why");
+    throw new ProxyError('no_table', `no routing table has been loaded yet; the ${this.program}'s log says why`);
   }
 
-  /** Aborts when the sidecar has stopped, for work that no client is waiting on. */
+  /** Aborts when the process is stopping, for work that no client is waiting on. */
   get closed(): AbortSignal {
     return this.#closing.signal;
   }
 
-  /** Takes effect for every attempt that has not begun, those of waiting requests too. */
   load(table: Table): void {
-    this.#table = new RouteTable(table, this.#network, this.#table);
+    this.#table = new RouteTable(table, this.#table);
     this.metrics.tableLoaded(this.#table);
-    this.queue.recheck();
+    this.backends.load(this.#table);
   }
 
   /** Counts a request as running, until what this returns is called. */
@@ -115,6 +103,6 @@ export class ProxyState {
 
   close(): void {
     this.#closing.abort();
-    this.#table?.close();
+    this.backends.close();
   }
 }

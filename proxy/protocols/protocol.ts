@@ -1,7 +1,6 @@
 import type { Sampling } from '../../core/table/sampling.ts';
 import type { Backend, Target } from '../../core/table/table.ts';
 import type { Dialer, ServerAddress } from '../../core/upstream/dialer.ts';
-import type { GateTerms } from '../../core/upstream/gate-terms.ts';
 import type { CardOptions, Listing, LoadedModel, ModelCard, Tags } from '../../core/upstream/ollama-api.ts';
 import type { Chat, Ending, Inference, Output } from '../inference.ts';
 
@@ -26,32 +25,21 @@ export interface Transport {
 /** One server over one connection, for one request at a time. Its methods fail with an UpstreamError. */
 export interface Session {
   readonly transport: Transport;
-  /**
-   * Checks the pin now. Given an earlier check, it also fails if the model has changed since. A check
-   * `forCall` may be left to a gate, which makes it as part of that call.
-   */
-  verify(target: Target, backend: Backend, since?: PinCheck, purpose?: Purpose): Promise<PinCheck>;
-  /** The attempt that relied on the last check has ended. */
-  release?(): void;
+  /** Checks the pin now. Given an earlier check, it also fails if the model has changed since. */
+  verify(target: Target, backend: Backend, since?: PinCheck): Promise<PinCheck>;
   /**
    * What `verify` would find, from the check that has only just ended the last request, if that check was sent after
    * `since`. To a request that was already waiting then, it is as good as one of its own.
    */
   recall?(target: Target, backend: Backend, since: number): PinCheck | undefined;
-  /** Yields output as it comes, tool calls included, and returns only for a whole answer. */
-  call(call: Call): AsyncGenerator<Output[], CallResult>;
+  /** Resolves only for a whole answer. */
+  call(call: Call, check: PinCheck): Promise<CallResult>;
   /** The cheapest exchange that shows the server to be running. */
   ping(): Promise<unknown>;
   describe?(check: PinCheck, options?: CardOptions): Promise<ModelCard>;
   /** The prompt that the model's template makes of a chat. Undefined if the server does not show it. */
   render?(chat: Chat, plan: Plan, check: PinCheck): Promise<string | undefined>;
   inventory?(): Promise<Inventory>;
-}
-
-export interface Purpose {
-  forCall?: boolean;
-  /** In a gate: the digests that the asking sidecar's table accepts. */
-  accepted?: readonly string[] | null | undefined;
 }
 
 /** What a server that is on its pin was found to hold. */
@@ -65,9 +53,7 @@ export interface PinCheck {
   /** The server's own window, where it tells one and takes none from the request. */
   window?: number | undefined;
   listing?: Listing;
-  /** The server is a gate. The digest is known once it has begun to answer. */
-  byGate?: boolean;
-  /** Whether a gate has hashed the weights, or only Ollama's list was seen. */
+  /** Whether the weights were hashed, or only the server's list was seen. */
   verified?: 'weights' | 'manifest' | undefined;
 }
 
@@ -104,13 +90,13 @@ export interface Call {
   request: Inference;
   plan: Plan;
   backend: Backend;
-  check: PinCheck;
-  traceparent: string | undefined;
+  traceparent?: string | undefined;
   meter: Meter;
-  /** For a check that was left to a gate. */
-  terms?: GateTerms | undefined;
-  background?: boolean | undefined;
+  /** Takes output as it comes, tool calls included. Nothing more is read until what it returns has settled. */
+  write(outputs: Output[]): Promise<void> | undefined;
 }
+
+export type CheckedCall = Call & { check: PinCheck };
 
 export interface Meter {
   /** Takes the size of a piece that has arrived, and of all that the protocol is buffering. Throws past a limit. */
@@ -118,7 +104,7 @@ export interface Meter {
 }
 
 export interface CallResult {
-  /** The output that came with the ending, and so was not yielded. */
+  /** The output that came with the ending, and so was not written. */
   last: Output[];
   ending: Ending;
   /** For provenance: what was called, and with which options. */

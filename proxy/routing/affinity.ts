@@ -1,4 +1,5 @@
 import { hash } from 'node:crypto';
+import { LruMap } from 'toad-cache';
 import type { Inference, Message } from '../inference.ts';
 
 const REMEMBERED = 4096;
@@ -21,23 +22,22 @@ interface Turn {
 
 /**
  * Tells conversations apart, so that each can stay where its prompt is cached. The key is a hash of the shortest
- * opening that is a conversation's own, so every sidecar comes to the same one.
+ * opening that is a conversation's own, so every pod comes to the same one.
  */
 export class Conversations {
-  readonly #turns = new Map<number, Turn>();
+  readonly #turns = new LruMap<Turn>(REMEMBERED);
   /** Openings that many callers share, such as a greeting or a few-shot prompt. They would put all on one backend. */
-  readonly #common = new Set<number>();
+  readonly #common = new LruMap<true>(REMEMBERED);
 
   /** Undefined for a request that is no conversation of its own, and is better shared out in turn. */
   of(request: Inference): Conversation | undefined {
     if (request.kind !== 'chat') return undefined;
     const { messages } = request;
     for (const { key, length } of openings(messages)) {
-      if (this.#common.has(key)) continue;
+      if (this.#common.get(key)) continue;
       const { variants, repeats } = this.#note(key, messages);
       if (variants <= MAX_REPEATS) return repeats > MAX_REPEATS ? undefined : { key, begun: length < messages.length };
-      if (this.#common.size >= REMEMBERED) this.#common.clear();
-      this.#common.add(key);
+      this.#common.set(key, true);
     }
     return undefined;
   }
@@ -50,7 +50,6 @@ export class Conversations {
       seen?.lastMessage === lastMessage
         ? { ...seen, repeats: seen.repeats + 1 }
         : { lastMessage, variants: (seen?.variants ?? 0) + 1, repeats: 1 };
-    if (this.#turns.size >= REMEMBERED) this.#turns.clear();
     this.#turns.set(id, turn);
     return turn;
   }

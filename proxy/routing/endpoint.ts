@@ -1,32 +1,48 @@
-import type { ServerAddress } from '../../core/upstream/dialer.ts';
-import type { Inventory, Session } from '../protocols/protocol.ts';
+import type { Access } from '../../core/upstream/access.ts';
+import type { Dialer, ServerAddress } from '../../core/upstream/dialer.ts';
+import type { Inventory, Protocol, Session } from '../protocols/protocol.ts';
 import { CircuitBreaker } from './circuit-breaker.ts';
 
 /** Through a ClusterIP a connection stays with its replica. Renewing it lets new replicas have their share. */
 const MAX_SESSION_AGE_MS = 5 * 60_000;
 
+export interface EndpointOptions {
+  protocol: Protocol;
+  dial: Dialer;
+  access?: Access;
+  /** Each connection may reach another replica. */
+  balanced?: boolean;
+  /** Tells it from the backend's other addresses, in errors. */
+  label?: string | undefined;
+}
+
 /** One address of a backend: its slots, its breaker and its idle connections, shared by all its models. */
 export class Endpoint {
   readonly address: ServerAddress;
-  /** Each connection may reach another replica. */
+  readonly access: Access;
   readonly balanced: boolean;
+  readonly label: string | undefined;
   readonly breaker = new CircuitBreaker();
   inFlight = 0;
+  /** The server limits and queues its requests itself, so they need no slot here. */
+  queues = false;
   /** The runtime version that it last reported. */
   runtime: string | undefined;
   /** For each way to launch a model, when another tag's runner that would change its answers was last seen. */
   readonly wrongRunnerAt = new Map<string, number>();
 
-  readonly #open: (address: ServerAddress) => Session;
+  readonly #open: () => Session;
   readonly #openedAt = new WeakMap<Session, number>();
   #idle: Session[] = [];
   #retired = false;
   #inventory: Promise<Inventory> | undefined;
 
-  constructor(address: ServerAddress, balanced: boolean, open: (address: ServerAddress) => Session) {
+  constructor(address: ServerAddress, { protocol, dial, access = {}, balanced = false, label }: EndpointOptions) {
     this.address = address;
+    this.access = access;
     this.balanced = balanced;
-    this.#open = open;
+    this.label = label;
+    this.#open = () => protocol.open(dial, { ...address, ...access });
   }
 
   /** The connection that was used last, if one is idle. */
@@ -37,7 +53,7 @@ export class Endpoint {
   }
 
   dial(): Session {
-    const session = this.#open(this.address);
+    const session = this.#open();
     this.#openedAt.set(session, performance.now());
     return session;
   }

@@ -1,10 +1,8 @@
 import { canonicalName } from '../../core/table/model-name.ts';
 import type { Claim, Model, Refusal, Table } from '../../core/table/table.ts';
-import type { GateTerms } from '../../core/upstream/gate-terms.ts';
+import { upstreamKey } from '../../core/upstream/access.ts';
 import { quoted } from '../../core/util/text.ts';
-import { type Network, Upstream } from '../../sidecar/routing/upstream.ts';
 import { ProxyError } from '../errors.ts';
-import { PROTOCOLS } from '../protocols/index.ts';
 import { RouteTarget } from './route-target.ts';
 import { TargetStats } from './target-stats.ts';
 
@@ -15,55 +13,39 @@ export interface Route {
   model: Model;
   targets: readonly RouteTarget[];
   revision: string;
-  /** In a gate: what the table of the sidecar that asks allows. */
-  terms?: GateTerms | undefined;
+  /** The prompt has to fit this too. The server keeps the model's window, since another would reload the model. */
+  window?: number | undefined;
 }
 
 /** One table, ready for look-ups. */
 export class RouteTable {
-  readonly revision: string;
-  readonly gate: Table['gate'];
-  readonly refusals: readonly Refusal[];
+  /** The table as it was read. */
+  readonly spec: Table;
   readonly routes: readonly Route[];
   readonly #byName = new Map<string | undefined, Route | Refusal>();
-  readonly #upstreams = new Map<string, Upstream>();
   readonly #targets = new Map<string, RouteTarget>();
   readonly #stats = new Map<string, TargetStats>();
 
-  /** Takes over from `previous` the slots, breakers, connections and counts of all that has not changed. */
-  constructor({ revision, models, backends, refusals, gate }: Table, network: Network, previous?: RouteTable) {
+  /** Takes over from `previous` the targets and counts of all that has not changed. */
+  constructor(spec: Table, previous?: RouteTable) {
+    const { revision, models, backends, refusals } = spec;
     const old = previous ?? this;
     const targetsOf = ({ resource, targets }: Model) =>
       targets.flatMap((spec) => {
         const backend = backends[spec.backend];
         if (!backend) return [];
-        const { address, auth, tls, protocol, runtimeVersion } = backend;
-        // With `tls`, so that no connection outlives the CA that it was trusted by.
-        const place = [spec.backend, protocol, address, auth, tls, backend.gate];
-        const upstream = keep(
-          this.#upstreams,
-          old.#upstreams,
-          place,
-          () => new Upstream(spec.backend, backend, network.protocols?.[protocol] ?? PROTOCOLS[protocol], network),
-        );
+        const upstream = upstreamKey(spec.backend, backend);
         const stats = keep(this.#stats, old.#stats, [resource, spec.backend], () => new TargetStats());
         // A changed pin starts with a clean record: it may be the very fix for what failed.
-        const pin = [resource, spec, runtimeVersion, place];
+        const pin = [resource, spec, backend.runtimeVersion, upstream];
         const target = keep(this.#targets, old.#targets, pin, () => new RouteTarget(spec, backend, upstream, stats));
         target.backend = backend;
         return target;
       });
-    this.revision = revision;
-    this.gate = gate;
-    this.refusals = refusals;
+    this.spec = spec;
     this.routes = models.map((model) => ({ model, targets: targetsOf(model), revision }));
-    for (const [key, upstream] of old.#upstreams) if (!this.#upstreams.has(key)) upstream.retire();
     for (const route of this.routes) this.#index(route.model, route);
     for (const refusal of refusals) this.#index(refusal, refusal);
-  }
-
-  close(): void {
-    for (const upstream of this.#upstreams.values()) upstream.retire();
   }
 
   has(name: string): boolean {

@@ -22,7 +22,7 @@ export async function reportHealth({ context, reply }: Exchange): Promise<void> 
     ', ',
   );
   try {
-    reply.json({ status: 'ok', ...(await inspect(context, servingFacts)) });
+    reply.json({ status: 'ok', ...(await inspect(context, ({ head }) => servingFacts(head))) });
   } catch (error) {
     const backendErred = error instanceof ProxyError && error.code === 'backend_error';
     throw backendErred ? new ProxyError('backend_unavailable', error.message, error.failures) : error;

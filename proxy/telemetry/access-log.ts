@@ -6,7 +6,7 @@ import type { RequestRecord } from './record.ts';
 export type Outcome = ErrorCode | 'ok' | 'client_gone';
 
 /**
- * The one log line of a request. It is built from named fields in the sidecar's own words: no error message gets in,
+ * The one log line of a request. It is built from named fields in modelpin's own words: no error message gets in,
  * since a parser's or a backend's may quote the prompt.
  */
 export function logRequest(

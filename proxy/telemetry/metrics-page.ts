@@ -1,5 +1,6 @@
 import { logMetrics } from '../../core/util/log.ts';
 import { counter, gauge, type Histogram, histogram, type Sample } from '../../core/util/metrics.ts';
+import type { Endpoint } from '../routing/endpoint.ts';
 import type { Route, RouteTable } from '../routing/route-table.ts';
 import type { RouteTarget } from '../routing/route-target.ts';
 import { type Metrics, ModelCounts } from './metrics.ts';
@@ -8,7 +9,7 @@ interface Observed {
   revision: string | undefined;
   table: RouteTable;
   metrics: Metrics;
-  queue: { waiting: number };
+  backends: { waiting: number; endpointsOf(target: RouteTarget): readonly Endpoint[] };
   memory: { held: number; limit: number };
 }
 
@@ -98,24 +99,24 @@ function ofAttempts(routes: readonly Route[]): string[] {
   ];
 }
 
-function ofCapacity(routes: readonly Route[], { queue, memory }: Observed): string[] {
+function ofCapacity(routes: readonly Route[], { backends, memory }: Observed): string[] {
   // A backend's models share its slots.
-  const backends = new Map(
+  const targets = new Map(
     routes.flatMap(({ targets }) => targets.map((target) => [target.spec.backend, target] as const)),
   );
   const each = (read: (target: RouteTarget) => number) =>
-    [...backends].map(([backend, target]): Sample => [{ backend }, read(target)]);
+    [...targets].map(([backend, target]): Sample => [{ backend }, read(target)]);
   return [
-    gauge('modelpin_queue_depth', 'Requests and batch items that wait for a slot.', queue.waiting),
+    gauge('modelpin_queue_depth', 'Requests and batch items that wait for a slot.', backends.waiting),
     gauge(
       'modelpin_slots_in_use',
-      'Requests that this sidecar has under way on a backend.',
-      each(({ upstream }) => upstream.endpoints.reduce((sum, { inFlight }) => sum + inFlight, 0)),
+      'Requests that this process has under way on a backend.',
+      each((target) => backends.endpointsOf(target).reduce((sum, { inFlight }) => sum + inFlight, 0)),
     ),
     gauge(
       'modelpin_slots',
       "A backend's concurrency times its known addresses; 0 while it is suspended.",
-      each(({ backend, upstream }) => (backend.suspend ? 0 : backend.concurrency * upstream.endpoints.length)),
+      each((target) => (target.backend.suspend ? 0 : target.backend.concurrency * backends.endpointsOf(target).length)),
     ),
     gauge('modelpin_held_bytes', 'Bodies and unsent answers in memory.', memory.held),
     gauge('modelpin_held_limit_bytes', 'The bound on those, past which requests are refused.', memory.limit),

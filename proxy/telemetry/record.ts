@@ -2,8 +2,6 @@ import type { Backend } from '../../core/table/table.ts';
 import type { AttemptFailure } from '../errors.ts';
 import type { Ending } from '../inference.ts';
 import type { PinCheck } from '../protocols/protocol.ts';
-import type { Endpoint } from '../routing/endpoint.ts';
-import type { Caller } from '../routing/queue.ts';
 import type { Route } from '../routing/route-table.ts';
 import type { RouteTarget } from '../routing/route-target.ts';
 
@@ -11,7 +9,6 @@ import type { RouteTarget } from '../routing/route-target.ts';
 export interface Head {
   route: Route;
   target: RouteTarget;
-  server: Endpoint;
   backend: Backend;
   check: PinCheck;
 }
@@ -19,7 +16,7 @@ export interface Head {
 /** What logs, metrics and traces may know of a request. None of it is a prompt or an answer. */
 export interface RequestRecord {
   readonly id: string;
-  readonly caller: Caller | undefined;
+  readonly caller: { name: string } | undefined;
   readonly elapsedMs: number;
   /** How long it waited for slots, and how long it held them. */
   readonly queueMs: number;
@@ -29,7 +26,7 @@ export interface RequestRecord {
   readonly model: string | undefined;
   /** The PinnedModel, once the request has set out for its backends. */
   readonly pin: string | undefined;
-  /** A gate let it pass with no pin. */
+  /** It was passed to the server with no pin. */
   readonly unpinned: boolean;
   readonly head: Head | undefined;
   /** When a streamed answer began to reach the client. */

@@ -1,18 +1,39 @@
+import type { Model } from '../../core/table/table.ts';
 import { type Conversation, rendezvous } from '../../proxy/routing/affinity.ts';
 import type { Endpoint } from '../../proxy/routing/endpoint.ts';
+import type { ModelEndpoint } from '../../proxy/routing/model-endpoint.ts';
 import { pick } from '../../proxy/routing/pick.ts';
-import type { SlotRequest } from '../../proxy/routing/queue.ts';
-import type { ModelEndpoint } from '../../proxy/routing/route-target.ts';
+import type { RouteTarget } from '../../proxy/routing/route-target.ts';
+
+export interface Choice {
+  /** The model and the endpoints that the request may still try, by the newest table. Throws if its pin has gone. */
+  candidates(): { model: Model; endpoints: ModelEndpoint[] };
+  /** The backend to put first. */
+  prefer: string | undefined;
+  conversation(): Conversation | undefined;
+}
+
+/** A gate limits its server itself. A slot held here while a request waits there would keep a better request out. */
+function slotsOf({ server, target }: ModelEndpoint): number {
+  return server.queues ? Number.POSITIVE_INFINITY : target.backend.concurrency;
+}
+
+export function isFull(endpoint: ModelEndpoint): boolean {
+  return endpoint.server.inFlight >= slotsOf(endpoint);
+}
 
 /** The endpoint that takes a request now, `full` if it has to wait, or undefined if it has none left to try. */
-export function chooseEndpoint({ candidates, prefer, conversation }: SlotRequest): ModelEndpoint | 'full' | undefined {
+export function chooseEndpoint({ candidates, prefer, conversation }: Choice): ModelEndpoint | 'full' | undefined {
   const { model, endpoints } = candidates();
   const [first] = endpoints;
   if (!first) return undefined;
-  if (endpoints.length === 1) return first.server.inFlight < first.target.backend.concurrency ? first : 'full';
+  if (endpoints.length === 1) return isFull(first) ? 'full' : first;
   const now = performance.now();
-  const weights = new Map<Endpoint, number>();
-  for (const { server, target } of endpoints) weights.set(server, (weights.get(server) ?? 0) + target.spec.weight);
+  const [weights, addresses] = [new Map<Endpoint, number>(), new Map<RouteTarget, number>()];
+  for (const { server, target } of endpoints) {
+    weights.set(server, (weights.get(server) ?? 0) + target.spec.weight);
+    addresses.set(target, (addresses.get(target) ?? 0) + 1);
+  }
   const all = endpoints.map((endpoint) => {
     const { target, server, load } = endpoint;
     // A canary and the pin's other model share a server's load by weight. Neither is skipped for being unloaded.
@@ -20,10 +41,10 @@ export function chooseEndpoint({ candidates, prefer, conversation }: SlotRequest
     return {
       priority: target.rank(prefer),
       // A backend's weight is divided among its addresses, so that more replicas do not raise its share.
-      weight: target.spec.weight / target.upstream.endpoints.length,
+      weight: target.spec.weight / (addresses.get(target) ?? 1),
       up: endpoint.isUp(now),
       inFlight: server.inFlight * part,
-      slots: target.backend.concurrency * part,
+      slots: slotsOf(endpoint) * part,
       cold: part === 1 && load.isAvoided(now),
       turn: endpoint,
     };

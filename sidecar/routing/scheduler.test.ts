@@ -1,6 +1,6 @@
 import { afterEach, beforeEach, expect, test, vi } from 'vitest';
-import { endpointsOf } from '../../proxy/routing/route-target.ts';
-import { routeTable } from '../../test/support/routes.ts';
+import { ModelEndpoint } from '../../proxy/routing/model-endpoint.ts';
+import { idleEndpoint, routeTable } from '../../test/support/routes.ts';
 import { Scheduler } from './scheduler.ts';
 
 beforeEach(() => vi.useFakeTimers());
@@ -12,16 +12,17 @@ async function start(queue = {}) {
   const world = {
     table: routeTable({ backends: { gpu: { concurrency: 1 } }, models: [{ queue }, { model: 'other' }] }),
   };
+  const server = idleEndpoint();
   const outcomes = [];
   const slots = [];
   function ask(name, { model = 'tiny', ...fields } = {}) {
     const candidates = () => {
       const route = world.table.resolve(model);
-      return { model: route.model, endpoints: endpointsOf(route.targets) };
+      return { model: route.model, endpoints: route.targets.map((target) => ModelEndpoint.of(target, server)) };
     };
     const request = { candidates, conversation: () => undefined, signal: new AbortController().signal, ...fields };
     scheduler.acquire(request).then(
-      (slot) => slots.push(slot) && outcomes.push(name),
+      ({ slot }) => slots.push(slot) && outcomes.push(name),
       (error) => outcomes.push(`${name}: ${error.message}`),
     );
     return vi.advanceTimersByTimeAsync(0);
@@ -34,7 +35,7 @@ async function start(queue = {}) {
   }
   await ask('first');
   outcomes.length = 0;
-  return { scheduler, world, outcomes, ask, drain };
+  return { scheduler, world, outcomes, slots, ask, drain };
 }
 
 test('retries go first and background work last, each in order of arrival, whatever their model', async () => {
@@ -69,7 +70,7 @@ test('a wait ends with its timeout or its caller, but background work waits on',
 });
 
 test('a new table refuses those whose pin has gone, and gives others its new slots', async () => {
-  const { ask, outcomes, scheduler, world } = await start();
+  const { ask, outcomes, scheduler, slots, world } = await start();
   await ask('a', { model: 'other' });
   await ask('b');
   await ask('c');
@@ -77,5 +78,5 @@ test('a new table refuses those whose pin has gone, and gives others its new slo
   scheduler.recheck();
   await vi.advanceTimersByTimeAsync(0);
   expect(outcomes).toEqual([expect.stringMatching(/^a: .*not pinned/), 'b']);
-  expect(scheduler.isWaitingFor(world.table.routes[0].targets[0].endpoints[0].server)).toBe(true);
+  expect(slots[0].isWanted()).toBe(true);
 });

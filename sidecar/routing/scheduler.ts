@@ -1,112 +1,89 @@
-import { formatDuration } from '../../core/util/duration.ts';
-import { startTimeout } from '../../core/util/wait.ts';
-import { ProxyError } from '../../proxy/errors.ts';
+import type { Signal } from '../../core/util/abort.ts';
+import { WaitingList } from '../../core/util/waiting-list.ts';
+import { queueDeadline, queueIsFull } from '../../proxy/errors.ts';
+import type { Slot } from '../../proxy/pipeline/lease.ts';
 import type { Endpoint } from '../../proxy/routing/endpoint.ts';
-import type { Queue, Slot, SlotRequest } from '../../proxy/routing/queue.ts';
-import type { ModelEndpoint } from '../../proxy/routing/route-target.ts';
-import { chooseEndpoint } from './load-balancer.ts';
+import type { ModelEndpoint } from '../../proxy/routing/model-endpoint.ts';
+import { type Choice, chooseEndpoint, isFull } from './load-balancer.ts';
 
-/** Backoff ending and DNS changing free no slot, yet may give a waiting request somewhere to go. */
-const RECHECK_MS = 250;
+/** Requests that have lost their backend have waited their turn already. Background work goes last. */
+const ORDER = [
+  { background: false, retrying: true },
+  { background: false, retrying: false },
+  { background: true, retrying: true },
+  { background: true, retrying: false },
+];
 
-interface Waiter {
-  request: SlotRequest;
-  /** Its PinnedModel, whose queue it counts toward. */
-  resource: string;
-  grant(slot: Slot | undefined): void;
-  refuse(reason: unknown): void;
+export interface SlotRequest extends Choice {
+  retrying: boolean;
+  /** It waits for as long as it takes, and does not fill the queue. */
+  background: boolean;
+  signal: Signal;
+}
+
+export interface Placement {
+  endpoint: ModelEndpoint;
+  slot: Slot;
 }
 
 /** The sidecar's queue. One line serves all models, in order of arrival, because models share their servers' slots. */
-export class Scheduler implements Queue {
-  #waiters: Waiter[] = [];
-  #timer: NodeJS.Timeout | undefined;
+export class Scheduler {
+  /** `resource` is the PinnedModel whose queue a request counts toward. */
+  readonly #list = new WaitingList<SlotRequest & { resource: string }, Placement | undefined>(this);
 
   get waiting(): number {
-    return this.#waiters.length;
+    return this.#list.size;
   }
 
-  async acquire(request: SlotRequest): Promise<Slot | undefined> {
-    request.signal.throwIfAborted();
+  /** Undefined when no endpoint is left to try. Throws `busy` when the queue is full or the wait too long. */
+  async acquire(request: SlotRequest): Promise<Placement | undefined> {
+    const { retrying, background, signal } = request;
+    signal.throwIfAborted();
     const endpoint = chooseEndpoint(request);
-    return endpoint === 'full' ? this.#wait(request) : endpoint && this.#slotOn(endpoint);
+    if (endpoint !== 'full') return endpoint && this.#place(endpoint);
+    const { resource, queue } = request.candidates().model;
+    if (!background && (retrying ? queue.size === 0 : this.#isFull(resource, queue.size)))
+      throw queueIsFull(queue.size);
+    return this.#list.wait({ ...request, resource }, signal, background ? undefined : queueDeadline(queue.timeoutMs));
   }
 
   /** After a sound endpoint has freed a slot, nothing else has changed, so the search ends once that slot is taken. */
   recheck(freed?: ModelEndpoint): void {
-    if (this.#waiters.length === 0) return;
+    if (this.#list.size === 0) return;
     const server = freed?.isUp(performance.now()) ? freed.server : undefined;
     const inFlight = server?.inFlight;
-    for (const waiter of this.#waiters) {
-      try {
-        const endpoint = chooseEndpoint(waiter.request);
-        if (endpoint !== 'full') waiter.grant(endpoint && this.#slotOn(endpoint));
-      } catch (error) {
-        waiter.refuse(error);
+    for (const { background, retrying } of ORDER) {
+      for (const waiter of this.#list.waiters()) {
+        if (Boolean(waiter.background) !== background || Boolean(waiter.retrying) !== retrying) continue;
+        try {
+          const endpoint = chooseEndpoint(waiter);
+          if (endpoint !== 'full') this.#list.grant(waiter, endpoint && this.#place(endpoint));
+        } catch (error) {
+          this.#list.refuse(waiter, error);
+        }
+        if (server?.inFlight !== inFlight) return;
       }
-      if (server?.inFlight !== inFlight) return;
     }
   }
 
-  isWaitingFor(server: Endpoint): boolean {
-    const isFull = (each: ModelEndpoint) =>
-      each.server === server && server.inFlight >= each.target.backend.concurrency;
-    return this.#waiters.some(({ request }) => !request.background && request.candidates().endpoints.some(isFull));
-  }
-
-  #slotOn(endpoint: ModelEndpoint): Slot {
+  #place(endpoint: ModelEndpoint): Placement {
     const vacate = endpoint.occupy();
     const release = (): void => {
       vacate();
       this.recheck(endpoint);
     };
-    return { endpoint, release };
+    return { endpoint, slot: { release, isWanted: () => this.#isWaitingFor(endpoint.server) } };
   }
 
-  #wait(request: SlotRequest): Promise<Slot | undefined> {
-    const { retrying, background, signal } = request;
-    const { resource, queue } = request.candidates().model;
-    if (!background && (retrying ? queue.size === 0 : this.#isFull(resource, queue.size))) {
-      throw new ProxyError('busy', `every slot is taken and the queue is full (${queue.size} may wait)`);
-    }
-
-    const { promise, resolve, reject } = Promise.withResolvers<Slot | undefined>();
-    const leaving =
-      <T>(settle: (outcome: T) => void) =>
-      (outcome: T): void => {
-        clearTimeout(timer);
-        signal.removeEventListener('abort', abort);
-        this.#remove(waiter);
-        settle(outcome);
-      };
-    const waiter: Waiter = { request, resource, grant: leaving(resolve), refuse: leaving(reject) };
-    const abort = (): void => waiter.refuse(signal.reason);
-    const expire = (): void =>
-      waiter.refuse(
-        new ProxyError('busy', `no slot came free within the queue's timeout of ${formatDuration(queue.timeoutMs)}`),
-      );
-    const timer = background ? undefined : startTimeout(expire, queue.timeoutMs);
-    signal.addEventListener('abort', abort);
-    const place = this.#waiters.findLastIndex((other) => standing(other.request) <= standing(request)) + 1;
-    this.#waiters.splice(place, 0, waiter);
-    this.#timer ??= setInterval(() => this.recheck(), RECHECK_MS);
-    return promise;
+  #isWaitingFor(server: Endpoint): boolean {
+    const wants = (each: ModelEndpoint) => each.server === server && isFull(each);
+    return [...this.#list.waiters()].some(
+      ({ background, candidates }) => !background && candidates().endpoints.some(wants),
+    );
   }
 
   #isFull(resource: string, size: number): boolean {
-    if (this.#waiters.length < size) return false;
-    return this.#waiters.filter((other) => !other.request.background && other.resource === resource).length >= size;
+    if (this.#list.size < size) return false;
+    return [...this.#list.waiters()].filter((other) => !other.background && other.resource === resource).length >= size;
   }
-
-  #remove(waiter: Waiter): void {
-    this.#waiters = this.#waiters.filter((other) => other !== waiter);
-    if (this.#waiters.length > 0) return;
-    clearInterval(this.#timer);
-    this.#timer = undefined;
-  }
-}
-
-/** Lower is served first. */
-function standing({ background, retrying }: SlotRequest): number {
-  return (background ? 2 : 0) + (retrying ? 0 : 1);
 }

@@ -1,43 +1,20 @@
-import { type MeshName, meshRefusal, partsRequests } from '../../core/table/mesh.ts';
-import type { Address, Backend } from '../../core/table/table.ts';
-import { accessTo } from '../../core/upstream/access.ts';
-import type { Credential, Credentials } from '../../core/upstream/credential.ts';
-import { type Dialer, hostAndPort, httpUrl, type ServerAddress } from '../../core/upstream/dialer.ts';
-import type { Resolver } from '../../core/upstream/resolver.ts';
+import type { Address } from '../../core/table/table.ts';
+import type { ServerAddress } from '../../core/upstream/dialer.ts';
+import { accessFrom, type Dns, headlessUrls, type Network } from '../../core/upstream/network.ts';
 import { codeOf } from '../../core/util/errors.ts';
 import { settledWithin } from '../../core/util/wait.ts';
-import type { Protocol } from '../../proxy/protocols/protocol.ts';
+import { PROTOCOLS } from '../../proxy/protocols/index.ts';
 import { Endpoint } from '../../proxy/routing/endpoint.ts';
+import type { RouteTarget } from '../../proxy/routing/route-target.ts';
 
 const DNS_TTL_MS = 2000;
 const DNS_WAIT_MS = 2000;
 
-export interface Dns {
-  addresses: Resolver;
-  services(name: string): Promise<{ name: string; port: number }[]>;
-}
-
-/** How servers are found and reached. */
-export interface Network {
-  dial: Dialer;
-  dns: Dns;
-  credentials?: Credentials | undefined;
-  gateToken?: (() => string | undefined) | undefined;
-  /** The service mesh that this pod's requests go through. */
-  mesh?: MeshName | undefined;
-  /** In place of the usual ones. */
-  protocols?: Partial<Record<Backend['protocol'], Protocol>> | undefined;
-}
-
 /** The servers behind one backend: a single one, or for a headless Service one for each DNS record. */
 export class Upstream {
-  readonly protocol: Protocol;
-  readonly credential: Credential | undefined;
-  /** Set if a check says nothing of the replica that gets the next request. It says why. */
-  readonly uncheckable: string | undefined;
   readonly #address: Address;
   readonly #dns: Dns;
-  readonly #createEndpoint: (address: ServerAddress) => Endpoint;
+  readonly #createEndpoint: (address: ServerAddress, label?: string) => Endpoint;
   /** Also those that DNS has dropped while they still had requests, so that their slots count if they return. */
   readonly #known = new Map<string, Endpoint>();
   #listed: readonly Endpoint[] = [];
@@ -45,16 +22,17 @@ export class Upstream {
   #asking: Promise<void> | undefined;
   #answered = false;
 
-  constructor(id: string, backend: Backend, protocol: Protocol, { dial, dns, credentials, gateToken, mesh }: Network) {
+  constructor({ spec, backend }: RouteTarget, network: Network) {
     const { address } = backend;
-    const access = { ...accessTo(id, backend, credentials), gateToken: backend.gate ? gateToken : undefined };
-    this.credential = access.credential;
-    this.protocol = protocol;
-    this.uncheckable = mesh && partsRequests(mesh, backend) ? meshRefusal(mesh) : undefined;
+    const options = {
+      protocol: PROTOCOLS[backend.protocol],
+      dial: network.dial,
+      access: accessFrom(network, spec.backend, backend),
+      balanced: address.kind === 'balanced',
+    };
     this.#address = address;
-    this.#dns = dns;
-    this.#createEndpoint = (at) =>
-      new Endpoint(at, address.kind === 'balanced', (to) => protocol.open(dial, { ...to, ...access }));
+    this.#dns = network.dns;
+    this.#createEndpoint = (at, label) => new Endpoint(at, { ...options, label });
     if (address.kind !== 'headless') {
       this.#listed = [this.#createEndpoint(address.kind === 'socket' ? { path: address.path } : { url: address.url })];
     }
@@ -103,28 +81,9 @@ export class Upstream {
       this.#known.delete(url);
     }
     this.#listed = [...urls].map((url) => {
-      const endpoint = this.#known.get(url) ?? this.#createEndpoint({ url });
+      const endpoint = this.#known.get(url) ?? this.#createEndpoint({ url }, new URL(url).host);
       this.#known.set(url, endpoint);
       return endpoint;
     });
   }
-}
-
-/** One for each ready pod. */
-export async function headlessUrls({ url, srv }: Address & { kind: 'headless' }, dns: Dns): Promise<string[]> {
-  const { host, port } = hostAndPort(url);
-  const secure = url.startsWith('https:');
-  const hosts = srv
-    ? (await dns.services(srv)).map((record) => ({ ...record, name: `${record.name}.` }))
-    : [{ name: host, port }];
-  const urls = await Promise.all(
-    hosts.map(async ({ name, port }) => oneFamily(await dns.addresses(name)).map((ip) => httpUrl(ip, port, secure))),
-  );
-  return urls.flat().sort();
-}
-
-/** A dual-stack pod has two records, and must not get two sets of slots. */
-function oneFamily(ips: string[]): string[] {
-  const v4 = ips.filter((ip) => !ip.includes(':'));
-  return v4.length > 0 ? v4 : ips;
 }

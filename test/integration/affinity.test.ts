@@ -1,5 +1,6 @@
 // Among equals: conversations stay where their prompt is cached, and a loaded model is preferred.
 import { expect, test } from 'vitest';
+import { ModelEndpoint } from '../../proxy/routing/model-endpoint.ts';
 import { waitFor } from '../../scripts/lab/wait.ts';
 import { done, startScripted } from '../support/scripted-ollama.ts';
 import { DIGEST, inParallel, startProxy, tally } from '../support/sidecar.ts';
@@ -97,7 +98,8 @@ async function coldAndWarm() {
   const proxy = await (await fleet({ cold: 1, warm: 1 }, { cold: {} })).start();
   // A first request waits only briefly for the servers' word, which a busy machine may miss. This one loads nothing.
   expect((await proxy.generate({ images: ['aGVsbG8='] })).status).toBe(400);
-  const [cold] = proxy.state.table.resolve('tiny').targets[0].endpoints;
+  const [target] = proxy.state.table.resolve('tiny').targets;
+  const cold = ModelEndpoint.of(target, proxy.state.backends.endpointsOf(target)[0]);
   await waitFor('the survey', () => cold.load.isAvoided(performance.now()));
   return proxy;
 }

@@ -140,7 +140,7 @@ test('an interactive request takes the next free slot, and waiting items neither
   await Promise.all([proxy.call(PATH, { items: items(50) }, ASYNC), proxy.call(PATH, { items: items(50) }, ASYNC)]);
   const running = await proxy.next();
   const interactive = proxy.chat();
-  await waitFor('both to wait', () => proxy.state.queue.waiting === 2);
+  await waitFor('both to wait', () => proxy.state.backends.waiting === 2);
 
   echo(running);
   echo(await proxy.next());

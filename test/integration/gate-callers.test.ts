@@ -136,7 +136,7 @@ test("one caller's backlog leaves memory for the others", async () => {
   const backlog = Array.from({ length: 12 }, () => gate.generate({ prompt }));
   await waitFor('refusals', () => gate.logs.filter(({ outcome }) => outcome === 'busy').length === 8);
   const other = gate.generate({ prompt }, bearer('secret'));
-  await waitFor('it to wait', () => gate.state.queue.waiting === 4);
+  await waitFor('it to wait', () => gate.state.backends.waiting === 4);
   held.open();
   expect((await other).status).toBe(200);
   await Promise.all(backlog);

@@ -119,7 +119,7 @@ describe('while the tables differ', () => {
     const sidecar = await sidecarFor(gate, { models });
     await sidecar.generate({ model: 'long' });
     await sidecar.generate();
-    await gate.generate({ options: { num_ctx: 8192 } });
+    await gate.generate({ model: 'long' });
     await gate.generate();
     expect(ollama.prompts().map(({ body }) => body.options.num_ctx)).toEqual([8192, 4096, 8192, 4096]);
   });
@@ -181,7 +181,7 @@ test('an output limit that no client chose is fitted to the gate', async () => {
   expect(ollama.prompts()[0].body.options.num_predict).toBe(256 - 16 - 'hello'.length);
 });
 
-test("a name that means two pins' weights is answered only for a sidecar, which says which", async () => {
+test("a name that means two pins' weights means the pin that holds it, and to a sidecar the model on the server", async () => {
   const listing = [
     { name: 'tiny:latest', digest: DIGEST },
     { name: 'other:latest', digest: OTHER_DIGEST },
@@ -196,8 +196,19 @@ test("a name that means two pins' weights is answered only for a sidecar, which 
   expect(answers.map(({ code, headers }) => code ?? headers['modelpin-digest'])).toEqual([
     OTHER_DIGEST,
     DIGEST,
-    'pin_mismatch',
+    OTHER_DIGEST,
   ]);
+  const listed = async (headers) => {
+    const { body } = await gate.call('/api/tags', undefined, { headers });
+    return Object.fromEntries(body.models.map(({ name, digest }) => [name, digest]));
+  };
+  const unambiguous = { 'legacy:latest': DIGEST, 'other:latest': OTHER_DIGEST };
+  expect(await listed()).toEqual({ ...unambiguous, 'tiny:latest': OTHER_DIGEST });
+  expect(await listed({ 'modelpin-names': 'server' })).toEqual({ ...unambiguous, 'tiny:latest': DIGEST });
+  for (const proxy of [sidecar, gate]) {
+    expect((await proxy.call('/health?model=tiny')).body.model_digest).toBe(OTHER_DIGEST);
+    expect((await proxy.call('/health?model=legacy')).body.model_digest).toBe(DIGEST);
+  }
 });
 
 describe('a full gate', () => {
@@ -231,7 +242,7 @@ describe('a full gate', () => {
     const others = [taken, ...(spillover === 'WhenBusy' ? [gates[1].generate()] : [])];
     await waitFor('the others', () => ollamas.flatMap(({ prompts }) => prompts()).length === others.length);
     const answer = (await pod()).generate();
-    await waitFor('it to wait', () => gates[0].state.queue.waiting === 1);
+    await waitFor('it to wait', () => gates[0].state.backends.waiting === 1);
     for (const held of helds) held.open();
     expect(await answer).toMatchObject({ status: 200, backend: 'gpu' });
     await Promise.all(others);

@@ -26,11 +26,11 @@ async function start(concurrency) {
     ended.push(`${caller} ${model} ${status}`);
   }
   /** Takes a slot as a long answer would, and returns what frees it. */
-  function occupy() {
+  async function occupy() {
     const caller = { name: 'test', label: 'test', priority: 100 };
-    return gate.state.queue.turn({ caller, model: 'tiny', signal: new AbortController().signal });
+    return (await gate.queue.turn({ caller, model: 'tiny:latest', signal: new AbortController().signal })).release;
   }
-  const waiting = (count) => vi.waitFor(() => expect(gate.state.queue.waiting).toBe(count), 10_000);
+  const waiting = (count) => vi.waitFor(() => expect(gate.state.backends.waiting).toBe(count), 10_000);
   return { gate, ask, ended, occupy, waiting };
 }
 

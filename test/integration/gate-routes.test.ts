@@ -280,7 +280,7 @@ describe("a gate's routes", () => {
     const first = await gate.open('/api/generate', { model: 'other', prompt: 'hi' });
     ollama.answer = ({ end }) => end(done());
     const second = gate.generate({ model: 'other' });
-    await waitFor('the queue', () => gate.state.queue.waiting === 1);
+    await waitFor('the queue', () => gate.state.backends.waiting === 1);
     first.body.on('error', () => {}).destroy();
     expect((await second).status).toBe(200);
     expect(gate.logs).toContainEqual(expect.objectContaining({ outcome: 'client_gone', outputTokens: 2 }));

@@ -125,7 +125,7 @@ describe('a request that waits', () => {
     const backends = { busy: { url: busy.url, concurrency: 1 } };
     const proxy = await startProxy({ backends });
     const answers = Promise.all(Array.from({ length: 4 }, () => proxy.generate()));
-    await waitFor('a queue', () => proxy.state.queue.waiting === 3 && busy.prompts().length === 1);
+    await waitFor('a queue', () => proxy.state.backends.waiting === 3 && busy.prompts().length === 1);
     return { proxy, busy, backends, held, answers };
   }
 

@@ -212,7 +212,7 @@ describe('against a scripted server', () => {
     const proxy = await startProxy({ backends: { gpu: { url: ollama.url, concurrency: 1 } } });
     const finishNext = async () => (await waitFor('a prompt', () => held.shift())).end(done());
     const answers = Promise.all([proxy.generate(), proxy.generate()]);
-    await waitFor('the second to wait', () => proxy.state.queue.waiting === 1);
+    await waitFor('the second to wait', () => proxy.state.backends.waiting === 1);
     await finishNext();
     await finishNext();
     await answers;
@@ -240,7 +240,7 @@ describe('against a scripted server', () => {
     });
     const first = proxy.generate();
     const second = waiting ? proxy.generate() : first.then(() => proxy.generate());
-    if (waiting) await waitFor('the second to wait', () => proxy.state.queue.waiting === 1);
+    if (waiting) await waitFor('the second to wait', () => proxy.state.backends.waiting === 1);
     open();
     expect([(await first).backend, (await second).backend]).toEqual(['gpu', 'gpu']);
     expect(gpu.prompts().map(({ connection }) => connection)).toEqual([1, 2]);
@@ -251,7 +251,7 @@ describe('against a scripted server', () => {
     const ollama = await startScripted({ answer: (exchange) => held.push(exchange) });
     const proxy = await startProxy({ backends: { gpu: { url: ollama.url, concurrency: 1 } } });
     const answers = Promise.all([proxy.generate(), proxy.generate()]);
-    await waitFor('one running and one waiting', () => held.length === 1 && proxy.state.queue.waiting === 1);
+    await waitFor('one running and one waiting', () => held.length === 1 && proxy.state.backends.waiting === 1);
     ollama.listing = { ...ollama.listing, digest: OTHER_DIGEST };
     held[0].end(done());
     expect((await answers).map(({ code }) => code)).toEqual(['pin_mismatch', 'pin_mismatch']);

@@ -8,7 +8,7 @@ import { inParallel, OTHER_DIGEST, startProxy, tally } from '../support/sidecar.
 
 const backendsOf = (answers) => tally(answers.map(({ backend }) => backend));
 const prompts = (ollama, count) => waitFor(`${count} prompts`, () => ollama.prompts().length === count);
-const queued = ({ state }, count) => waitFor(`${count} in the queue`, () => state.queue.waiting === count);
+const queued = ({ state }, count) => waitFor(`${count} in the queue`, () => state.backends.waiting === count);
 
 describe('choosing a backend', () => {
   async function start(a, b, options) {

@@ -184,7 +184,7 @@ test.each([
   ollama.beforePrompt = async () => {
     ollama.beforePrompt = undefined;
     other = tokensOf(gate, 'go');
-    await waitFor('the other to wait or run', () => gate.state.queue.waiting === 1 || ollama.launches() > before);
+    await waitFor('the other to wait or run', () => gate.state.backends.waiting === 1 || ollama.launches() > before);
   };
   expect(await tokensOf(gate, 'jinja', 2, true)).toBe(alone);
   expect([await other, ollama.launches()]).toEqual([expect.any(Number), before + 1]);

@@ -1,6 +1,7 @@
 // Records the store of an Ollama from 0.40 on, with its lists, for test/integration/recorded-stores.test.ts.
 import { lstatSync, mkdirSync, readdirSync, readFileSync, readlinkSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
+import { OllamaClient } from '../../core/upstream/ollama-client.ts';
 import { versionName } from '../../delivery/ollama/names.ts';
 import { OllamaAdmin } from '../../delivery/ollama/ollama-admin.ts';
 import { startOllama } from '../../scripts/lab/ollama.ts';
@@ -12,7 +13,7 @@ import { libraryModel } from './library-model.ts';
 
 const MAX_TEXT_BYTES = 4096;
 const ollama = await startOllama();
-const admin = new OllamaAdmin(ollama.url);
+const admin = new OllamaAdmin(new OllamaClient(ollama.url));
 
 async function install({ blobs, contents, text }, ...names) {
   for (const [index, { digest }] of blobs.entries()) await admin.upload(digest, contents[index]);

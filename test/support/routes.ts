@@ -1,4 +1,5 @@
 import { parseTable } from '../../core/table/table.ts';
+import { Endpoint } from '../../proxy/routing/endpoint.ts';
 import { RouteTable } from '../../proxy/routing/route-table.ts';
 import { tableText } from './sidecar.ts';
 
@@ -8,5 +9,7 @@ export function routeTable({ backends, ...rest }, previous) {
     name,
     spec.address ? spec : { url: `http://${name}`, ...spec },
   ]);
-  return new RouteTable(parseTable(tableText({ backends: Object.fromEntries(placed), ...rest })), {}, previous);
+  return new RouteTable(parseTable(tableText({ backends: Object.fromEntries(placed), ...rest })), previous);
 }
+
+export const idleEndpoint = () => new Endpoint({ url: 'http://gpu' }, {});

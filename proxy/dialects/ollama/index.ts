@@ -3,7 +3,7 @@ import type { Handler, HttpApi } from '../../listeners/http/api.ts';
 import { inference } from '../dialect.ts';
 import { decodeChat, decodeEmbed, decodeEmbeddings, decodeGenerate } from './decode.ts';
 import { embeddingEncoder, errorBody, generationEncoder } from './encode.ts';
-import { ps, pull, show, tags, version } from './models.ts';
+import { pull, show } from './models.ts';
 
 function refuse(reason: string): Handler {
   return () => {
@@ -20,10 +20,6 @@ export const ollama = (): HttpApi => ({
     'POST /api/chat': inference(decodeChat, generationEncoder),
     'POST /api/embed': inference(decodeEmbed, embeddingEncoder),
     'POST /api/embeddings': inference(decodeEmbeddings, embeddingEncoder),
-    'GET /': ({ reply }) => reply.send('text/plain; charset=utf-8', 'Ollama is running'),
-    'GET /api/version': version,
-    'GET /api/tags': tags,
-    'GET /api/ps': ps,
     'POST /api/show': show(),
     'POST /api/pull': pull,
     'POST /api/create': management,

@@ -4,7 +4,6 @@ import { decodeChat } from './chat/decode.ts';
 import { chatEncoder } from './chat/encode.ts';
 import { completionEncoder, decodeCompletion } from './completions.ts';
 import { decodeEmbeddings, embeddingsEncoder } from './embeddings.ts';
-import { listModels, retrieveModel } from './models.ts';
 import { decodeResponse } from './responses/decode.ts';
 import { responseEncoder } from './responses/encode.ts';
 import { errorBody } from './wire.ts';
@@ -16,8 +15,6 @@ export const openai: HttpApi = {
     'POST /v1/completions': inference(decodeCompletion, completionEncoder),
     'POST /v1/embeddings': inference(decodeEmbeddings, embeddingsEncoder),
     'POST /v1/responses': inference(decodeResponse, responseEncoder),
-    'GET /v1/models': listModels,
-    'GET /v1/models/*': retrieveModel,
   },
   error: errorBody,
 };

@@ -2,19 +2,17 @@ import { hash, timingSafeEqual } from 'node:crypto';
 import type { IncomingHttpHeaders } from 'node:http';
 import { isIP } from 'node:net';
 import { hostname } from 'node:os';
-import { ipMatcher } from '../../../core/upstream/address-guard.ts';
+import { hostMatcher, originMatcher } from '../../../core/pod/allow-list.ts';
+import { ipMatcher, isLoopback } from '../../../core/upstream/address-guard.ts';
 import { interfaceAddresses } from '../../../core/upstream/dialer.ts';
 import { quoted } from '../../../core/util/text.ts';
 import { ProxyError } from '../../errors.ts';
+import type { Middleware } from './api.ts';
 
-export interface Access {
-  /** On loopback, a foreign Host means a web page that has pointed its own name here (DNS rebinding). */
-  loopbackOnly: boolean;
-  /** What --allow-host and --allow-origin add to the local ones. */
-  allowsHost(host: string): boolean;
-  allowsOrigin(origin: string): boolean;
-  /** Asked at each request, so that a rotated token takes effect. */
-  token?: (() => string) | undefined;
+/** What --allow-host and --allow-origin add to the local ones, as patterns of core/pod/allow-list.ts. */
+export interface AllowLists {
+  allowHosts?: readonly string[] | undefined;
+  allowOrigins?: readonly string[] | undefined;
 }
 
 // Both rules are Ollama's own, so a client that it accepts is accepted here.
@@ -32,16 +30,38 @@ const isPrivate = ipMatcher([
   'fc00::/7',
 ]);
 
-export function checkSource({ host = '', origin }: IncomingHttpHeaders, access: Access): void {
-  if (access.loopbackOnly && !USUAL_HOST.test(host) && !isAllowedHost(hostOf(host), access)) {
-    throw new ProxyError(
-      'forbidden',
-      `the Host ${quoted(hostOf(host))} is not a local name: call localhost, or ${howToAllow('host')}`,
-    );
-  }
-  if (origin !== undefined && !LOCAL_ORIGIN.test(origin) && !access.allowsOrigin(origin)) {
-    throw new ProxyError('forbidden', `the Origin ${quoted(origin)} is not a local page: ${howToAllow('origin')}`);
-  }
+export function isLoopbackOnly(listen: string | undefined): boolean {
+  return listen === undefined || listen === 'localhost' || (isIP(listen) !== 0 && isLoopback(listen));
+}
+
+/** Keeps out the web pages that are not allowed, and answers the preflights of the others. */
+export function checkBrowsers(options: AllowLists & { host?: string | undefined }): Middleware {
+  // On loopback, a foreign Host means a web page that has pointed its own name here (DNS rebinding).
+  const checksHost = isLoopbackOnly(options.host);
+  const allowsHost = hostMatcher(options.allowHosts ?? []);
+  const allowsOrigin = originMatcher(options.allowOrigins ?? []);
+  return (next) => (exchange, params, query) => {
+    const { request, reply } = exchange;
+    const { host = '', origin } = request.headers;
+    if (checksHost && !USUAL_HOST.test(host) && !isLocalHost(hostOf(host)) && !allowsHost(hostOf(host))) {
+      throw new ProxyError(
+        'forbidden',
+        `the Host ${quoted(hostOf(host))} is not a local name: call localhost, or ${howToAllow('host')}`,
+      );
+    }
+    if (origin !== undefined && !LOCAL_ORIGIN.test(origin) && !allowsOrigin(origin)) {
+      throw new ProxyError('forbidden', `the Origin ${quoted(origin)} is not a local page: ${howToAllow('origin')}`);
+    }
+    if (origin) {
+      const cors = { 'Access-Control-Allow-Origin': origin, 'Access-Control-Expose-Headers': '*', Vary: 'Origin' };
+      Object.assign(reply.headers, cors);
+    }
+    // A browser sends no credentials with a preflight.
+    if (request.method !== 'OPTIONS') return next(exchange, params, query);
+    reply.headers['Access-Control-Allow-Methods'] = 'GET, HEAD, POST, DELETE';
+    reply.headers['Access-Control-Allow-Headers'] = request.headers['access-control-request-headers'] ?? '*';
+    return reply.send('text/plain', '');
+  };
 }
 
 /** As OpenAI's and Ollama's clients send one, and as Anthropic's do. */
@@ -49,15 +69,17 @@ export function offeredTokens({ authorization = '', 'x-api-key': key }: Incoming
   return [/^Bearer +(.+)$/i.exec(authorization)?.[1], key].filter((offer) => typeof offer === 'string');
 }
 
-export function checkToken(headers: IncomingHttpHeaders, { token }: Access): void {
-  if (!token) return;
-  const expected = digest(token());
-  const offers = offeredTokens(headers);
-  if (offers.some((offer) => timingSafeEqual(digest(offer), expected))) return;
-  throw new ProxyError(
-    'unauthorized',
-    offers.length > 0 ? 'the token is wrong' : 'a token is needed, as Authorization: Bearer or x-api-key',
-  );
+/** `token` is asked at each request, so that a rotated one takes effect. */
+export function requireToken(token: () => string): Middleware {
+  return (next) => (exchange, params, query) => {
+    const expected = digest(token());
+    const offers = offeredTokens(exchange.request.headers);
+    if (offers.some((offer) => timingSafeEqual(digest(offer), expected))) return next(exchange, params, query);
+    throw new ProxyError(
+      'unauthorized',
+      offers.length > 0 ? 'the token is wrong' : 'a token is needed, as Authorization: Bearer or x-api-key',
+    );
+  };
 }
 
 function howToAllow(what: 'host' | 'origin'): string {
@@ -71,8 +93,8 @@ function hostOf(header: string): string {
     .replace(/^\[(.*)\]$/, '$1');
 }
 
-function isAllowedHost(host: string, { allowsHost }: Access): boolean {
-  if (LOCAL_HOST.test(host) || allowsHost(host)) return true;
+function isLocalHost(host: string): boolean {
+  if (LOCAL_HOST.test(host)) return true;
   return isIP(host) ? isPrivate(host) || ipMatcher(interfaceAddresses())(host) : host === hostname().toLowerCase();
 }
 

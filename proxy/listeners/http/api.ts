@@ -13,3 +13,9 @@ export interface HttpApi {
   /** The body of a refusal. */
   error(error: ProxyError): object;
 }
+
+/** The first also answers for the paths that none claims. */
+export type HttpApis = readonly [HttpApi, ...HttpApi[]];
+
+/** Wraps the handler of one route, such as `POST /api/chat`. A path that has no route is `unknown`. */
+export type Middleware = (next: Handler, route: string) => Handler;

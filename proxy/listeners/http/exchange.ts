@@ -1,12 +1,10 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
-import { ERROR_DETAILS_HEADER } from '../../../core/upstream/gate-terms.ts';
 import type { JsonObject } from '../../../core/util/json.ts';
 import { ClientGone, type ProxyError } from '../../errors.ts';
 import { type Inference, isLoad } from '../../inference.ts';
-import { RequestContext } from '../../pipeline/context.ts';
-import type { RequestOptions } from '../../pipeline/options.ts';
-import { answer, infer } from '../../pipeline/pipeline.ts';
-import type { ProxyState } from '../../pipeline/state.ts';
+import type { ProxyState } from '../../pipeline/context.ts';
+import { RequestContext, type RequestOptions } from '../../pipeline/context.ts';
+import { infer } from '../../pipeline/pipeline.ts';
 import { readJson } from '../read-json.ts';
 import { readBody } from './body.ts';
 import type { Encoder, StreamEncoder } from './encoder.ts';
@@ -61,34 +59,27 @@ export class Exchange {
     return readBody(this.request, maxBytes, this.context.memory, this.context.signal);
   }
 
-  async json(): Promise<JsonObject> {
+  /** With `keep`, the next call gives the same object. Otherwise it is not kept, as that would only hold memory. */
+  async json(keep = false): Promise<JsonObject> {
     const json = this.#json ?? readJson(await this.body(), this.state.limits.jsonDepth, this.context.memory);
-    // A gate may read the body twice, so it keeps the parsed form. In a sidecar that would only hold memory.
-    if (this.context.caller) this.#json = json;
+    this.#json = keep ? json : undefined;
     return json;
   }
 
   /** Answers the client, in a stream if the encoder has one. */
   async respond(request: Inference, encoder: Encoder): Promise<void> {
     const { context, reply } = this;
-    if ('whole' in encoder) return reply.json(encoder.whole(await answer(context, request)));
+    if ('whole' in encoder) return reply.json(encoder.whole(await infer(context, request)));
 
     this.#stream = encoder;
-    const chunks = infer(context, request);
-    let next = await chunks.next();
-    while (!next.done) {
-      try {
-        const text = next.value.map((output) => encoder.part(output)).join('');
-        if (!reply.write(encoder.contentType, text, encoder.ping)) await waitForReader(reply, context);
-      } catch (error) {
-        await chunks.throw(error);
-      }
-      next = await chunks.next();
-    }
+    const result = await infer(context, request, (outputs) => {
+      const text = outputs.map((output) => encoder.part(output)).join('');
+      return reply.write(encoder.contentType, text, encoder.ping) ? undefined : waitForReader(reply, context);
+    });
     // A short answer comes whole, with its ending.
     if (!isLoad(request)) context.firstTokenMs ??= context.elapsedMs;
-    if (reply.status) reply.end(encoder.end(next.value));
-    else reply.send(encoder.contentType, encoder.end(next.value));
+    if (reply.status) reply.end(encoder.end(result));
+    else reply.send(encoder.contentType, encoder.end(result));
   }
 
   #refuse(error: ProxyError, errorBody: (error: ProxyError) => object): void {
@@ -98,8 +89,6 @@ export class Exchange {
       return;
     }
     reply.headers['Modelpin-Error'] = error.code;
-    if (this.context.options.terms && error.details)
-      reply.headers[ERROR_DETAILS_HEADER] = JSON.stringify(error.details);
     if (error.code === 'busy') reply.headers['Retry-After'] = '1';
     if (error.code === 'unauthorized') reply.headers['WWW-Authenticate'] = 'Bearer';
     if (this.#stream?.reportsInStream?.(error)) reply.send(this.#stream.contentType, this.#stream.error(error));

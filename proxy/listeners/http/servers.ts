@@ -4,7 +4,7 @@ import type { AddressInfo } from 'node:net';
 import type { Listener } from '../../../core/upstream/address-guard.ts';
 import { codeOf, messageOf } from '../../../core/util/errors.ts';
 
-/** Longer than clients keep an idle connection, so that the sidecar never closes one as a request sets out on it. */
+/** Longer than clients keep an idle connection, so that none is closed just as a request sets out on it. */
 const KEEP_ALIVE_MS = 15 * 60_000;
 
 /** A process's HTTP listeners, opened and closed together. */

@@ -3,12 +3,12 @@ import { MemoryBudget, MemoryReservation } from '../../pipeline/memory.ts';
 import { waitForReader } from './slow-reader.ts';
 
 test.each([
-  ['keeps a large request out', 700_000, "5s, while the sidecar's memory was full"],
+  ['keeps a large request out', 700_000, "5s, while the proxy's memory was full"],
   ['leaves room for others', 300_000, '1m'],
 ])('a stalled stream that %s', async (_, bytes, ending) => {
   vi.useFakeTimers();
   onTestFinished(() => vi.useRealTimers());
-  const budget = new MemoryBudget(1_000_000, () => {});
+  const budget = new MemoryBudget(1_000_000, 'proxy', () => {});
   const reply = { drained: () => new Promise(() => {}), destroy() {} };
   const context = { state: { memory: budget }, memory: new MemoryReservation(budget) };
   const dropped = waitForReader(reply, context).catch((error) => error);

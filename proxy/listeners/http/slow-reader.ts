@@ -8,11 +8,11 @@ import type { Reply } from './reply.ts';
 const STALLED_BYTES = 320 * 1024;
 const CHECK_MS = 1000;
 /** How long a client may stay behind while others want its slot or its memory, and while none does. */
-export const CONTENDED_MS = 5000;
+const CONTENDED_MS = 5000;
 const MAX_STALL_MS = 60_000;
 
 /** Waits for a client to read what it has been sent. Throws once that costs others its slot or its memory. */
-export async function waitForReader(reply: Reply, { state, memory, head, signal }: RequestContext): Promise<void> {
+export async function waitForReader(reply: Reply, { state, memory, slot, signal }: RequestContext): Promise<void> {
   const drained = reply.drained(signal);
   const { refusals } = state.memory;
   memory.unsent = STALLED_BYTES;
@@ -24,10 +24,9 @@ export async function waitForReader(reply: Reply, { state, memory, head, signal 
       const crowdsOut = ms >= CONTENDED_MS && state.memory.refusals > refusals;
       if (crowdsOut || state.memory.held > state.memory.limit) {
         reply.destroy();
-        throw stalled(", while the sidecar's memory was full");
+        throw stalled(`, while the ${state.memory.program}'s memory was full`);
       }
-      const wanted = ms >= CONTENDED_MS && head && state.queue.isWaitingFor(head.server);
-      if (wanted) throw stalled(', while others waited for its slot');
+      if (ms >= CONTENDED_MS && slot?.isWanted()) throw stalled(', while others waited for its slot');
       if (ms >= MAX_STALL_MS) throw stalled();
     }
     await drained;

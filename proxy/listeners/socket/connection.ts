@@ -2,9 +2,9 @@ import type { Socket } from 'node:net';
 import { BytePieces } from '../../../core/util/pieces.ts';
 import { settledWithin } from '../../../core/util/wait.ts';
 import { ClientGone, invalid, ProxyError } from '../../errors.ts';
+import type { ProxyState } from '../../pipeline/context.ts';
 import { RequestContext } from '../../pipeline/context.ts';
 import { MemoryReservation } from '../../pipeline/memory.ts';
-import type { ProxyState } from '../../pipeline/state.ts';
 import { BODY_SILENCE_MS, BODY_TIMEOUT_MS } from '../http/body.ts';
 import { FLUSH_MS } from '../http/reply.ts';
 

@@ -4,7 +4,7 @@ import { connect, createServer, type Server, type Socket } from 'node:net';
 import { dirname } from 'node:path';
 import { SOCKET_DIRECTORY } from '../../../core/table/table.ts';
 import { codeOf, messageOf } from '../../../core/util/errors.ts';
-import type { ProxyState } from '../../pipeline/state.ts';
+import type { ProxyState } from '../../pipeline/context.ts';
 import { type LineProtocol, serveLines } from './connection.ts';
 
 /** The kernel would cut a longer path, and the socket would appear under another name. */
@@ -12,10 +12,12 @@ const MAX_PATH_BYTES = 107;
 
 /** Serves JSON lines on a Unix socket. The file's permissions decide who may call. */
 export class SocketListener {
+  readonly #path: string;
   readonly #server: Server;
   readonly #sockets = new Set<Socket>();
 
-  constructor(state: ProxyState, protocol: LineProtocol) {
+  constructor(path: string, state: ProxyState, protocol: LineProtocol) {
+    this.#path = path;
     this.#server = createServer({ allowHalfOpen: true }, (socket) => {
       this.#sockets.add(socket);
       socket.once('close', () => this.#sockets.delete(socket));
@@ -23,7 +25,8 @@ export class SocketListener {
     });
   }
 
-  async open(path: string): Promise<void> {
+  async open(): Promise<void> {
+    const path = this.#path;
     // Only the pod's own containers can reach that folder, and they may each run as another user.
     const open = dirname(path) === SOCKET_DIRECTORY;
     try {
@@ -47,7 +50,7 @@ export class SocketListener {
   }
 }
 
-/** A killed sidecar leaves its socket's file behind. Any other file, or a socket that answers, is not ours to remove. */
+/** A killed process leaves its socket's file behind. Any other file, or a socket that answers, is not ours to remove. */
 async function removeIfStale(path: string): Promise<void> {
   if (!(await lstat(path).catch(() => undefined))?.isSocket()) return;
   const probe = connect({ path });

@@ -3,7 +3,7 @@ import type { Backend, Target } from '../../../core/table/table.ts';
 import { UpstreamError } from '../../../core/upstream/error.ts';
 import { parseObject } from '../../../core/util/json.ts';
 import { clip } from '../../../core/util/text.ts';
-import { type Ending, type Inference, isLoad, type Output } from '../../inference.ts';
+import { type Ending, type Inference, isLoad } from '../../inference.ts';
 import type { Call, CallResult, PinCheck, Protocol, Session } from '../protocol.ts';
 import { checkUnverified, inexpressible, nothingToLoad } from '../unverified.ts';
 import { EngineTransport } from './transport.ts';
@@ -54,8 +54,7 @@ class JsonLinesSession implements Session {
     return { ...check, refusesOverflow: false };
   }
 
-  // biome-ignore lint/correctness/useYield: this protocol's answer comes whole
-  async *call({ request, plan, meter }: Call): AsyncGenerator<Output[], CallResult> {
+  async call({ request, plan, meter }: Call): Promise<CallResult> {
     if (request.kind !== 'completion') throw new UpstreamError('unsupported', ONLY_COMPLETIONS);
     if (isLoad(request)) return nothingToLoad(API);
     // Only the plan has the pin's defaults.

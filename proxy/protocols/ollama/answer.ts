@@ -1,8 +1,11 @@
 import * as z from 'zod';
 import { UpstreamError } from '../../../core/upstream/error.ts';
+import type { UpstreamResponse } from '../../../core/upstream/response.ts';
 import { isObject, type JsonObject, parseObject } from '../../../core/util/json.ts';
-import { type Embedding, type Ending, type Inference, isLoad, isUnload, type Output } from '../../inference.ts';
-import type { CallResult, Plan } from '../protocol.ts';
+import { LineSplitter } from '../../../core/util/lines.ts';
+import { type Embedding, type Ending, isLoad, isUnload, type Output } from '../../inference.ts';
+import type { Call, CallResult, Plan } from '../protocol.ts';
+import { readSize } from '../read-size.ts';
 
 const toolCalls = z.array(
   z
@@ -34,57 +37,52 @@ const lastFrame = counts.extend({
 });
 const embedReply = counts.extend({ embeddings: z.array(numbers).nullish(), embedding: numbers.nullish() });
 
-/** Reads an answer line by line. An answer that is not streamed is one line. */
-export class AnswerReader {
-  readonly #request: Inference;
-  readonly #plan: Plan;
-  readonly #errorOf: (frame: JsonObject) => UpstreamError;
-  /** What a gate adds to the last line. */
-  provenance: unknown;
-  #result: Omit<CallResult, 'api' | 'options'> | undefined;
+/** A whole answer. `provenance` is in its last line if it came through modelpin. */
+type Whole = Omit<CallResult, 'api' | 'options'> & { provenance: unknown };
 
-  constructor(request: Inference, plan: Plan, errorOf: (frame: JsonObject) => UpstreamError) {
-    this.#request = request;
-    this.#plan = plan;
-    this.#errorOf = errorOf;
-  }
+/** Reads an answer line by line, and throws unless it is whole. An answer that is not streamed is one line. */
+export async function readAnswer(
+  response: UpstreamResponse,
+  { request, plan, meter, write }: Call,
+  errorOf: (frame: JsonObject) => UpstreamError,
+): Promise<Whole> {
+  let whole: Whole | undefined;
 
-  /** The output of these lines. What comes together with the ending is kept for the result. */
-  read(lines: string[]): Output[] {
+  /** Output that comes together with the ending stays with that. */
+  function readLines(lines: string[]): Output[] {
     const outputs: Output[] = [];
-    for (const line of lines) this.#readLine(line, outputs);
-    return this.#result ? [] : outputs;
+    for (const line of lines) {
+      const frame = parseObject(line);
+      if (!frame || whole) throw malformed();
+      if (frame.error !== undefined) throw errorOf(frame);
+      if (frame.remote_host || frame.remote_model)
+        throw new UpstreamError('drift', 'the answer came from a remote host');
+      const { model, inference_provenance: provenance } = frame;
+      if (request.kind === 'embedding') whole = { last: [], ending: readEmbeddings(frame, request), provenance };
+      else {
+        const output = readOutput(frame);
+        if (output) outputs.push(output);
+        if (frame.done === true) whole = { last: outputs, ending: readEnding(frame, plan), model, provenance };
+      }
+    }
+    return whole ? [] : outputs;
   }
 
-  /** Throws unless the answer is whole. */
-  end(lines: string[]): Omit<CallResult, 'api' | 'options'> {
-    this.read(lines);
-    // Ollama ends a 200 this way when a model repeats itself.
-    if (!this.#result) throw new UpstreamError('incomplete', 'the answer stopped before it was done');
-    const { finish } = this.#result.ending;
-    if (finish === 'load' && !isLoad(this.#request)) {
-      throw new UpstreamError('incomplete', 'it loaded the model and gave no answer');
-    }
-    if (finish === 'unload' && !isUnload(this.#request)) throw malformed();
-    return this.#result;
+  const splitter = new LineSplitter();
+  const size = readSize(request);
+  for (let chunk = await response.read(size); chunk; chunk = await response.read(size)) {
+    meter.count(chunk.length, splitter.pendingBytes + chunk.length);
+    const outputs = readLines(splitter.push(chunk));
+    if (outputs.length > 0) await write(outputs);
   }
-
-  #readLine(line: string, outputs: Output[]): void {
-    const request = this.#request;
-    const frame = parseObject(line);
-    if (!frame || this.#result) throw malformed();
-    if (frame.error !== undefined) throw this.#errorOf(frame);
-    this.provenance = frame.inference_provenance;
-    if (frame.remote_host || frame.remote_model) throw new UpstreamError('drift', 'the answer came from a remote host');
-    if (request.kind === 'embedding') {
-      this.#result = { last: [], ending: readEmbeddings(frame, request) };
-      return;
-    }
-    const output = readOutput(frame);
-    if (output) outputs.push(output);
-    if (frame.done === true)
-      this.#result = { last: outputs, ending: readEnding(frame, this.#plan), model: frame.model };
-  }
+  readLines(splitter.end());
+  // Ollama ends a 200 this way when a model repeats itself.
+  if (!whole) throw new UpstreamError('incomplete', 'the answer stopped before it was done');
+  const { finish } = whole.ending;
+  if (finish === 'load' && !isLoad(request))
+    throw new UpstreamError('incomplete', 'it loaded the model and gave no answer');
+  if (finish === 'unload' && !isUnload(request)) throw malformed();
+  return whole;
 }
 
 /** The output in one line of a generate or chat answer. */

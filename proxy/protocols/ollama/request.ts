@@ -1,5 +1,5 @@
 import type { Chat, Completion, Message, Tool } from '../../inference.ts';
-import type { Call } from '../protocol.ts';
+import type { Call, PinCheck } from '../protocol.ts';
 
 export interface OllamaRequest {
   path: string;
@@ -9,7 +9,7 @@ export interface OllamaRequest {
 
 /** Only the native API is called: Ollama's `/v1` ignores `num_ctx`, `truncate` and `shift`. */
 export function encodeRequest(
-  { request, plan, check }: Pick<Call, 'request' | 'plan' | 'check'>,
+  { request, plan, check }: Pick<Call, 'request' | 'plan'> & { check: Pick<PinCheck, 'model'> },
   watched = false,
 ): OllamaRequest {
   const { model } = check;

@@ -1,7 +1,6 @@
 import type { Backend, Target } from '../../../core/table/table.ts';
 import { Connection } from '../../../core/upstream/connection.ts';
 import { UpstreamError } from '../../../core/upstream/error.ts';
-import { ACCEPT_HEADER } from '../../../core/upstream/gate-terms.ts';
 import {
   type CardOptions,
   type Listing,
@@ -13,17 +12,14 @@ import {
   readVersion,
   type TagList,
 } from '../../../core/upstream/ollama-api.ts';
-import { judgePin, refusesOverflow, runtimeDrift, sameListing } from '../../../core/upstream/pin.ts';
+import { judgePin, refusesOverflow, sameListing } from '../../../core/upstream/pin.ts';
 import type { UpstreamResponse } from '../../../core/upstream/response.ts';
-import { type HttpClient, type HttpRequest, readReply } from '../../../core/upstream/short-reply.ts';
+import { type HttpRequest, readReply } from '../../../core/upstream/short-reply.ts';
 import { isObject, parseObject } from '../../../core/util/json.ts';
-import { LineSplitter } from '../../../core/util/lines.ts';
-import { callGate } from '../../../sidecar/gate-client.ts';
-import type { Chat, Output } from '../../inference.ts';
+import type { Chat } from '../../inference.ts';
 import { readErrorBody } from '../error-body.ts';
-import type { Call, CallResult, Inventory, PinCheck, Plan, Protocol, Purpose, Session } from '../protocol.ts';
-import { readSize } from '../read-size.ts';
-import { AnswerReader } from './answer.ts';
+import type { Call, CallResult, Inventory, PinCheck, Plan, Protocol, Session } from '../protocol.ts';
+import { readAnswer } from './answer.ts';
 import { digestName, isUnknownDigest } from './by-digest.ts';
 import { failure } from './failure.ts';
 import { encodeRequest } from './request.ts';
@@ -52,16 +48,16 @@ export const ollama: Protocol = {
   open: (dial, address) => new OllamaSession(new Connection(dial, address), digestName),
 };
 
-/** It never asks by digest. For a gate with the store, which sees every move of a tag on disk. */
+/** It never asks by digest. For a process that reads the store, and so sees every move of a tag on disk. */
 export const ollamaByTag: Protocol = {
   ...ollama,
   open: (dial, address) => new OllamaSession(new Connection(dial, address), () => undefined),
 };
 
-class OllamaSession implements Session {
+export class OllamaSession implements Session {
   readonly transport: Connection;
   /** Asked once: another version means another process, and so another connection. */
-  #runtime: Runtime | undefined;
+  runtime: Runtime | undefined;
   #listed: Listed | undefined;
   /** A verdict holds for as long as the pin and the list's bytes are the same. */
   #judged: { target: Target; list: TagList; check: PinCheck } | undefined;
@@ -74,14 +70,10 @@ class OllamaSession implements Session {
     this.#digestName = nameByDigest;
   }
 
-  async verify(target: Target, backend: Backend, since?: PinCheck, { forCall }: Purpose = {}): Promise<PinCheck> {
-    if (since?.byGate) return since;
-    const runtime = this.#runtime ?? (await this.#readRuntime());
-    if (forCall && this.transport.isGate) return leftToGate(target, backend, runtime);
+  async verify(target: Target, backend: Backend, since?: PinCheck): Promise<PinCheck> {
+    const runtime = this.runtime ?? (await this.readRuntime());
     const sentAt = performance.now();
-    const list = await readTagList(this.#about(target), this.#listed?.list);
-    // Behind a balancer of requests, a gate's list says nothing of whoever would get the prompt.
-    if (forCall && this.transport.isGate) return leftToGate(target, backend, runtime);
+    const list = await readTagList(this.transport.about(target.digests), this.#listed?.list);
     this.#listed = { runtime, list, sentAt, answeredAt: performance.now() };
     const check = this.#judge(target, backend, this.#listed);
     if (target.digests && since?.listing && check.listing && !sameListing(since.listing, check.listing)) {
@@ -92,30 +84,20 @@ class OllamaSession implements Session {
 
   recall(target: Target, backend: Backend, since: number): PinCheck | undefined {
     const listed = this.#listed;
-    const current =
-      listed && !this.transport.isGate && listed.sentAt > since && performance.now() - listed.answeredAt < RECALL_MS;
+    const current = listed && listed.sentAt > since && performance.now() - listed.answeredAt < RECALL_MS;
     return current ? this.#judge(target, backend, listed) : undefined;
   }
 
-  call(call: Call): AsyncGenerator<Output[], CallResult> {
-    return call.terms ? callGate(this.transport, call, call.terms) : this.#callOllama(call);
-  }
-
-  async *#callOllama(call: Call): AsyncGenerator<Output[], CallResult> {
-    const { request, plan, check, traceparent, meter } = call;
-    const { path, options, body } = encodeRequest(call, call.backend.stallTimeoutMs !== undefined);
-    const { response, model } = await this.#send(call, { method: 'POST', path, traceparent }, body);
-
-    const splitter = new LineSplitter();
-    const answer = new AnswerReader(request, plan, ({ error }) => failure(200, path, error, request, plan));
-    const size = readSize(request);
-    for (let chunk = await response.read(size); chunk; chunk = await response.read(size)) {
-      meter.count(chunk.length, splitter.pendingBytes + chunk.length);
-      const outputs = answer.read(splitter.push(chunk));
-      if (outputs.length > 0) yield outputs;
-    }
-    const result = answer.end(splitter.end());
-    return { api: path, options, ...result, model: result.model === model ? check.model : result.model };
+  async call(call: Call, check: PinCheck): Promise<CallResult> {
+    const { request, plan, traceparent } = call;
+    const { path, options, body } = encodeRequest({ request, plan, check }, call.backend.stallTimeoutMs !== undefined);
+    const { response, model } = await this.#send(call, check, { method: 'POST', path, traceparent }, body);
+    const {
+      last,
+      ending,
+      model: named,
+    } = await readAnswer(response, call, ({ error }) => failure(200, path, error, request, plan));
+    return { api: path, options, last, ending, model: named === model ? check.model : named };
   }
 
   /** With the options of a real call, since Ollama loads the model for this. One too old to know it gives a token. */
@@ -136,28 +118,17 @@ class OllamaSession implements Session {
   }
 
   describe({ model }: PinCheck, options?: CardOptions): Promise<ModelCard> {
-    return readCard(this.#about(this.#judged?.target), model, options);
+    return readCard(this.transport.about(this.#judged?.target.digests), model, options);
   }
 
   async inventory(): Promise<Inventory> {
-    const { version } = this.#runtime ?? (await this.#readRuntime());
+    const { version } = this.runtime ?? (await this.readRuntime());
     return { runtime: version, tags: await readTags(this.transport), loaded: await readLoaded(this.transport) };
   }
 
-  /** A gate then answers of the version that it would give this sidecar's prompts. */
-  #about(target: Target | undefined): HttpClient {
-    const { transport } = this;
-    if (!transport.isGate || !target?.digests) return transport;
-    const headers = { [ACCEPT_HEADER]: target.digests.join() };
-    return {
-      credential: transport.credential,
-      send: (request) => transport.send({ ...request, headers }),
-      close: (reason) => transport.close(reason),
-    };
-  }
-
   async #send(
-    { request, plan, check }: Call,
+    { request, plan }: Call,
+    check: PinCheck,
     http: HttpRequest,
     body: object,
   ): Promise<{ response: UpstreamResponse; model: string }> {
@@ -203,15 +174,9 @@ class OllamaSession implements Session {
     return check;
   }
 
-  async #readRuntime(): Promise<Runtime> {
+  async readRuntime(): Promise<Runtime> {
     const version = await readVersion(this.transport);
-    this.#runtime = { version, refusesOverflow: refusesOverflow(version) };
-    return this.#runtime;
+    this.runtime = { version, refusesOverflow: refusesOverflow(version) };
+    return this.runtime;
   }
-}
-
-function leftToGate({ model }: Target, { runtimeVersion }: Backend, { version, refusesOverflow }: Runtime): PinCheck {
-  const drift = runtimeDrift(version, runtimeVersion);
-  if (drift) throw new UpstreamError('drift', drift.message);
-  return { model, digest: null, runtime: version, refusesOverflow, byGate: true };
 }

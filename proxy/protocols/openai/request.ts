@@ -1,5 +1,5 @@
 import { type Chat, type Completion, type Embedding, type Inference, isUsualRole } from '../../inference.ts';
-import type { Call } from '../protocol.ts';
+import type { CheckedCall } from '../protocol.ts';
 import { inexpressible } from '../unverified.ts';
 import { encodeMessages } from './messages.ts';
 
@@ -27,14 +27,18 @@ export function cannotServe(request: Inference): string | undefined {
   return inexpressible('OpenAI', { raw, suffix, context: context?.length });
 }
 
-export function encodeEmbedding({ inputs, dimensions }: Embedding, { check }: Call): OpenAiRequest {
+export function encodeEmbedding({ inputs, dimensions }: Embedding, { check }: CheckedCall): OpenAiRequest {
   const options = { dimensions: dimensions || undefined };
   const body = { model: check.model, input: inputs, encoding_format: 'float', ...options };
   return { route: EMBEDDINGS, options, body };
 }
 
 /** With no `maxTokens`, the server allows what its window has left. */
-export function encodeChat(request: Chat | Completion, call: Call, maxTokens: number | undefined): OpenAiRequest {
+export function encodeChat(
+  request: Chat | Completion,
+  call: CheckedCall,
+  maxTokens: number | undefined,
+): OpenAiRequest {
   const { plan, backend, check } = call;
   // An unstreamed call is silent until it ends, which would pass for a stall.
   const stream = request.stream || backend.stallTimeoutMs !== undefined;

@@ -1,8 +1,8 @@
 import type { Backend, Target } from '../../../core/table/table.ts';
 import { askModels, openAiRoot } from '../../../core/upstream/openai-api.ts';
 import type { JsonObject } from '../../../core/util/json.ts';
-import { type Chat, type Completion, type Embedding, isLoad, type Output } from '../../inference.ts';
-import type { Call, CallResult, PinCheck, Protocol, Session } from '../protocol.ts';
+import { type Chat, type Completion, type Embedding, isLoad } from '../../inference.ts';
+import type { Call, CallResult, CheckedCall, PinCheck, Protocol, Session } from '../protocol.ts';
 import { checkUnverified, nothingToLoad } from '../unverified.ts';
 import { ChatAnswer } from './answer.ts';
 import { readEmbeddings } from './embeddings.ts';
@@ -34,17 +34,18 @@ class OpenAiSession implements Session {
     return { ...check, refusesOverflow: backend.refusesOverflow ?? false, window };
   }
 
-  async *call(call: Call): AsyncGenerator<Output[], CallResult> {
+  async call(sent: Call, check: PinCheck): Promise<CallResult> {
+    const call = { ...sent, check };
     const { request, plan } = call;
     if (isLoad(request)) return nothingToLoad(request.kind === 'embedding' ? EMBEDDINGS : CHAT);
     if (request.kind === 'embedding') return this.#embed(request, call);
     if (request.kind === 'chat') await checkTemplate(this.transport, request, call);
     try {
-      return yield* this.#chat(request, call, plan.outputTokens);
+      return await this.#chat(request, call, plan.outputTokens);
     } catch (error) {
       if (!(error instanceof NoRoomForLimit)) throw error;
       // Again with no output limit: the window then bounds the answer, and a prompt that is too long is refused.
-      return yield* this.#chat(request, call, undefined);
+      return await this.#chat(request, call, undefined);
     }
   }
 
@@ -52,22 +53,18 @@ class OpenAiSession implements Session {
     return askModels(this.transport);
   }
 
-  async *#chat(
-    request: Chat | Completion,
-    call: Call,
-    maxTokens: number | undefined,
-  ): AsyncGenerator<Output[], CallResult> {
+  async #chat(request: Chat | Completion, call: CheckedCall, maxTokens: number | undefined): Promise<CallResult> {
     const encoded = encodeChat(request, call, maxTokens);
     const answer = new ChatAnswer(request.logprobs);
     for await (const frames of readFrames(this.transport, encoded, call, () => answer.heldBytes)) {
       const outputs = answer.read(frames);
-      if (outputs.length > 0) yield outputs;
+      if (outputs.length > 0) await call.write(outputs);
     }
     const { last, ending } = answer.end(call.plan);
     return { last, ending: holdToPin(ending, call), api: encoded.route, options: encoded.options };
   }
 
-  async #embed(request: Embedding, call: Call): Promise<CallResult> {
+  async #embed(request: Embedding, call: CheckedCall): Promise<CallResult> {
     const encoded = encodeEmbedding(request, call);
     let reply: JsonObject | undefined;
     for await (const [only, ...more] of readFrames(this.transport, encoded, call)) {

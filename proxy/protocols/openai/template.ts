@@ -3,7 +3,7 @@ import { statusError, UpstreamError } from '../../../core/upstream/error.ts';
 import { get } from '../../../core/upstream/openai-api.ts';
 import { parseObject } from '../../../core/util/json.ts';
 import { type Chat, hasToolHistory } from '../../inference.ts';
-import type { Call } from '../protocol.ts';
+import type { CheckedCall } from '../protocol.ts';
 import type { OpenAiTransport } from './transport.ts';
 
 const PROPS = '/props';
@@ -18,7 +18,7 @@ const props = z.object({ chat_template_caps: z.object({ supports_tools: flag, su
 export async function checkTemplate(
   transport: OpenAiTransport,
   request: Chat,
-  { backend, check }: Call,
+  { backend, check }: CheckedCall,
 ): Promise<void> {
   const offers = Boolean(request.tools?.length);
   const recalls = hasToolHistory(request);

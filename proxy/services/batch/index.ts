@@ -2,8 +2,7 @@ import { ProxyError } from '../../errors.ts';
 import type { HttpApi } from '../../listeners/http/api.ts';
 import type { Exchange } from '../../listeners/http/exchange.ts';
 import { JSON_TYPE } from '../../listeners/http/reply.ts';
-import { answerTooLarge } from '../../pipeline/memory.ts';
-import type { ProxyState } from '../../pipeline/state.ts';
+import type { ProxyState } from '../../pipeline/context.ts';
 import { describeError, Job } from './job.ts';
 import { decodeBatch, type Item } from './request.ts';
 import { JobStore } from './store.ts';
@@ -12,7 +11,7 @@ import { runJob } from './worker.ts';
 const PATH = '/api/v1/batch';
 
 export function batch(state: ProxyState): HttpApi {
-  const store = new JobStore(state.limits);
+  const store = new JobStore(state);
   state.closed.addEventListener('abort', () => {
     for (const job of store.all()) store.remove(job);
   });
@@ -44,7 +43,7 @@ export function batch(state: ProxyState): HttpApi {
       [`GET ${PATH}`]: (exchange) => {
         const { caller } = exchange.context;
         // Behind an Ingress all anonymous callers are one, so only a job's id leads to it.
-        send(exchange, { batches: caller?.label === 'anonymous' ? [] : store.of(caller?.name) });
+        send(exchange, { batches: caller?.anonymous ? [] : store.of(caller?.name) });
       },
       [`GET ${PATH}/:id`]: (exchange, { id }) => send(exchange, store.get(String(id), exchange.context.caller?.name)),
       [`DELETE ${PATH}/:id`]: ({ reply, context }, { id }) => {
@@ -70,6 +69,6 @@ async function readJob(exchange: Exchange): Promise<{ job: Job; dryRun: boolean 
 /** Each reader gets a copy of the results, so many at once have to fit the memory budget like any other answer. */
 function send({ reply, context }: Exchange, body: object): void {
   const text = JSON.stringify(body);
-  context.memory.take(text.length, answerTooLarge);
+  context.memory.take(text.length, 'answer');
   reply.send(JSON_TYPE, text);
 }

@@ -7,11 +7,13 @@ import type { Job } from './job.ts';
 /** Jobs in memory, oldest first. One leaves only when it is deleted or has aged, never to make room. */
 export class JobStore {
   readonly #limits: Limits;
+  readonly #program: string;
   readonly #jobs = new Map<string, Job>();
   readonly #owners = new WeakMap<Job, string | undefined>();
   readonly #expiries = new Map<string, NodeJS.Timeout>();
 
-  constructor(limits: Limits) {
+  constructor({ limits, program }: { limits: Limits; program: string }) {
+    this.#program = program;
     this.#limits = limits;
   }
 
@@ -19,7 +21,7 @@ export class JobStore {
     return [...this.#jobs.values()];
   }
 
-  /** In a gate, a caller sees only its own. */
+  /** A caller sees only its own. */
   of(owner: string | undefined): Job[] {
     return this.all().filter((job) => this.#owners.get(job) === owner);
   }
@@ -27,7 +29,10 @@ export class JobStore {
   get(id: string, owner: string | undefined): Job {
     const job = this.#jobs.get(id);
     if (job && this.#owners.get(job) === owner) return job;
-    throw new ProxyError('not_found', `no batch ${quoted(id)}: ${this.#lifetime()}, and do not outlive the sidecar`);
+    throw new ProxyError(
+      'not_found',
+      `no batch ${quoted(id)}: ${this.#lifetime()}, and do not outlive the ${this.#program}`,
+    );
   }
 
   add(job: Job, owner: string | undefined): void {

@@ -1,11 +1,9 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import type { ProxyError } from '../../errors.ts';
-import { RequestContext } from '../../pipeline/context.ts';
+import type { ProxyState } from '../../pipeline/context.ts';
+import { RequestContext, type RequestOptions } from '../../pipeline/context.ts';
 import { rehearse } from '../../pipeline/inspect.ts';
-import type { RequestOptions } from '../../pipeline/options.ts';
-import { answer } from '../../pipeline/pipeline.ts';
-import type { ProxyState } from '../../pipeline/state.ts';
-import { refresh } from '../../routing/route-target.ts';
+import { infer } from '../../pipeline/pipeline.ts';
 import { describeError, type ItemResult, type Job } from './job.ts';
 import type { Item } from './request.ts';
 
@@ -72,7 +70,7 @@ async function runItem({ dryRun }: Work, context: RequestContext, { id, model, r
       model_digest: spec.digests?.[0] ?? null,
     };
   }
-  const { output, ending, provenance } = await answer(context, request);
+  const { output, ending, provenance } = await infer(context, request);
   return {
     id,
     content: output.text,
@@ -100,11 +98,11 @@ function pinOf({ table }: ProxyState, name: string | undefined): string | undefi
   return table.find(name)?.model.names[0];
 }
 
-async function slotsOf({ table }: ProxyState, name: string | undefined): Promise<number> {
+async function slotsOf({ table, backends }: ProxyState, name: string | undefined): Promise<number> {
   const targets = table.find(name)?.targets ?? [];
-  await refresh(targets);
+  await backends.refresh?.(targets);
   const slots = targets.reduce(
-    (total, { backend, upstream }) => total + backend.concurrency * Math.max(1, upstream.endpoints.length),
+    (total, target) => total + target.backend.concurrency * Math.max(1, backends.endpointsOf(target).length),
     0,
   );
   return Math.min(Math.max(1, slots), MAX_WIDTH);

@@ -6,9 +6,9 @@ import type { Completion } from '../../inference.ts';
 import type { HttpApi, Params } from '../../listeners/http/api.ts';
 import type { Exchange } from '../../listeners/http/exchange.ts';
 import { readJson } from '../../listeners/read-json.ts';
-import type { Answer } from '../../pipeline/answer-buffer.ts';
 import type { RoutePolicy } from '../../pipeline/context.ts';
-import { answer, type Result } from '../../pipeline/pipeline.ts';
+import type { Answer } from '../../pipeline/lease.ts';
+import { infer, type Result } from '../../pipeline/pipeline.ts';
 import type { Route } from '../../routing/route-table.ts';
 import type { Head } from '../../telemetry/record.ts';
 import { reportHealth } from '../health.ts';
@@ -32,7 +32,7 @@ export function strict(): HttpApi {
   async function generate(exchange: Exchange, params: Params): Promise<void> {
     const route = resolve(exchange, params, policy);
     const request = decode(await readBody(exchange), route.model);
-    const result = await answer(exchange.context, request).catch(reword);
+    const result = await infer(exchange.context, request).catch(reword);
     checkOutput(request, result);
     exchange.reply.json({
       model: route.model.model,

@@ -8,15 +8,15 @@ export function strictRouter(): (route: Route) => Route {
 
   /** With breakers of its own: a server on an `alsoAccept` digest is off this pin, yet fine for every other route. */
   function onlyOn(digest: string, target: RouteTarget): RouteTarget {
-    const { spec, backend, upstream, stats } = target;
+    const { spec, backend, upstreamKey, stats } = target;
     if (spec.digests?.length === 1) return target;
-    const strict = narrowed.get(target) ?? new RouteTarget({ ...spec, digests: [digest] }, backend, upstream, stats);
+    const strict = narrowed.get(target) ?? new RouteTarget({ ...spec, digests: [digest] }, backend, upstreamKey, stats);
     strict.backend = backend;
     narrowed.set(target, strict);
     return strict;
   }
 
-  return ({ model, targets, revision }) => {
+  return ({ model, targets, revision, window }) => {
     const { digest = '' } = model;
     const fit = targets.filter(({ backend, spec }) => backend.protocol === 'Ollama' && spec.digests?.includes(digest));
     if (fit.length === 0) {
@@ -24,6 +24,7 @@ export function strictRouter(): (route: Route) => Route {
     }
     return {
       revision,
+      window,
       targets: fit.map((target) => onlyOn(digest, target)),
       model: {
         ...model,

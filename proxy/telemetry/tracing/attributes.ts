@@ -5,7 +5,7 @@ import type { Backend } from '../../../core/table/table.ts';
 import type { ServerAddress } from '../../../core/upstream/dialer.ts';
 import type { Ending, Inference } from '../../inference.ts';
 import type { PinCheck } from '../../protocols/protocol.ts';
-import type { ModelEndpoint } from '../../routing/route-target.ts';
+import type { ModelEndpoint } from '../../routing/model-endpoint.ts';
 import type { RequestRecord } from '../record.ts';
 
 const OPERATIONS = { chat: 'chat', completion: 'text_completion', embedding: 'embeddings' } as const;

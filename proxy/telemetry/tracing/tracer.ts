@@ -1,10 +1,10 @@
 import type { Backend } from '../../../core/table/table.ts';
 import type { Ending, Inference } from '../../inference.ts';
 import type { PinCheck } from '../../protocols/protocol.ts';
-import type { ModelEndpoint } from '../../routing/route-target.ts';
+import type { ModelEndpoint } from '../../routing/model-endpoint.ts';
 import type { RequestRecord } from '../record.ts';
 
-// All that the request path knows of tracing. An untraced sidecar has no Tracer, and so none of the rest.
+// All that the request path knows of tracing. An untraced process has no Tracer, and so none of the rest.
 
 export interface Tracer {
   /** `route` is as in the access log. */

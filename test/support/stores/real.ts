@@ -4,6 +4,7 @@ import { Blobs } from '../../../core/store/blobs.ts';
 import { blobPath } from '../../../core/store/manifest-file.ts';
 import { allNames } from '../../../core/store/manifests.ts';
 import { canonicalName } from '../../../core/table/model-name.ts';
+import { OllamaClient } from '../../../core/upstream/ollama-client.ts';
 import { OllamaAdmin } from '../../../delivery/ollama/ollama-admin.ts';
 import { folderStore } from '../../../delivery/ollama/store.ts';
 import { tinyGguf } from '../../../scripts/lab/gguf.ts';
@@ -12,7 +13,7 @@ import { replace } from '../store.ts';
 export function realServer(server) {
   const path = (digest) => blobPath(server.store, digest);
   return {
-    ollama: new OllamaAdmin(server.url),
+    ollama: new OllamaAdmin(new OllamaClient(server.url)),
     weightsOf: (seed) => tinyGguf({ seed: seed + 1 }),
     open() {
       const blobs = new Blobs(server.store, []);

@@ -3,7 +3,6 @@ import { OverflowError, type ProxyError } from '../../../errors.ts';
 import type { Ending, Output } from '../../../inference.ts';
 import type { Encoder, StreamEncoder } from '../../../listeners/http/encoder.ts';
 import type { RequestContext } from '../../../pipeline/context.ts';
-import { answerTooLarge } from '../../../pipeline/memory.ts';
 import type { Result } from '../../../pipeline/pipeline.ts';
 import { newId } from '../../common/ids.ts';
 import { callsOf } from '../../common/tools.ts';
@@ -100,7 +99,7 @@ function isNativeOverflow(error: ProxyError): boolean {
 
 function charge({ memory }: RequestContext, { text, thinking = '', logprobs }: Output, items: number): void {
   const length = text.length + thinking.length + (logprobs ? JSON.stringify(logprobs).length : 0);
-  memory.take(COPIES * length + ITEM_BYTES * items, answerTooLarge);
+  memory.take(COPIES * length + ITEM_BYTES * items, 'answer');
 }
 
 function responseTo({ model, request, echoed, parallelCalls }: ResponseRequest): Body {

@@ -1,7 +1,16 @@
-import { counter, gauge, type Sample, Tally } from '../core/util/metrics.ts';
-import type { Outcome } from '../proxy/telemetry/access-log.ts';
-import { countable } from '../proxy/telemetry/metrics.ts';
-import type { RequestRecord } from '../proxy/telemetry/record.ts';
+import { DELIVERY_PATH } from '../../core/table/delivery.ts';
+import { counter, gauge, type Sample, Tally } from '../../core/util/metrics.ts';
+import type { Outcome } from '../../proxy/telemetry/access-log.ts';
+import { countable } from '../../proxy/telemetry/metrics.ts';
+import type { RequestRecord } from '../../proxy/telemetry/record.ts';
+
+/** What the kubelet, the operator and a sidecar's first question ask. These need no credential, and are not counted. */
+export const PROBE_ROUTES: ReadonlySet<string> = new Set([
+  'GET /',
+  'GET /api/version',
+  'GET /api/tags',
+  `GET ${DELIVERY_PATH}`,
+]);
 
 /** Further callers are counted together. The log still names each. */
 const MAX_CALLERS = 200;
@@ -22,8 +31,10 @@ export class Usage {
     this.#of('anonymous').requests.add('unauthorized', 0);
   }
 
-  add({ caller, ending, streamedTokens, queueMs, serverMs }: RequestRecord, outcome: Outcome): void {
-    const usage = this.#of(caller?.label ?? 'anonymous');
+  add(label: string, route: string, record: RequestRecord, outcome: Outcome): void {
+    if (PROBE_ROUTES.has(route)) return;
+    const { ending, streamedTokens, queueMs, serverMs } = record;
+    const usage = this.#of(label);
     usage.requests.add(outcome);
     usage.tokens.add('prompt', countable(ending?.promptTokens));
     usage.tokens.add('output', countable(ending ? ending.outputTokens : streamedTokens));

@@ -1,17 +1,17 @@
 import { canonicalName } from '../../core/table/model-name.ts';
+import { UpstreamError } from '../../core/upstream/error.ts';
 import { type RunnerUse, sharesLaunches } from '../../core/upstream/launch.ts';
 import type { Launches } from '../../core/upstream/launches.ts';
 import type { Tags } from '../../core/upstream/ollama-api.ts';
-import { ProxyError } from '../../proxy/errors.ts';
-import type { Passage } from './decide.ts';
-import type { Ollama } from './ollama.ts';
+import type { OllamaClient } from '../../core/upstream/ollama-client.ts';
 
 /** How a request with no pin would launch its runner, so that the queue keeps it apart from pins on those weights. */
 export async function unpinnedUse(
-  ollama: Ollama,
+  ollama: OllamaClient,
   launches: Launches,
   tags: Tags,
-  { subject, runner }: Pick<Passage, 'subject'> & { runner?: Passage['runner'] },
+  subject: string,
+  runner?: string,
 ): Promise<RunnerUse | undefined> {
   const rows = tags.get(canonicalName(subject)) ?? [];
   // Ollama lists capabilities from 0.30, so an older one is asked nothing more.
@@ -23,7 +23,7 @@ export async function unpinnedUse(
     return launch ? { launch, guarded: false } : undefined;
   } catch (error) {
     // Ollama tells the caller what ails this model, and a pin still checks the runner before and after its answer.
-    if (error instanceof ProxyError) return undefined;
+    if (error instanceof UpstreamError) return undefined;
     throw error;
   }
 }

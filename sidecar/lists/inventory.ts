@@ -5,30 +5,40 @@ import type { LoadedModel } from '../../core/upstream/ollama-api.ts';
 import { settledWithin } from '../../core/util/wait.ts';
 import type { Inventory } from '../../proxy/protocols/protocol.ts';
 import type { Endpoint } from '../../proxy/routing/endpoint.ts';
+import { ModelEndpoint } from '../../proxy/routing/model-endpoint.ts';
 import type { Route, RouteTable } from '../../proxy/routing/route-table.ts';
-import { endpointsOf, type RouteTarget, refresh } from '../../proxy/routing/route-target.ts';
+import type { RouteTarget } from '../../proxy/routing/route-target.ts';
+import type { Router } from '../routing/router.ts';
 
 /** How long a list waits for a server before it leaves out that server's details. */
 export const SURVEY_MS = 1000;
 
+export function endpointsOf(router: Router, targets: readonly RouteTarget[]): ModelEndpoint[] {
+  return targets.flatMap((target) => router.endpointsOf(target).map((server) => ModelEndpoint.of(target, server)));
+}
+
 /** The inventories of those of the targets' servers that answer in time. */
 export async function survey(
+  router: Router,
   targets: readonly RouteTarget[],
   wanted: (server: Endpoint) => boolean = () => true,
 ): Promise<Map<Endpoint, Inventory>> {
-  await refresh(targets);
+  await router.refresh(targets);
   const inventories = new Map<Endpoint, Inventory>();
-  const servers = [...new Set(targets.flatMap(({ upstream }) => upstream.endpoints))].filter(wanted);
+  const servers = [...new Set(targets.flatMap((target) => router.endpointsOf(target)))].filter(wanted);
   const visits = servers.map(async (server) => inventories.set(server, await server.inventory()));
   await settledWithin(Promise.allSettled(visits), SURVEY_MS);
   return inventories;
 }
 
 /** The models that some backend has in memory now. */
-export async function loadedModels({ routes }: RouteTable): Promise<[Route, LoadedModel][]> {
-  const inventories = await survey(routes.flatMap(({ targets }) => targets));
+export async function loadedModels(router: Router, { routes }: RouteTable): Promise<[Route, LoadedModel][]> {
+  const inventories = await survey(
+    router,
+    routes.flatMap(({ targets }) => targets),
+  );
   return routes.flatMap((route) => {
-    const running = endpointsOf(route.targets).flatMap(
+    const running = endpointsOf(router, route.targets).flatMap(
       ({ server, target }) => inventories.get(server)?.loaded.filter((row) => target.matches(row)) ?? [],
     );
     return running.slice(0, 1).map((row): [Route, LoadedModel] => [route, row]);
@@ -36,10 +46,10 @@ export async function loadedModels({ routes }: RouteTable): Promise<[Route, Load
 }
 
 /** Clients turn features on by this number, so it has to be one that every backend reaches. */
-export async function lowestRuntime({ routes }: RouteTable): Promise<string | undefined> {
+export async function lowestRuntime(router: Router, { routes }: RouteTable): Promise<string | undefined> {
   const targets = routes.flatMap((route) => route.targets).filter(({ backend }) => !backend.suspend);
-  await survey(targets, (server) => server.runtime === undefined);
-  const seen = endpointsOf(targets).map(({ server }) => server.runtime);
+  await survey(router, targets, (server) => server.runtime === undefined);
+  const seen = endpointsOf(router, targets).map(({ server }) => server.runtime);
   const lowest = (versions: (string | undefined)[]) => versions.flatMap((text) => valid(text) ?? []).sort(compare)[0];
   return lowest(seen) ?? lowest(targets.map(({ backend }) => backend.runtimeVersion));
 }

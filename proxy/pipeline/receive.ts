@@ -1,20 +1,67 @@
 import { UpstreamError } from '../../core/upstream/error.ts';
 import { TextPieces } from '../../core/util/pieces.ts';
 import type { Inference, Output } from '../inference.ts';
-import type { CallResult, Meter, Plan } from '../protocols/protocol.ts';
-import { answerTooLarge, type MemoryReservation } from './memory.ts';
+import type { Call, CallResult, Plan } from '../protocols/protocol.ts';
+import type { Attempt } from './attempt.ts';
+import type { Answer, Emit } from './lease.ts';
+import type { MemoryReservation } from './memory.ts';
 
 /** What a log probability or a tool call costs to keep, roughly. */
 const ENTRY_BYTES = 128;
-
-/** One whole answer of a backend, with all the output that was not streamed. */
-export type Answer = Omit<CallResult, 'last'> & { output: Output };
+/** The end of an answer that has no room follows its one token at once. */
+const FIRST_TOKEN_HOLD_MS = 250;
 
 /** Makes one call on an attempt's connection, and streams nothing. */
 export type Send = (request: Inference, plan?: Plan) => Promise<Answer>;
 
+/** Makes one call, and takes in its output. What does not go to `emit` is in the answer. */
+export async function receive(
+  attempt: Attempt,
+  request: Inference,
+  plan: Plan,
+  emit: Emit | undefined,
+  send: (call: Call) => Promise<CallResult>,
+): Promise<Answer> {
+  const { context, connection, span } = attempt;
+  const buffer = new AnswerBuffer(context.memory, context.state.limits.answerBytes);
+  // The prompt may turn out to fill the window. A lone first token waits a moment, so that this can still be a 413.
+  let mayHold = plan.tight;
+  let held: Output[] = [];
+  let timer: NodeJS.Timeout | undefined;
+
+  function pass(to: Emit, more: Output[]): Promise<void> | undefined {
+    const outputs = buffer.pass(held.length > 0 ? held.splice(0).concat(more) : more);
+    if (outputs.length === 0) return undefined;
+    attempt.streamed(outputs.length);
+    return to(outputs);
+  }
+
+  function write(outputs: Output[]): Promise<void> | undefined {
+    attempt.answered();
+    const holds = mayHold && outputs.length === 1;
+    mayHold = false;
+    if (emit && !holds) return pass(emit, outputs);
+    if (emit) {
+      held = outputs;
+      const flush = async () => pass(emit, []);
+      timer = setTimeout(() => flush().catch((error: Error) => context.abort(error)), FIRST_TOKEN_HOLD_MS);
+    } else buffer.keep(outputs);
+    return undefined;
+  }
+
+  try {
+    const { traceparent } = span ?? context.options;
+    const result = await send({ request, plan, backend: connection.backend, traceparent, meter: buffer, write });
+    attempt.answered();
+    buffer.keep(held);
+    return buffer.finish(result, plan);
+  } finally {
+    clearTimeout(timer);
+  }
+}
+
 /** Holds the output of one call that has not gone to the client, within the limit on answers and the memory budget. */
-export class AnswerBuffer implements Meter {
+class AnswerBuffer {
   readonly #memory: MemoryReservation;
   readonly #maxBytes: number;
   readonly #text = new TextPieces();
@@ -65,11 +112,11 @@ export class AnswerBuffer implements Meter {
     });
   }
 
-  finish({ last, ending, api, options, model }: CallResult): Answer {
+  finish({ last, ending, api, options, model }: CallResult, plan: Plan): Answer {
     this.keep(last);
     const thinking = this.#thinking.take() || undefined;
     const output = { text: this.#text.take(), thinking, logprobs: this.#logprobs, toolCalls: this.#toolCalls };
-    return { output, ending, api, options, model };
+    return { output, ending, api, options, model, plan };
   }
 
   #keepCalls(toolCalls: Output['toolCalls']): void {
@@ -81,10 +128,10 @@ export class AnswerBuffer implements Meter {
   }
 
   #take(bytes: number): void {
-    this.#memory.take(bytes, tooLarge);
+    this.#memory.take(bytes, 'answer', tooLarge);
   }
 }
 
-function tooLarge(limit: number): UpstreamError {
-  return new UpstreamError('too-large', answerTooLarge(limit).message);
+function tooLarge(message: string): UpstreamError {
+  return new UpstreamError('too-large', message);
 }

@@ -1,0 +1,53 @@
+import { DEFAULT_CALLER_PRIORITY } from '../../core/table/gate.ts';
+import type { Caller, RequestContext } from '../../proxy/pipeline/context.ts';
+import type { Route, RouteTable } from '../../proxy/routing/route-table.ts';
+import type { Outcome } from '../../proxy/telemetry/access-log.ts';
+import type { RequestRecord } from '../../proxy/telemetry/record.ts';
+import type { Identity } from '../queue/next.ts';
+import { type Asked, type Asker, resolve } from '../resolve.ts';
+import type { Usage } from './usage.ts';
+
+/** Who sent one request to the gate. */
+export class GateCaller implements Caller, Identity, Asker {
+  readonly name: string;
+  readonly label: string;
+  readonly priority: number;
+  readonly namespace: string | undefined;
+  readonly asked: Asked;
+  readonly #usage: Usage;
+
+  constructor(
+    { name, label, priority, namespace }: Identity & { namespace?: string | undefined },
+    asked: Asked,
+    usage: Usage,
+  ) {
+    this.name = name;
+    this.label = label;
+    this.priority = priority;
+    this.namespace = namespace;
+    this.asked = asked;
+    this.#usage = usage;
+  }
+
+  get anonymous(): boolean {
+    return this.label === 'anonymous';
+  }
+
+  resolve(table: RouteTable, name: string | undefined): Route {
+    return resolve(table, name, this);
+  }
+
+  ended(route: string, record: RequestRecord, outcome: Outcome): void {
+    this.#usage.add(this.label, route, record, outcome);
+  }
+}
+
+export function callerOf({ caller }: RequestContext): GateCaller {
+  if (caller instanceof GateCaller) return caller;
+  throw new Error('a request reached its route with no caller');
+}
+
+/** For work that the gate does of its own accord. */
+export function ownIdentity(name: string): Identity {
+  return { name, label: name, priority: DEFAULT_CALLER_PRIORITY };
+}

@@ -1,0 +1,73 @@
+// Who asks. Nobody is trusted for coming from loopback: a mesh or a proxy in the pod arrives that way.
+import type { IncomingHttpHeaders } from 'node:http';
+import { DEFAULT_CALLER_PRIORITY, type GatePolicy } from '../../core/table/gate.ts';
+import { ACCEPT_HEADER, NAMES_HEADER, readTerms, TERMS_HEADER } from '../../core/upstream/gate-terms.ts';
+import { messageOf } from '../../core/util/errors.ts';
+import { invalid, ProxyError } from '../../proxy/errors.ts';
+import { offeredTokens } from '../../proxy/listeners/http/access.ts';
+import type { Middleware } from '../../proxy/listeners/http/api.ts';
+import type { Asked } from '../resolve.ts';
+import { GateCaller } from './caller.ts';
+import type { Keys } from './keys.ts';
+import { TokenVerifier } from './tokens.ts';
+import { PROBE_ROUTES, type Usage } from './usage.ts';
+
+const JWT = /^eyJ[\w-]+\.[\w-]+\.[\w-]*$/;
+const NEEDS_KEY =
+  'a key is needed, as Authorization: Bearer or x-api-key; in a pod, a sidecar sends its own token to a backend that has a gate field';
+
+/** Whose credential it is, or why it is nobody's. */
+type Login = { kind: 'key' | 'namespace'; name: string } | { problem: string };
+
+export function identify(keys: Keys, usage: Usage): Middleware {
+  const verifiers = new WeakMap<GatePolicy, TokenVerifier>();
+
+  function logIn(headers: IncomingHttpHeaders, policy: GatePolicy): Login | Promise<Login> {
+    const offers = offeredTokens(headers);
+    const holder = offers.map(keys).find(Boolean);
+    if (holder) return { kind: 'key', name: holder };
+    const token = offers.find((offer) => JWT.test(offer));
+    if (!token) return { problem: offers.length > 0 ? 'the key is wrong' : NEEDS_KEY };
+    const { issuer, jwks } = policy;
+    if (!issuer || !jwks)
+      return { problem: "the token cannot be verified: this gate's table has no keys of a cluster" };
+    const verifier = verifiers.get(policy) ?? new TokenVerifier(issuer, jwks);
+    verifiers.set(policy, verifier);
+    const known = verifier.recall(token);
+    if (known) return { kind: 'namespace', name: known };
+    return verifier.verify(token).then(
+      (name) => ({ kind: 'namespace', name }),
+      (error: unknown) => ({ problem: `the service-account token is refused: ${messageOf(error)}` }),
+    );
+  }
+
+  return (next, route) => async (exchange, params, query) => {
+    const { request, context, state } = exchange;
+    const asked = askedBy(request.headers);
+    const address = request.socket.remoteAddress?.replace(/^::ffff:/, '');
+    const anonymous = { name: `anonymous/${address}`, label: 'anonymous', priority: DEFAULT_CALLER_PRIORITY };
+    context.caller = new GateCaller(anonymous, asked, usage);
+    const open = PROBE_ROUTES.has(route);
+    if (open && !state.loaded) return next(exchange, params, query);
+    const policy = state.table.spec.gate;
+    if (!policy) throw new ProxyError('no_table', "the routing table is a sidecar's, and not a gate's");
+    if (request.headers[TERMS_HEADER] !== undefined && !asked.terms)
+      throw invalid('Modelpin-Pin: this gate cannot read it');
+
+    const login = await logIn(request.headers, policy);
+    if ('kind' in login) {
+      const { kind, name } = login;
+      const rule = policy.priorities.find((each) => (kind === 'key' ? each.keys : each.namespaces).includes(name));
+      const [label, priority] = [`${kind}/${name}`, rule?.priority ?? DEFAULT_CALLER_PRIORITY];
+      const namespace = kind === 'namespace' ? name : undefined;
+      context.caller = new GateCaller({ name: label, label, priority, namespace }, asked, usage);
+    } else if (policy.callers === 'Authenticated' && !open) throw new ProxyError('unauthorized', login.problem);
+    return next(exchange, params, query);
+  };
+}
+
+function askedBy(headers: IncomingHttpHeaders): Asked {
+  const terms = headers[TERMS_HEADER] === undefined ? undefined : readTerms(headers[TERMS_HEADER]);
+  const accepted = terms ? terms.digests : headers[ACCEPT_HEADER]?.toString().split(',');
+  return { terms, accepted, serverNames: Boolean(terms ?? accepted) || headers[NAMES_HEADER] === 'server' };
+}

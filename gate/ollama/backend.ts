@@ -1,0 +1,152 @@
+import { canonicalName } from '../../core/table/model-name.ts';
+import type { Dialer } from '../../core/upstream/dialer.ts';
+import { UpstreamError } from '../../core/upstream/error.ts';
+import type { Inference } from '../../proxy/inference.ts';
+import { Attempt } from '../../proxy/pipeline/attempt.ts';
+import type { Attempts } from '../../proxy/pipeline/attempts.ts';
+import type { RequestContext } from '../../proxy/pipeline/context.ts';
+import type { Backends, Lease } from '../../proxy/pipeline/lease.ts';
+import { ServerLease } from '../../proxy/pipeline/server-lease.ts';
+import { SharedRunner } from '../../proxy/pipeline/shared-runner.ts';
+import { ollama, ollamaByTag } from '../../proxy/protocols/ollama/session.ts';
+import { Endpoint } from '../../proxy/routing/endpoint.ts';
+import type { ModelEndpoint } from '../../proxy/routing/model-endpoint.ts';
+import { callerOf } from '../callers/caller.ts';
+import type { Claim, FairQueue, Turn } from '../queue/fair-queue.ts';
+import { chooseTarget } from '../queue/target.ts';
+import { NotReady } from '../store/check.ts';
+import { PinChecker, type PinSources } from './check.ts';
+
+/** How long a request that may not wait for a slot waits for its model: to look at files, and to put a tag back. */
+const GRACE_MS = { elsewhere: 100, otherwise: 2000 };
+
+export interface LocalBackendOptions extends PinSources {
+  url: string;
+  dial: Dialer;
+  queue: FairQueue;
+}
+
+/** The gate's own Ollama. A request waits in one queue for its slot, its hashes and its tag together. */
+export class LocalBackend implements Backends<RequestContext> {
+  readonly #queue: FairQueue;
+  readonly #sources: PinSources;
+  readonly #endpoints: [Endpoint];
+
+  constructor({ url, dial, queue, ...sources }: LocalBackendOptions) {
+    this.#queue = queue;
+    this.#sources = sources;
+    this.#endpoints = [new Endpoint({ url }, { protocol: sources.faults ? ollamaByTag : ollama, dial })];
+  }
+
+  get waiting(): number {
+    return this.#queue.waiting;
+  }
+
+  load(): void {
+    this.#queue.recheck();
+  }
+
+  endpointsOf(): readonly Endpoint[] {
+    return this.#endpoints;
+  }
+
+  async acquire(context: RequestContext, attempts: Attempts, request: Inference): Promise<Lease> {
+    const { accepted } = callerOf(context).asked;
+    const checker = new PinChecker(this.#sources, accepted, 'prompt');
+    const again: Pick<Claim, 'arrivedAt' | 'runner'> = { arrivedAt: performance.now() };
+    for (;;) {
+      const { endpoint, turn } = await this.#wait(context, attempts, checker, again);
+      if (!turn) continue;
+      const vacate = endpoint.occupy();
+      const release = (): void => {
+        vacate();
+        turn.release();
+      };
+      const attempt = new Attempt(context, attempts, endpoint, { release, isWanted: turn.isWanted });
+      try {
+        await attempt.verify(checker.verify);
+        // Only the check of the pin tells which version answers, and so with whom it may not run.
+        again.runner = await SharedRunner.of(context.state, attempt.connection, request);
+      } catch (error) {
+        this.#giveUp(attempt, error);
+        continue;
+      }
+      if (!again.runner || turn.share(again.runner)) {
+        return new ServerLease(attempt, request, new PinChecker(this.#sources, accepted, 'question').verify);
+      }
+      attempt.abandon();
+    }
+  }
+
+  async inspect(context: RequestContext, attempts: Attempts): Promise<Attempt> {
+    const checker = new PinChecker(this.#sources, callerOf(context).asked.accepted, 'question');
+    const arrivedAt = performance.now();
+    for (;;) {
+      const endpoint = chooseTarget(context, attempts);
+      if (!endpoint) throw attempts.exhausted();
+      if (checker.isBlocked(endpoint.target)) {
+        await this.#wait(context, attempts, checker, { arrivedAt, slotless: true });
+        continue;
+      }
+      const attempt = new Attempt(context, attempts, endpoint);
+      try {
+        await attempt.verify(checker.verify);
+        return attempt;
+      } catch (error) {
+        this.#giveUp(attempt, error);
+      }
+    }
+  }
+
+  close(): void {
+    this.#endpoints[0].retire();
+  }
+
+  /** There is no turn if a new table has left the request no target, or if it wanted no slot. */
+  async #wait(
+    context: RequestContext,
+    attempts: Attempts,
+    checker: PinChecker,
+    more: Partial<Claim>,
+  ): Promise<{ endpoint: ModelEndpoint; turn: Turn | undefined }> {
+    const first = chooseTarget(context, attempts);
+    if (!first) throw attempts.exhausted();
+    let endpoint = first;
+    const caller = callerOf(context);
+    const { resource, queue } = attempts.route.model;
+    const { background } = context.options;
+    const hasElsewhere = caller.asked.terms?.wait === false;
+    const graceMs = hasElsewhere && !checker.waits ? GRACE_MS.elsewhere : GRACE_MS.otherwise;
+    const isBlocked = () => checker.isBlocked(endpoint.target);
+    const claim: Claim = {
+      caller,
+      model: canonicalName(endpoint.target.spec.model),
+      queue: { name: resource, size: queue.size, timeoutMs: queue.timeoutMs },
+      signal: context.signal,
+      background,
+      retrying: attempts.begun,
+      graceMs: hasElsewhere || (queue.size === 0 && !background) ? graceMs : undefined,
+      isBlocked,
+      follow() {
+        const target = chooseTarget(context, attempts, endpoint);
+        if (!target || (more.slotless && !isBlocked())) return undefined;
+        if (target !== endpoint) [endpoint, claim.model] = [target, canonicalName(target.target.spec.model)];
+        return claim.model;
+      },
+      ...more,
+    };
+    const turn = await context.queued(this.#queue.take(claim));
+    return { endpoint, turn };
+  }
+
+  /** Throws unless another try may do better. */
+  #giveUp(attempt: Attempt, error: unknown): void {
+    if (error instanceof NotReady) {
+      attempt.abandon();
+      void error.until.finally(() => this.#queue.recheck()).catch(() => {});
+      return;
+    }
+    attempt.release(error);
+    if (!(error instanceof UpstreamError)) throw error;
+  }
+}

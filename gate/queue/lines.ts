@@ -1,0 +1,69 @@
+import type { Waiting } from './next.ts';
+
+export interface InLine extends Omit<Waiting, 'passedOver'> {
+  /** Keeps apart requests that are alike in all else. */
+  group: string;
+}
+
+/** Requests that differ only in when they came. Its own fields are those of the first. */
+export interface Line<W> extends Waiting {
+  waiters: [W, ...W[]];
+}
+
+/** The waiting requests, in lines. Only a line's first can be next, so a long backlog costs no more than a short one. */
+export class Lines<W extends InLine> {
+  readonly #lines = new Map<string, Line<W>>();
+
+  get isEmpty(): boolean {
+    return this.#lines.size === 0;
+  }
+
+  all(): Line<W>[] {
+    return [...this.#lines.values()];
+  }
+
+  add(waiter: W): void {
+    const key = keyOf(waiter);
+    const line = this.#lines.get(key);
+    if (line) {
+      line.waiters.splice(line.waiters.findLastIndex(({ order }) => order < waiter.order) + 1, 0, waiter);
+      lead(line);
+      return;
+    }
+    const { caller, model, priority, runner, retrying, order, arrivedAt, timeoutMs } = waiter;
+    const passedOver =
+      this.all().find((other) => other.priority === priority && other.model === model)?.passedOver ?? 0;
+    this.#lines.set(key, {
+      caller,
+      model,
+      priority,
+      runner,
+      retrying,
+      order,
+      arrivedAt,
+      timeoutMs,
+      passedOver,
+      waiters: [waiter],
+    });
+  }
+
+  remove(waiter: W): void {
+    const key = keyOf(waiter);
+    const line = this.#lines.get(key);
+    if (!line || line.waiters.length === 1) {
+      this.#lines.delete(key);
+      return;
+    }
+    line.waiters.splice(line.waiters.indexOf(waiter), 1);
+    lead(line);
+  }
+}
+
+function lead(line: Line<InLine>): void {
+  const [{ order, arrivedAt, timeoutMs }] = line.waiters;
+  Object.assign(line, { order, arrivedAt, timeoutMs });
+}
+
+function keyOf({ caller, priority, model, retrying, group, runner }: InLine): string {
+  return JSON.stringify([caller.name, priority, model, retrying, group, runner?.launch, runner?.guarded]);
+}

@@ -1,0 +1,13 @@
+import type { OllamaClient } from '../../core/upstream/ollama-client.ts';
+import type { Delivery } from '../delivery/delivery.ts';
+import type { FairQueue } from '../queue/fair-queue.ts';
+import type { StoreFaults } from '../store/faults.ts';
+
+/** What the gate's own routes work with. */
+export interface RouteParts {
+  ollama: OllamaClient;
+  queue: FairQueue;
+  delivery: Delivery;
+  /** Undefined with no store. */
+  faults: StoreFaults | undefined;
+}
