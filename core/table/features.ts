@@ -9,10 +9,6 @@ type Uses = (model: Model, backends: Readonly<Record<string, Backend>>, meshes: 
  * sidecar refuse more needs no entry. The names are part of the table's format.
  */
 const FEATURES: Record<string, Uses> = {
-  runnerOptions: ({ targets }) => targets.some(({ runnerOptions }) => runnerOptions !== undefined),
-  canary: ({ targets }) => new Set(targets.map(({ backend }) => backend)).size < targets.length,
-  auth: ({ targets }, backends) => targets.some(({ backend }) => backends[backend]?.auth !== undefined),
-  tls: ({ targets }, backends) => targets.some(({ backend }) => backends[backend]?.tls !== undefined),
   mesh: ({ targets }, backends, meshes) =>
     targets.some(({ backend: id, digests }) => {
       const backend = backends[id];
@@ -20,12 +16,15 @@ const FEATURES: Record<string, Uses> = {
     }),
 };
 
+/** A table that release 0.2 stored may require these. Every sidecar knows them, so they are no longer written. */
+const SETTLED = ['runnerOptions', 'canary', 'auth', 'tls'];
+
 export function requiredFeatures(...subject: Parameters<Uses>): string[] {
   return Object.entries(FEATURES).flatMap(([name, uses]) => (uses(...subject) ? name : []));
 }
 
 export function isKnownFeature(name: string): boolean {
-  return Object.hasOwn(FEATURES, name);
+  return Object.hasOwn(FEATURES, name) || SETTLED.includes(name);
 }
 
 export function tooOldFor(features: readonly string[]): string {

@@ -1,6 +1,5 @@
 import { describe, expect, test } from 'vitest';
 import { compileTable } from '../../operator/compile/table.ts';
-import { parseTable as parseReleased } from '../../test/fixtures/release-0.1/table.ts';
 import { backend, compile, pin } from '../../test/support/operator-fixtures.ts';
 import { parseTable } from './table.ts';
 
@@ -18,35 +17,47 @@ test('resources with no new field, or with each at its default, keep the revisio
   }
 });
 
-test('release 0.1 serves a pin whose new fields it can do without', () => {
+test('a pin whose fields a sidecar can do without requires nothing', () => {
   const context = { tokens: 2048, overflowErrors: 'Native', truncateEmbeddings: true };
   const text = textOf(backend('ai/gpu'), pin('ai/qwen', { allowUnload: true, context }));
   expect(parseTable(text).models).toMatchObject([{ allowUnload: true, context }]);
-  expect(parseReleased(text).models).toMatchObject([{ names: ['qwen'] }]);
+  expect(JSON.parse(text).refusals).toEqual([]);
 });
 
-describe('with runnerOptions on one pin', () => {
+test('a pin with runnerOptions, auth, tls and a canary is a plain entry', () => {
+  const spec = { url: 'https://gpu.lan', auth: { type: 'Bearer' }, tls: {}, runnerOptions: { num_gpu: 0 } };
   const text = textOf(
+    backend('ai/gpu', spec),
+    pin('ai/qwen', { backends: [{ name: 'gpu' }, { name: 'gpu', model: 'next' }] }),
+  );
+  expect(JSON.parse(text)).toMatchObject({ models: [{ resource: 'ai/qwen', targets: [{}, {}] }], refusals: [] });
+});
+
+describe('with one pin that requires features', () => {
+  const plain = textOf(
     backend('ai/cpu', { url, runnerOptions: { num_gpu: 0, num_thread: 4 } }),
     backend('ai/gpu'),
     pin('ai/a', { default: true, backends: [{ name: 'cpu', runnerOptions: { num_gpu: 20 } }, { name: 'gpu' }] }),
     pin('ai/b'),
   );
-  const edited = (edit) => {
-    const table = JSON.parse(text);
+  const edited = (edit = () => {}) => {
+    const table = JSON.parse(plain);
+    const entry = table.models.shift();
+    const requires = ['runnerOptions', 'canary', 'auth', 'tls', 'mesh'];
+    table.refusals.push({ resource: 'ai/a', names: ['a'], default: true, reason: 'too old', requires, entry });
     edit(table);
     return parseTable(JSON.stringify(table));
   };
 
-  test('release 0.1 refuses that pin alone, and says what to do', () => {
-    expect(parseReleased(text)).toMatchObject({
+  test('a reader that lacks one of them refuses that pin alone, and says what to do', () => {
+    expect(edited(({ refusals }) => refusals[0].requires.push('future'))).toMatchObject({
       models: [{ resource: 'ai/b' }],
-      refusals: [{ names: ['a'], default: true, reason: 'this sidecar is too old for runnerOptions; restart the pod' }],
+      refusals: [{ names: ['a'], default: true, reason: 'this sidecar is too old for future; restart the pod' }],
     });
   });
 
   test("this reader serves it, with the pin's options over the backend's", () => {
-    const { models, refusals } = parseTable(text);
+    const { models, refusals } = edited();
     expect(refusals).toEqual([]);
     expect(models.map(({ targets }) => targets.map(({ runnerOptions }) => runnerOptions))).toEqual([
       [{ num_gpu: 20, num_thread: 4 }, undefined],

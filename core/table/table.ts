@@ -51,7 +51,7 @@ const heldNames = z.object({
 
 const requirements = z.array(z.string());
 
-/** How a model is written: as itself only if every released sidecar would honour it. */
+/** How a model is written: as itself only if every sidecar from release 0.2 on would honour it. */
 export function writtenEntry(
   entry: Model,
   backends: Table['backends'],

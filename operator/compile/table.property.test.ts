@@ -2,7 +2,6 @@ import * as fc from 'fast-check';
 import { expect, test } from 'vitest';
 import { canonicalName } from '../../core/table/model-name.ts';
 import { parseTable } from '../../core/table/table.ts';
-import { parseTable as parseReleased } from '../../test/fixtures/release-0.1/table.ts';
 import { backend, compile, DIGEST, OTHER_DIGEST, pin } from '../../test/support/operator-fixtures.ts';
 import { forAll } from '../../test/support/property.ts';
 import { compileTable } from './table.ts';
@@ -72,12 +71,8 @@ test('a table fits its limit, and what it cannot serve is reported and passes to
     expect(tight.models).toEqual(roomy.models.filter(({ resource }) => !overflowed.includes(resource)));
   }));
 
-test('a sidecar of release 0.1 holds the same names, and refuses just the pins with runnerOptions besides', () =>
+test('a sidecar reads every entry as it was written, however full the table', () =>
   forAll([pins, fc.nat(6000)], (resources, maxBytes) => {
     const { text } = compiled(resources, maxBytes);
-    const [released, current] = [parseReleased(text), parseTable(text)];
-    const claims = (table) => Object.fromEntries(entriesOf(table).map((it) => [it.resource, [it.names, it.default]]));
-    expect(claims(released)).toEqual(claims(current));
-    expect(released.models).toEqual(current.models.filter(({ targets }) => !targets.some((it) => it.runnerOptions)));
-    expect(current.unreadable).toBeUndefined();
+    expect(parseTable(text)).toEqual(JSON.parse(text));
   }));

@@ -11,7 +11,6 @@ import { writeStatus } from '../../operator/status/writer.ts';
 import { writeTable } from '../../operator/tables/config-map.ts';
 import { startKubernetes } from '../../scripts/lab/kubernetes.ts';
 import { ROOT } from '../../scripts/launcher/paths.js';
-import { parseTable as parseReleased } from '../fixtures/release-0.1/table.ts';
 import { argoHealth } from '../support/argocd.ts';
 import { createAccount, eventually, reader, runOperator } from '../support/operator.ts';
 import { backend, conditions, namespace, object, pin, service } from '../support/operator-fixtures.ts';
@@ -229,7 +228,7 @@ test('in a mesh, older sidecars are refused a pin behind a ClusterIP until its p
     pin('meshed/own'),
   ]);
   const forOld = async () => {
-    const { models, refusals } = parseReleased((await read.configMap('meshed')).data['table.json']);
+    const { models, refusals } = JSON.parse((await read.configMap('meshed')).data['table.json']);
     const entry = [...models, ...refusals].find(({ resource }) => resource === 'meshed/own');
     return entry.reason ?? 'served';
   };
