@@ -124,13 +124,9 @@ function describeInstallation({ operator, sidecars, gates }: Installation): stri
     lines.push(printable(`Operator ${namespace}/${name}: ${facts}`));
   }
   if (sidecars) {
-    const { pods, outdated, withoutGateToken } = sidecars;
+    const { pods, outdated } = sidecars;
     const facts = join(', ', count(pods, 'pod'), outdated && `${outdated.length} outdated`);
     lines.push(drawTree(`Sidecars: ${facts}`, podRows(outdated ?? [])));
-    if (withoutGateToken.length > 0) {
-      const title = `Too old to authenticate to a gate: ${count(withoutGateToken.length, 'pod')}`;
-      lines.push(drawTree(title, podRows(withoutGateToken)));
-    }
   }
   if (gates && gates.pods > 0) {
     const { pods, outdated, missing, mislabelled } = gates;

@@ -8,7 +8,7 @@ const SIDECAR_CONTAINER = 'modelpin';
 /** The part of a report that is about modelpin itself. What could not be learned is null, and a note says why. */
 export interface Installation {
   operator: OperatorReport | null;
-  sidecars: { pods: number; outdated: SidecarReport[] | null; withoutGateToken: SidecarReport[] } | null;
+  sidecars: { pods: number; outdated: SidecarReport[] | null } | null;
   gates: { pods: number; outdated: SidecarReport[] | null; missing: LabelledPod[]; mislabelled: LabelledPod[] } | null;
   notes: string[];
 }
@@ -51,11 +51,7 @@ export function inspectInstallation(state: ClusterState): Installation {
   return {
     operator: operator ?? null,
     sidecars: sidecars
-      ? {
-          pods: sidecars.length,
-          outdated: wanted ? sidecars.filter(({ image }) => image !== wanted) : null,
-          withoutGateToken: pods.items?.filter((pod) => !hasGateToken(pod)).flatMap(reportSidecar) ?? [],
-        }
+      ? { pods: sidecars.length, outdated: wanted ? sidecars.filter(({ image }) => image !== wanted) : null }
       : null,
     gates: reportGates(state, wanted),
     notes: notes.filter((note) => typeof note === 'string'),
@@ -97,12 +93,6 @@ function reportOperator({
   if (!container) return [];
   const sidecarImage = container.args?.join(' ').match(/--sidecar-image[= ](\S+)/)?.[1] ?? null;
   return [{ namespace, name, replicas: spec?.replicas ?? 1, readyReplicas: status?.readyReplicas ?? 0, sidecarImage }];
-}
-
-/** A sidecar without one is too old to authenticate to a gate. */
-function hasGateToken({ spec }: V1Pod): boolean {
-  const { command = [], args = [] } = spec?.initContainers?.find(({ name }) => name === SIDECAR_CONTAINER) ?? {};
-  return [...command, ...args].some((word) => word.startsWith('--gate-token-file'));
 }
 
 function reportSidecar({ metadata: { namespace = '', name = '' } = {}, spec }: V1Pod): SidecarReport[] {

@@ -16,9 +16,9 @@ const deployment = (args = ['--sidecar-image=modelpin:2'], readyReplicas = 2) =>
   spec: { replicas: 2, template: { spec: { containers: [{ name: 'operator', args }] } } },
   status: { readyReplicas },
 });
-const pod = (name, image, args = ['--gate-token-file=/token']) => ({
+const pod = (name, image) => ({
   metadata: { namespace: 'ai', name },
-  spec: { initContainers: [{ name: 'modelpin', image, args }] },
+  spec: { initContainers: [{ name: 'modelpin', image }] },
 });
 const report = (parts) =>
   buildReport({
@@ -118,11 +118,6 @@ describe('sidecars', () => {
       sidecars: { outdated: [{ pod: 'new' }] },
       notes: [expect.stringContaining('may be out of date')],
     });
-  });
-
-  test('are named if they have no token for a gate', () => {
-    const items = [pod('old', 'modelpin:2', []), pod('new', 'modelpin:2')];
-    expect(formatTree(report({ pods: { items } }))).toMatch(/to a gate: 1 pod\n└─ ! ai\/old +modelpin:2$/);
   });
 
   test('fill no more than a screen', () => {

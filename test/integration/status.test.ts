@@ -32,8 +32,7 @@ function kubeconfigWith(edit) {
 }
 
 function injectedPod(id, image) {
-  const args = image === 'modelpin:1' ? [] : ['--gate-token-file=/token'];
-  const spec = { initContainers: [{ name: 'modelpin', image, args }], containers: [{ name: 'app', image: 'app' }] };
+  const spec = { initContainers: [{ name: 'modelpin', image }], containers: [{ name: 'app', image: 'app' }] };
   return object('v1', 'Pod', id, { spec }, { labels: { 'modelpin.dev/injected': 'true' } });
 }
 
@@ -163,7 +162,6 @@ test('-o json has every key, whether or not there is a value', async () => {
     sidecars: {
       pods: 2,
       outdated: [{ namespace: 'ai', pod: 'old', image: 'modelpin:1' }],
-      withoutGateToken: [{ namespace: 'ai', pod: 'old', image: 'modelpin:1' }],
     },
     notes: [expect.stringContaining('no replica of the operator is ready')],
   });
