@@ -115,7 +115,7 @@ function patchFor(pod: Pod, annotations: Annotations, settings: SidecarSettings,
 
   return [
     ...label(pod),
-    // An older sidecar that is there already would not read the token.
+    // A sidecar that is there already is left as it is, so it would not mount a new volume.
     ...appendMissing(pod, 'volumes', isNew && token ? [...VOLUMES, GATE_TOKEN_VOLUME] : VOLUMES),
     ...addPullSecrets(pod, settings.pullSecrets),
     ...mounts('containers', containers),

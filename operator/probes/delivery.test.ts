@@ -50,7 +50,13 @@ test('a report on another digest is from an old table', async () => {
 
 test.each([
   [200, { pins: [PIN] }, {}, { state: 'NotGated' }],
-  [404, {}, undefined, { state: 'GateTooOld' }],
+  [404, {}, {}, { state: 'NotGated' }],
+  ...[401, 403, 404].map((status) => [
+    status,
+    {},
+    undefined,
+    { state: 'Unreachable', message: `${DELIVERY_PATH} answered ${status} instead of a report` },
+  ]),
   [503, {}, {}, { state: 'Unreachable' }],
   [200, { pins: 'its own words' }, undefined, { message: `${DELIVERY_PATH} did not answer with a report` }],
 ])('%i with %j and headers %j is %j', async (status, body, headers, expected) => {

@@ -32,7 +32,7 @@ export type Progress = Omit<ReplicaDelivery, 'name'>;
 export type GateAnswer =
   /** By `deliveryKey`. A pin is missing until the gate has the table with its present digest. */
   | { state: 'Reported'; pins: ReadonlyMap<string, Progress>; bytesDone?: ReadonlyMap<string, number> }
-  | { state: 'NotGated' | 'GateTooOld' | 'NotProbed' }
+  | { state: 'NotGated' | 'NotProbed' }
   | { state: 'Unreachable'; message: string };
 
 export type DeliveryProbe = { name: string } & GateAnswer;
@@ -104,14 +104,13 @@ export async function askStore(connection: HttpClient, pinned: ReadonlySet<strin
   };
 }
 
-async function readReport(connection: HttpClient): Promise<DeliveryReport | 'NotGated' | 'GateTooOld'> {
+async function readReport(connection: HttpClient): Promise<DeliveryReport | 'NotGated'> {
   const client = notingGate(connection);
   const request = { method: 'GET', path: DELIVERY_PATH } as const;
   const { status, body } = await readReply(client, request, { maxBytes: MAX_REPORT_BYTES });
   if (status >= 500) throw statusError(status, DELIVERY_PATH);
   if (!client.gated) return 'NotGated';
-  if ([401, 403, 404].includes(status)) return 'GateTooOld';
-  if (status !== 200) throw statusError(status, DELIVERY_PATH);
+  if (status !== 200) throw new UpstreamError('error', `${DELIVERY_PATH} answered ${status} instead of a report`);
   const report = deliveryReport.safeParse(parseObject(body.toString())).data;
   if (!report) throw new UpstreamError('error', `${DELIVERY_PATH} did not answer with a report`);
   return report;

@@ -80,7 +80,7 @@ test.each([
     'True Verified',
   ],
   ['a bare server has it', [[holding(NEW, false), { state: 'NotGated' }]], 'True Converged', 'True Verified'],
-  ['a gate is too old', [[OLD, { state: 'GateTooOld' }]], 'False GateTooOld', 'True Verified'],
+  ['a gate gives no report', [[OLD, { state: 'Unreachable', message: 'why' }]], 'False Delivering', 'True Verified'],
   ['it cannot be probed', [[{ state: 'NotProbed' }, { state: 'NotProbed' }]], 'Unknown NotProbed', 'True NotProbed'],
   ['there is no replica', [], 'False NoEndpoints', 'False NoEndpoints'],
 ])('when %s', (_, replicas, Converged, Ready) => {

@@ -55,11 +55,8 @@ function progressOf(
       if (result?.state === 'Listed' && !holds) return waiting(`its gate gave no report: ${answer.message}`);
       return { state: answer.state, message: answer.message };
     case 'NotGated':
-    case 'GateTooOld':
       if (holds) return { state: 'Converged' };
       if (down) return { state: 'Unreachable', message: down };
-      if (answer.state === 'GateTooOld')
-        return failure('GateTooOld', 'its gate is too old to deliver: restart the pod');
       if (!result) return waiting('it is not ready');
       return failure('NotGated', `it has no gate to deliver the model: ${GET_A_GATE}`);
     case 'Reported': {

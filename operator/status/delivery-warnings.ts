@@ -29,14 +29,12 @@ export function* deliveryWarnings(facts: ModelFacts, targets: readonly TargetSta
   }
 
   for (const [at, { backend, delivery }] of targets.entries()) {
-    const { results = [], deliveries = [] } = facts.targets[at]?.lastProbe ?? {};
+    const { results = [] } = facts.targets[at]?.lastProbe ?? {};
     const bare = results.filter((each) => each.state === 'Listed' && !each.gated).map(({ name }) => name);
-    const old = deliveries.filter(({ state }) => state === 'GateTooOld').map(({ name }) => name);
-    const unrepaired = (names: string[]) => `${backend}: nothing is delivered or repaired on ${listed(names)}`;
     if (delivery && bare.length > 0) {
-      yield { reason: 'NotGated', message: `${unrepaired(bare)}: ${GET_A_GATE}` };
+      const message = `${backend}: nothing is delivered or repaired on ${listed(bare)}: ${GET_A_GATE}`;
+      yield { reason: 'NotGated', message };
     }
-    if (delivery && old.length > 0) yield { reason: 'GateTooOld', message: `${unrepaired(old)}: restart the pod` };
   }
 }
 
