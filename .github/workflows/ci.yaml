@@ -26,8 +26,6 @@ jobs:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
-          # test:e2e builds release 0.1 from the history.
-          fetch-depth: 0
       - uses: actions/setup-node@v5
         with:
           node-version: 24

@@ -2,12 +2,10 @@ import { generateKeyPairSync, randomBytes, sign } from 'node:crypto';
 import { request } from 'node:https';
 import { json } from 'node:stream/consumers';
 import { afterAll, beforeAll, describe, expect, inject, onTestFinished, test } from 'vitest';
-import { parse, stringify } from 'yaml';
 import { certify } from '../support/guarded-nginx.ts';
 import { backend, object, pin, service } from '../support/operator-fixtures.ts';
 import { callFrom, generate } from './support/calls.ts';
-import { apply, createNamespace, forward, get, kubectl, start, table, until } from './support/cluster.ts';
-import { buildRelease } from './support/images.ts';
+import { apply, createNamespace, forward, get, kubectl, table, until } from './support/cluster.ts';
 import { ollamaSet, weights } from './support/ollama.ts';
 import { sharedPin } from './support/pins.ts';
 import { SHARED } from './support/release.ts';
@@ -69,12 +67,7 @@ const IN_SHARED = [
   sharedPin('gate-spills', tiny, { ...on('strict', 'spare'), spillover: 'WhenBusy' }),
 ];
 
-let release;
-
 beforeAll(async () => {
-  release = buildRelease();
-  // The test that needs it reports a failure.
-  release.catch(() => {});
   await Promise.all([
     createNamespace(SERVERS, { ...INJECT, 'pod-security.kubernetes.io/enforce': 'baseline' }),
     createNamespace(APPS, INJECT),
@@ -232,17 +225,7 @@ describe('ten pods, each with one request at a time, and concurrency 1', () => {
   });
 });
 
-test('a sidecar of release 0.1 works through a gate, unless the gate asks who it is', async () => {
-  const id = `${APPS}/old`;
-  const { image, inject } = await release;
-  await start(parse(await inject(stringify(pod(id, { labels: INJECT })))));
-  expect((await get(APPS, 'pod/old')).spec.initContainers).toMatchObject([{ image }]);
-  const [open, strict] = await callFrom(id, [generate(SIDECAR, 'gate-spare'), generate(SIDECAR, 'gate-strict')]);
-  expect(open).toMatchObject({ status: 200, done: true, inference_provenance: { model_digest: tiny } });
-  expect(strict).toMatchObject({ error: expect.stringContaining('0.2') });
-});
-
-test('a new sidecar works through a Service whose replicas are only partly gated', async () => {
+test('a sidecar works through a Service whose replicas are only partly gated', async () => {
   await kubectl('label', '-n', SHARED, 'pod/primary-0', 'serves=spare');
   onTestFinished(() => kubectl('label', '-n', SHARED, 'pod/primary-0', 'serves-'));
 

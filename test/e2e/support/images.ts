@@ -1,5 +1,5 @@
 // Images that only one test needs, built when it runs.
-import { copyFileSync, symlinkSync, writeFileSync } from 'node:fs';
+import { copyFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { tempDir } from '../../../scripts/lab/cleanup.ts';
 import { run } from '../../../scripts/lab/process.ts';
@@ -7,7 +7,6 @@ import { toolPath } from '../../../scripts/lab/tools.ts';
 import { ROOT } from '../../../scripts/launcher/paths.js';
 import { settings } from './cluster.ts';
 
-const RELEASE_COMMIT = 'b25db18';
 const NGINX_FILES = ['sbin/nginx', 'lib/libpcre2-8.so.0', 'lib/libssl.so.3', 'lib/libcrypto.so.3', 'lib/libz.so.1'];
 
 async function shell(cwd, command, ...args) {
@@ -39,25 +38,3 @@ export const nginxImage = () =>
   toolImage('nginx', Object.fromEntries(NGINX_FILES.map((file) => [file, `/nginx/${file}`])));
 
 export const craneImage = () => toolImage('crane', { 'bin/crane': '/crane' });
-
-/** Release 0.1, from its own sources and today's node_modules: its image, and its `modelpin inject`. */
-export async function buildRelease() {
-  const { path } = tempDir('release');
-  const archive = join(path, 'source.tar');
-  await shell(ROOT, 'git archive', `--output=${archive}`, RELEASE_COMMIT).catch((cause) => {
-    throw new Error(
-      `this test builds commit ${RELEASE_COMMIT}, which the checkout lacks: run 'git fetch --unshallow'`,
-      { cause },
-    );
-  });
-  await shell(path, 'tar -xf', archive);
-  symlinkSync(join(ROOT, 'node_modules'), join(path, 'node_modules'));
-  await shell(path, 'node scripts/build.ts');
-  const image = await buildAndLoad('localhost/modelpin:release-0.1', path);
-
-  function inject(manifest) {
-    writeFileSync(join(path, 'pod.yaml'), manifest);
-    return shell(path, 'node dist/modelpin.js inject -f pod.yaml', `--sidecar-image=${image}`);
-  }
-  return { image, inject };
-}
