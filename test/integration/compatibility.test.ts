@@ -1,103 +1,101 @@
-// What release 0.1 offered and stored still works. The recorded files are that release's own output: never edit them.
+// What each release offered and stored still works. The recorded files are that release's own output: never edit them.
 
-import { rootCertificates } from 'node:tls';
-import { expect, onTestFinished, test } from 'vitest';
-import { parse } from 'yaml';
+import { describe, expect, test } from 'vitest';
 import { compileFiles } from '../../cli/manifests/table.ts';
-import { startKubernetes } from '../../scripts/lab/kubernetes.ts';
 import { ROOT } from '../../scripts/launcher/paths.js';
 import { render } from '../support/chart.ts';
 import { eventually } from '../support/operator.ts';
-import { backend, namespace, pin } from '../support/operator-fixtures.ts';
-import * as today from '../support/public-interface.ts';
+import { backend } from '../support/operator-fixtures.ts';
+import { startCluster } from '../support/public-interface/cluster.ts';
+import { chartValues, flags, injection, modelpin, unusedFields } from '../support/public-interface/commands.ts';
+import { deliveryTraffic } from '../support/public-interface/delivery.ts';
+import * as facts from '../support/public-interface/facts.ts';
+import { RELEASE_0_1, RELEASE_0_2 } from '../support/public-interface/release.ts';
+import { gateTraffic, sidecarTraffic } from '../support/public-interface/traffic.ts';
 import { scratch } from '../support/serve.ts';
 
-const { documents, fixture, readFixture } = today;
-const resources = documents(readFixture('resources.yaml'));
+/** Where today differs on purpose, by recorded file: a pattern for `subject: fact`, and why. CHANGELOG.md has each. */
+const DIFFERENCES = {
+  '0.2/injection': [[/serviceAccountToken\.expirationSeconds: /, 'tokens last a day, to outlast an API-server outage']],
+  '0.2/status': [[/^sidecars: has withoutGateToken$/, 'only sidecars of release 0.1 had no token']],
+};
 
-/** The recorded facts that no longer hold. */
-function lost(name, observed) {
-  const recorded = Object.entries(JSON.parse(readFixture(`recorded/${name}.json`)));
-  expect(recorded).not.toEqual([]);
-  return recorded.flatMap(([subject, facts]) =>
-    facts.filter((fact) => !observed[subject]?.includes(fact)).map((fact) => `${subject}: ${fact}`),
-  );
-}
+const lost = (release, name, observed) =>
+  facts.lost(release.recorded(name), observed, DIFFERENCES[`${release.version}/${name}`]);
 
-test('every command keeps its flags', async () => {
-  expect(lost('flags', await today.flags(ROOT))).toEqual([]);
+describe.each([RELEASE_0_1, RELEASE_0_2])('release $version', (release) => {
+  test('every command keeps its flags', async () => {
+    expect(lost(release, 'flags', await flags(ROOT, Object.keys(release.recorded('flags'))))).toEqual([]);
+  });
+
+  test('every chart value keeps its effect', () => {
+    expect(lost(release, 'chart', chartValues(ROOT, release))).toEqual([]);
+    const text = JSON.stringify(render({ ...release.values, webhook: { enabled: false } }));
+    expect(text).not.toMatch(/"kind":"(CustomResourceDefinition|MutatingWebhookConfiguration)"|ModelpinTableStale/);
+  });
+
+  test("a pod's labels and annotations keep their effect", async () => {
+    expect(lost(release, 'injection', await injection(ROOT, release))).toEqual([]);
+  });
+
+  test('its table is served, with the same routes, headers, errors and metrics', async () => {
+    const { http, metrics } = await sidecarTraffic(ROOT, release);
+    expect([...lost(release, 'http', http), ...lost(release, 'sidecar-metrics', metrics)]).toEqual([]);
+  });
+
+  test('its resources are valid', async () => {
+    expect(await modelpin(ROOT, 'validate', '-f', ...release.files('resources.yaml'))).toMatchObject({ code: 0 });
+  });
 });
 
-test('every chart value keeps its effect', () => {
-  expect(lost('chart', today.chartValues(ROOT))).toEqual([]);
-  const values = { ...parse(readFixture('values.yaml')), webhook: { enabled: false } };
-  const text = JSON.stringify(render(values));
-  expect(text).not.toMatch(/"kind":"(CustomResourceDefinition|MutatingWebhookConfiguration)"|ModelpinTableStale/);
+test('the resources of 0.1 compile to the same table', async () => {
+  expect(JSON.parse(await compileFiles(RELEASE_0_1.files('resources.yaml')))).toEqual(RELEASE_0_1.recorded('table'));
 });
 
-test("a pod's labels and annotations keep their effect", async () => {
-  expect(lost('injection', await today.injection(ROOT))).toEqual([]);
-});
-
-test('its table is served, with the same routes, headers, errors and metrics', async () => {
-  const { http, metrics } = await today.sidecarTraffic(ROOT);
-  expect([...lost('http', http), ...lost('sidecar-metrics', metrics)]).toEqual([]);
-});
-
-test('its resources are valid, and compile to the same table', async () => {
-  expect(await today.modelpin(ROOT, 'validate', '-f', fixture('resources.yaml'))).toMatchObject({ code: 0 });
-  expect(JSON.parse(await compileFiles([fixture('resources.yaml')]))).toEqual(
-    JSON.parse(readFixture('recorded/table.json')),
-  );
-});
-
-test('an API server stores its resources whole, and the operator reports the same metrics of them', async () => {
-  const kubernetes = await startKubernetes();
-  onTestFinished(kubernetes.stop);
-  await kubernetes.installCrds();
-  await kubernetes.apply([namespace('ai'), ...resources]);
-  for (const { kind, metadata, spec } of resources) {
+test("an API server stores both releases' resources whole, and the operator makes the same of them", async () => {
+  const cluster = await startCluster(ROOT, RELEASE_0_2);
+  for (const { kind, metadata, spec } of cluster.resources) {
     const path = `/apis/modelpin.dev/v1alpha1/namespaces/ai/${kind.toLowerCase()}s/${metadata.name}`;
-    expect((await kubernetes.get(path)).spec).toMatchObject(spec);
+    expect((await cluster.kubernetes.get(path)).spec).toMatchObject(spec);
   }
-  const metrics = await today.startOperatorProcess(ROOT, kubernetes);
-  await eventually(async () => lost('operator-metrics', await metrics())).toEqual([]);
+  const tables = Object.assign(
+    facts.describeTable('table.json', RELEASE_0_2.recorded('table')),
+    ...['gpu', 'gated', 'stored'].map((name) =>
+      facts.describeTable(`${name}.json`, RELEASE_0_2.recorded(`gates/${name}`)),
+    ),
+  );
+  await eventually(async () => facts.lost(tables, await cluster.tables())).toEqual([]);
+  for (const release of [RELEASE_0_1, RELEASE_0_2]) {
+    await eventually(async () => lost(release, 'operator-metrics', await cluster.metrics())).toEqual([]);
+  }
+  await eventually(async () => lost(RELEASE_0_2, 'status', await cluster.status())).toEqual([]);
 });
 
-test('no field of today makes a pin require a feature of its sidecar', async () => {
-  const runnerOptions = {
-    num_batch: 256,
-    num_gpu: 0,
-    main_gpu: 0,
-    use_mmap: true,
-    num_thread: 4,
-    draft_num_predict: 2,
-  };
-  const context = { tokens: 2048, overflowErrors: 'Native', truncateEmbeddings: true };
-  const all = [
-    ...resources,
-    backend('ai/tuned', { url: 'http://gpu.lan:11434', runnerOptions }),
-    backend('ai/guarded', { url: 'http://gpu.lan:11434', auth: { type: 'Bearer' } }),
-    backend('ai/private', { url: 'https://gpu.lan', tls: { caBundle: rootCertificates[0], serverName: 'gpu.lan' } }),
-    backend('ai/gated', {
-      service: { name: 'ollama' },
-      gate: {
-        callers: 'Authenticated',
-        unpinned: 'Pass',
-        prune: true,
-        priorities: [{ priority: 1, namespaces: ['a'], keys: ['b'] }],
-      },
-    }),
-    pin('ai/gated', {
-      backends: [{ name: 'gated' }],
-      delivery: { manifests: ['{}'], repositories: ['registry.lan/gated'], keep: 2, preload: true },
-    }),
-    pin('ai/guarded', { backends: [{ name: 'guarded' }] }),
-    pin('ai/private', { backends: [{ name: 'private' }] }),
-    pin('ai/lenient', { allowUnload: true, context }),
-    pin('ai/tuned', { backends: [{ name: 'tuned', runnerOptions }] }),
-  ];
-  expect(today.unusedFields(ROOT, all), 'use each new field above').toEqual([]);
+describe('the gate of release 0.2', () => {
+  const release = RELEASE_0_2;
+
+  test('its tables are served, with the same routes, headers, errors and metrics', async () => {
+    const { http, metrics } = await gateTraffic(ROOT, release);
+    expect([...lost(release, 'gate-http', http), ...lost(release, 'gate-metrics', metrics)]).toEqual([]);
+  });
+
+  test('a locked pin is delivered, with the same reports, blobs for peers and metrics', async () => {
+    const { http, metrics } = await deliveryTraffic(ROOT, release);
+    expect([...lost(release, 'delivery-http', http), ...lost(release, 'delivery-metrics', metrics)]).toEqual([]);
+  });
+
+  test('the recorded tables have pins that require features', () => {
+    const required = (name) => new Set(release.recorded(name).refusals.flatMap(({ requires }) => requires));
+    expect(required('table')).toEqual(new Set(['runnerOptions', 'canary', 'auth', 'tls']));
+    expect(required('gates/gated')).toEqual(new Set(['runnerOptions']));
+  });
+});
+
+test('no field of today needs a newer sidecar than that of release 0.2', async () => {
+  // Use each new field here. If a sidecar of 0.2 would serve wrongly without it, list it in core/table/features.ts.
+  const added = [backend('ai/pruned', { service: { name: 'ollama' }, gate: { prune: true } })];
+  const all = [...RELEASE_0_2.resources, ...added];
+  expect(unusedFields(ROOT, all)).toEqual([]);
   const file = scratch().write('all.yaml', all.map((each) => JSON.stringify(each)).join('\n---\n'));
   const { models, refusals } = JSON.parse(await compileFiles([file]));
   expect([models.length, refusals]).toEqual([all.filter(({ kind }) => kind === 'PinnedModel').length, []]);
