@@ -89,3 +89,21 @@ test.each([
 test('a hosted tool is forbidden', () => {
   expect(() => decode({ tools: [{ type: 'web_search_20250305' }] })).toThrow(expect.objectContaining({ status: 403 }));
 });
+
+const BILLING = 'x-anthropic-billing-header: cc_version=2.1.308.b26; cc_entrypoint=sdk-py;';
+
+test.each([[[text(BILLING), text('You code.')]], [`${BILLING} cch=a5145;You code.`], [`${BILLING}\n\nYou code.`]])(
+  "Claude Code's billing header is left out, and what follows it stays (%#)",
+  (system) => {
+    expect(decode({ system }).messages[0]).toEqual({ role: 'system', text: 'You code.' });
+  },
+);
+
+test('a billing header alone makes no system message', () => {
+  expect(decode({ system: [text(BILLING)] }).messages).toEqual([{ role: 'user', text: 'hi' }]);
+});
+
+test.each([`Explain ${BILLING}`, 'x-anthropic-billing-header: what is it for?'])('a mention stays: %s', (system) => {
+  const { messages } = decode({ system, ...saying(text(BILLING)) });
+  expect(messages.map(({ text }) => text)).toEqual([system, BILLING]);
+});

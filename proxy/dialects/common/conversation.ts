@@ -3,11 +3,14 @@ import type { Message } from '../../inference.ts';
 /** What one content part adds to its message. */
 export type Part = Partial<Pick<Message, 'text' | 'thinking' | 'images' | 'toolCalls'>>;
 
+/** Claude Code opens its system prompt with this note to Anthropic. Its values vary, which would spoil the prompt cache. */
+const BILLING_HEADER = /^x-anthropic-billing-header:(?: ?\w{1,64}=[^;\s]{0,256}(?:;|$)){1,32}\s*/;
+
 /** The parts as one message. A template takes one text, so each part becomes a paragraph. */
 export function toMessage(role: string, parts: readonly Part[]): Message {
   const paragraphs = (key: 'text' | 'thinking') =>
     parts
-      .map((part) => part[key])
+      .map((part) => (role === 'system' ? part[key]?.replace(BILLING_HEADER, '') : part[key]))
       .filter(Boolean)
       .join('\n\n');
   return {
