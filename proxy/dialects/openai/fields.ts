@@ -7,7 +7,7 @@ import { nonEmpty, refused, stopTexts, stringOrList, struct } from '../common/fi
 import { base64, modelName } from '../schema.ts';
 import { toolChoice } from './tools.ts';
 
-const DATA_URL = /^data:[^,]{0,200};base64,/i;
+export const DATA_URL = /^data:[^,]{0,200};base64,/i;
 
 /** Each reasoning effort as one of Ollama's four levels of thinking, or as no thinking. */
 const THINK = {
@@ -23,7 +23,7 @@ const THINK = {
 
 export const single = refused('a request gets one answer; send it again for another', (count) => count === 1);
 
-/** What every route that generates has. Sampling options that OpenAI lacks, such as `top_k`, are taken too. */
+/** The fields that all generating routes share. Sampling options that OpenAI lacks, such as `top_k`, are taken too. */
 export const generation = {
   ...samplingShape,
   model: modelName,
@@ -68,7 +68,7 @@ export const refusalPart = struct({ refusal: z.string() }).transform(({ refusal 
 
 export const imageUrl = z
   .string('must be a data: URL')
-  .regex(DATA_URL, 'must be a data: URL in base64; the sidecar fetches nothing')
+  .regex(DATA_URL, 'must be a data: URL in base64; modelpin fetches nothing')
   .transform((url) => url.replace(DATA_URL, ''))
   .pipe(base64.min(1, 'holds no image'))
   .transform((image): Part => ({ images: [image] }));

@@ -57,3 +57,35 @@ test.each([
 test('a hosted tool is forbidden', () => {
   expect(() => decode({ tools: [{ type: 'file_search' }] })).toThrow(expect.objectContaining({ status: 403 }));
 });
+
+test("Codex's own items are read", () => {
+  const update = (effort) => ({ type: 'configuration_update', reasoning: { effort } });
+  const input = [
+    update('high'),
+    { type: 'agent_message', author: '/root/a', recipient: '/root', content: [{ type: 'input_text', text: 'Done' }] },
+    { type: 'function_call_output', name: 'notify', output: 'Build failed' },
+    { role: 'user', content: [{ type: 'input_audio', audio_url: 'data:audio/mpeg;base64,SUQz' }] },
+    update('none'),
+    update(null),
+  ];
+  expect(decode({ input, reasoning: { effort: 'low' } })).toMatchObject({
+    think: false,
+    messages: [
+      { role: 'user', text: 'Message from /root/a to /root:\n\nDone' },
+      { role: 'user', text: 'Output of notify:\n\nBuild failed' },
+      { role: 'user', images: ['SUQz'] },
+    ],
+  });
+});
+
+test.each([
+  [
+    { type: 'agent_message', content: [{ type: 'encrypted_content', encrypted_content: 'gAAAAABo-x_9Zg==' }] },
+    'input[0].content[0].encrypted_content: is refused',
+  ],
+  [{ type: 'function_call_output', output: 'x' }, 'input[0].call_id: is required'],
+  [{ type: 'compaction', encrypted_content: 'x' }, '"compaction" is not supported'],
+  [{ role: 'user', content: [{ type: 'input_audio', audio_url: 'a.mp3' }] }, 'input[0].content[0].input_audio'],
+])('an item of Codex that cannot be read is a 400 (%#)', (item, message) => {
+  expect(() => decode({ input: [item] })).toThrow(message);
+});

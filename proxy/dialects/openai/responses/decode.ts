@@ -59,7 +59,7 @@ export function decodeResponse(json: JsonObject): ResponseRequest {
   const declared = [...new Map([...body.tools, ...body.input.tools].map((each) => [each.tool.name, each])).values()];
   const given = Array.isArray(json.tools) ? json.tools.filter(isObject) : [];
   const omitted = given.filter(isSwitchedOff).map(({ type }) => String(type));
-  const think = body.reasoning?.effort;
+  const think = body.input.think ?? body.reasoning?.effort;
   // In the client's own form, which decoding has found to be the API's.
   const echoed = {
     instructions: instructions ?? null,

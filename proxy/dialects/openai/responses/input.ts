@@ -1,28 +1,55 @@
 import * as z from 'zod';
-import type { Message, ToolCall } from '../../../inference.ts';
+import { isObject } from '../../../../core/util/json.ts';
+import type { Chat, Message, ToolCall } from '../../../inference.ts';
 import { type Part, resultOf, toMessage } from '../../common/conversation.ts';
 import { refused, stringOrList, struct, tagged } from '../../common/fields.ts';
 import { guarded } from '../../common/guarded.ts';
 import { anyRole } from '../../common/role.ts';
 import { listOf, opaqueObject } from '../../schema.ts';
-import { audioPart, callArguments, imageUrl, refusalPart, textPart } from '../fields.ts';
+import { audioPart, callArguments, DATA_URL, effort, imageUrl, refusalPart, textPart } from '../fields.ts';
 import { type Declared, qualified, SEARCH_NAME } from '../tools.ts';
 import { toolList } from './tools.ts';
+
+const asInputText = (text: string) => ({ type: 'input_text', text });
+
+/** Codex sends sound as a data: URL, where OpenAI's SDKs send an object. */
+const audio = z.preprocess((part) => {
+  const url = isObject(part) ? part.audio_url : undefined;
+  return typeof url === 'string' ? { input_audio: { data: url.replace(DATA_URL, '') } } : part;
+}, audioPart);
 
 const content = stringOrList(
   tagged<Part>('type', {
     input_text: textPart,
     output_text: textPart,
     refusal: refusalPart,
-    input_audio: audioPart,
+    input_audio: audio,
     input_image: struct({ file_id: refused('no files are stored here'), image_url: imageUrl }).transform(
       ({ image_url }) => image_url,
     ),
   }),
-  (text) => ({ type: 'input_text', text }),
+  asInputText,
 );
 
 const message = guarded({ role: anyRole, content }).transform(({ role, content }) => toMessage(role, content));
+
+const UNREADABLE = 'is refused: only the provider that wrote it can read it';
+/** OpenAI's ciphertext is a Fernet token. */
+const CIPHERTEXT = /^gAAAAA[\w-]+=*$/;
+
+/** Codex labels a task as encrypted whoever wrote it, so from any model but OpenAI's this holds plain text. */
+const agentTask = struct({
+  encrypted_content: z.string().refine((text) => !CIPHERTEXT.test(text), UNREADABLE),
+}).transform(({ encrypted_content }): Part => ({ text: encrypted_content }));
+
+/** One of Codex's agents writes to another. To the model that receives it, that is a user's turn. */
+const agentMessage = struct({
+  author: z.string().optional(),
+  recipient: z.string().optional(),
+  content: stringOrList(tagged<Part>('type', { input_text: textPart, encrypted_content: agentTask }), asInputText),
+}).transform(({ author = 'another agent', recipient = 'you', content }) =>
+  toMessage('user', [{ text: `Message from ${author} to ${recipient}:` }, ...content]),
+);
 
 const thoughts = listOf(textPart.transform(({ text }): Part => ({ thinking: text }))).default([]);
 
@@ -30,7 +57,7 @@ const thoughts = listOf(textPart.transform(({ text }): Part => ({ thinking: text
 const reasoning = struct({ content: thoughts, summary: thoughts, encrypted_content: z.string().optional() })
   .refine(({ content, summary, encrypted_content }) => !encrypted_content || content.length + summary.length > 0, {
     path: ['encrypted_content'],
-    error: 'is refused: only the provider that wrote it can read it',
+    error: UNREADABLE,
   })
   .transform(({ content, summary }) => toMessage('assistant', content.length > 0 ? content : summary));
 
@@ -45,8 +72,17 @@ const customCall = struct({ ...callFields, input: z.string() }).transform(({ cal
   calling({ id: call_id, name: qualified(name, namespace), arguments: { input } }),
 );
 
-const result = struct({ call_id: z.string(), output: content, name: z.string().optional() }).transform(
-  ({ call_id, output, name }) => resultOf(call_id, output, name),
+/** Codex also sends named outputs that answer no call. Some templates would drop such a result, so it is a user's turn. */
+const result = struct({ call_id: z.string().optional(), output: content, name: z.string().optional() })
+  .refine(({ call_id, name }) => call_id !== undefined || name, { path: ['call_id'], error: 'is required' })
+  .transform(({ call_id, output, name }) =>
+    call_id === undefined
+      ? toMessage('user', [{ text: `Output of ${name}:` }, ...output])
+      : resultOf(call_id, output, name),
+  );
+
+const configurationUpdate = struct({ reasoning: struct({ effort }).optional() }).transform(
+  ({ reasoning }): Item => ({ think: reasoning?.effort }),
 );
 
 const searchCall = struct({ call_id: z.string(), arguments: opaqueObject.default({}) }).transform((call) =>
@@ -63,6 +99,7 @@ const searchResult = struct({ call_id: z.string(), tools: toolList }).transform(
 interface Item {
   message?: Message;
   tools?: Declared[];
+  think?: Chat['think'];
 }
 
 const said = (schema: z.ZodType<Message>) => schema.transform((message): Item => ({ message }));
@@ -71,6 +108,7 @@ const item = tagged<Item>(
   'type',
   {
     message: said(message),
+    agent_message: said(agentMessage),
     reasoning: said(reasoning),
     function_call: said(functionCall),
     function_call_output: said(result),
@@ -79,11 +117,12 @@ const item = tagged<Item>(
     tool_search_call: said(searchCall),
     tool_search_output: searchResult,
     additional_tools: struct({ tools: toolList }),
+    configuration_update: configurationUpdate,
   },
   ({ id, role }) => (id && !role ? 'item_reference' : 'message'),
 );
 
-/** The items' messages, and the tools that they add. An assistant's turn spans several, which `conversation` joins. */
+/** The items' messages, the tools that they add, and the last effort that they set. */
 export const input = z
   .preprocess(
     (value) => (value === '' ? [] : value),
@@ -92,5 +131,6 @@ export const input = z
   .transform((items) => ({
     messages: items.flatMap(({ message }) => message ?? []),
     tools: items.flatMap(({ tools }) => tools ?? []),
+    think: items.findLast(({ think }) => think !== undefined)?.think,
   }))
   .refine(({ messages }) => messages.length > 0, 'must not be empty');
