@@ -19,7 +19,7 @@ export class ThreadRefused extends ProxyError {
   }
 }
 
-/** `code` is the sidecar's own. In a stream there is no header to carry it. */
+/** `code` is modelpin's own error code. It is in the body because a stream that has begun has no header for it. */
 export function errorBody(error: ProxyError): object {
   const { status, code } = error;
   const message = error instanceof OverflowError ? `${overflowWords(error)}; ${error.message}` : error.message;

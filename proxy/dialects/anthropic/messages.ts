@@ -15,14 +15,14 @@ const image = struct({
   source: tagged('type', { base64: struct({ data: base64.min(1, 'holds no image') }) }),
 }).transform(({ source }): Part => ({ images: [source.data] }));
 
-/** Its signature is not read: it vouches for the text to Anthropic alone. */
+/** A thinking block's signature is ignored, since only Anthropic can check it. */
 const thinking = struct({ thinking: z.string() });
 
 const toolUse = struct({ id: z.string(), name: z.string(), input: opaqueObject.default({}) }).transform(
   ({ id, name, input }): Part => ({ toolCalls: [{ id, name, arguments: input }] }),
 );
 
-/** What a client's own tool search has found. The model is shown every tool from the start, deferred ones too. */
+/** A tool that the client's own search has found. The model is shown every tool from the start, deferred ones too. */
 const toolReference = struct({ tool_name: z.string() }).transform(
   ({ tool_name }): Part => ({ text: `Available: ${tool_name}` }),
 );

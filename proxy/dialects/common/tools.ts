@@ -36,7 +36,7 @@ export function offer(tools: Tool[] | undefined, { mode, allows }: ToolChoice): 
   );
 }
 
-/** Comes before decoding, as a hosted tool is forbidden whatever else is wrong with the request. */
+/** Call this before decoding, so that a hosted tool is a 403 whatever else is wrong with the request. */
 export function forbidHostedTools({ tools, web_search_options, mcp_servers }: JsonObject): void {
   if (isObject(web_search_options)) throw hosted('web_search_options', 'web search');
   if (!isBlank(mcp_servers)) throw hosted('mcp_servers', 'an MCP server');

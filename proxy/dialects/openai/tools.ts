@@ -26,7 +26,7 @@ export const functionTool = struct({ name: toolName, description, parameters: op
 
 const grammar = { syntax: z.string().optional(), definition: z.string().optional() };
 
-/** It takes free text. No server can hold that to a grammar, so the grammar is described. */
+/** A custom tool takes free text. No backend can enforce its grammar, so the grammar joins the description. */
 export const customTool = struct({
   name: toolName,
   description,
@@ -51,7 +51,7 @@ export const searchTool = struct({
   }),
 );
 
-/** Its own description goes before that of its first tool, and so is said once. */
+/** A namespace's description goes before that of its first tool, so the model reads it once. */
 export const namespaceTools = struct({
   name: z.string(),
   description,
@@ -64,7 +64,7 @@ export const namespaceTools = struct({
   }),
 );
 
-/** As Ollama's own Responses route joins them. */
+/** Joins a namespace and a name as Ollama's own Responses route does. */
 export function qualified(name: string, namespace: string | undefined): string {
   return namespace && !name.startsWith(`${namespace}.`) ? `${namespace}.${name}` : name;
 }
@@ -97,7 +97,7 @@ export interface NamedChoice {
   names?: z.output<typeof named>[] | undefined;
 }
 
-/** Also as frameworks write a named tool: with no type, or as its name alone. */
+/** Gives a `tool_choice` its type. Frameworks may leave it out, or send only a tool's name. */
 function withType(value: unknown = 'auto'): unknown {
   if (typeof value !== 'string') return isObject(value) ? { type: 'function', ...value } : value;
   return value === '' || Object.hasOwn(MODES, value) ? { type: value || 'auto' } : { type: 'function', name: value };
