@@ -1,5 +1,7 @@
+import { runtimeMatches } from '../../../core/upstream/pin.ts';
 import type { Chat, Completion, Message, Tool } from '../../inference.ts';
 import type { Call } from '../protocol.ts';
+import { toolsForOllama } from './schema/tools.ts';
 
 export interface OllamaRequest {
   path: string;
@@ -38,7 +40,7 @@ export function encodeRequest(
     logprobs: request.logprobs === undefined ? undefined : true,
     top_logprobs: request.logprobs,
     options,
-    ...(request.kind === 'chat' ? chatFields(request) : completionFields(request)),
+    ...(request.kind === 'chat' ? chatFields(request, plan.runtime) : completionFields(request)),
   };
   return { path: request.kind === 'chat' ? '/api/chat' : '/api/generate', options, body };
 }
@@ -47,8 +49,11 @@ function completionFields({ prompt, suffix, system, raw, images, context }: Comp
   return { prompt, suffix, system, raw, images, context };
 }
 
-function chatFields({ messages, tools }: Chat): object {
-  return { messages: messages.map(encodeMessage), tools: tools?.map(encodeTool) };
+function chatFields({ messages, tools }: Chat, runtime: string | undefined): object {
+  // An older Ollama drops nested properties but prints `$defs`, so inlining would hide more than it shows.
+  const isOld = runtime !== undefined && runtimeMatches(runtime, '<0.13.5');
+  const shown = tools && !isOld ? toolsForOllama(tools) : tools;
+  return { messages: messages.map(encodeMessage), tools: shown?.map(encodeTool) };
 }
 
 function encodeMessage({ role, text, thinking, images, toolCalls, toolName, toolCallId }: Message): object {
