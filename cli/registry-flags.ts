@@ -2,8 +2,10 @@ import { existsSync } from 'node:fs';
 import { homedir } from 'node:os';
 import { join } from 'node:path';
 import type { Command } from 'commander';
-import { codeOf, messageOf } from '../core/util/errors.ts';
+import { messageOf } from '../core/util/errors.ts';
 import type { Followed } from '../core/util/follow.ts';
+import { keepRead } from '../core/util/follow.ts';
+import type { Logger } from '../core/util/log.ts';
 import { RegistryClient } from '../delivery/registry/client.ts';
 import { type Logins, loginsFile } from '../delivery/registry/logins.ts';
 import { proxyLoginFile } from '../delivery/registry/proxy.ts';
@@ -28,37 +30,35 @@ export function withRegistryProxyFlags(command: Command): Command {
     .option('--registry-proxy-auth <file>', "holds that proxy's login, as USER:PASSWORD");
 }
 
-/** Reads the file of --registry-proxy-auth, if there is one, in the caller's way: once, or at each change. */
-export async function readProxyLogin<T>(
-  { registryProxy, registryProxyAuth: path }: RegistryFlags,
-  read: (file: Followed<string>) => Promise<T>,
-): Promise<T | undefined> {
-  if (path === undefined) return undefined;
-  if (!registryProxy) throw new Error('--registry-proxy-auth is the login of a proxy: give --registry-proxy too');
-  return read(proxyLoginFile(path)).catch((error: unknown) => {
-    throw codeOf(error) ? new Error(`cannot read --registry-proxy-auth ${path} (${codeOf(error)})`) : error;
-  });
-}
-
 /** For a command that runs once, and so reads the logins once. */
 export async function registryFrom(flags: RegistryFlags): Promise<RegistryClient> {
   const { registryAuth, registryProxy } = flags;
-  const proxyLogin = await readProxyLogin(flags, (file) => file.read());
-  const logins = registryAuth === undefined ? await dockerLogins() : await readLogins(registryAuth);
+  const proxyLogin = await proxyLoginOf(flags)?.read();
+  const logins = await (registryAuth === undefined ? dockerLogins() : loginsFile(registryAuth).read());
   return new RegistryClient({ logins: () => logins, proxy: registryProxy, proxyLogin: () => proxyLogin });
 }
 
-async function readLogins(path: string): Promise<Logins> {
-  try {
-    return await loginsFile(path).read();
-  } catch (error) {
-    throw codeOf(error) ? new Error(`cannot read the registry logins in ${path} (${codeOf(error)})`) : error;
-  }
+/** For a gate, which reads the logins again whenever they change, and never takes Docker's own. */
+export async function followRegistry(flags: RegistryFlags, log: Logger): Promise<RegistryClient> {
+  const { registryAuth, registryProxy } = flags;
+  const proxyLogin = proxyLoginOf(flags);
+  return new RegistryClient({
+    logins: registryAuth ? await keepRead(loginsFile(registryAuth), 'registry logins', log) : undefined,
+    proxy: registryProxy,
+    proxyLogin: proxyLogin && (await keepRead(proxyLogin, 'proxy login', log)),
+  });
+}
+
+function proxyLoginOf({ registryProxy, registryProxyAuth }: RegistryFlags): Followed<string> | undefined {
+  if (registryProxyAuth === undefined) return undefined;
+  if (!registryProxy) throw new Error('--registry-proxy-auth is the login of a proxy: give --registry-proxy too');
+  return proxyLoginFile(registryProxyAuth);
 }
 
 /** Nobody asked for this file, so a fault in it matters only once a registry wants a login. */
 async function dockerLogins(): Promise<Logins | undefined> {
   const path = join(process.env.DOCKER_CONFIG || join(homedir(), '.docker'), 'config.json');
   if (!existsSync(path)) return undefined;
-  return readLogins(path).catch((error: unknown) => () => ({ problem: messageOf(error) }));
+  const { read } = loginsFile(path);
+  return read().catch((error: unknown) => () => ({ problem: messageOf(error) }));
 }

@@ -3,17 +3,15 @@ import { existsSync } from 'node:fs';
 import { join, resolve } from 'node:path';
 import { type Command, InvalidArgumentError, Option } from 'commander';
 import { DEFAULT_DELAY_SECONDS } from '../../core/pod/drain.ts';
-import { codeOf } from '../../core/util/errors.ts';
+import { keepRead } from '../../core/util/follow.ts';
 import { userStateDir } from '../../core/util/state-dir.ts';
-import { RegistryClient } from '../../delivery/registry/client.ts';
-import { loginsFile } from '../../delivery/registry/logins.ts';
-import { keysDir } from '../../gate/callers/keys.ts';
+import { followKeys } from '../../gate/callers/keys.ts';
 import { startGate } from '../../gate/gate.ts';
 import { certificateFiles } from '../../gate/tls.ts';
-import { type RegistryFlags, readProxyLogin, withRegistryProxyFlags } from '../registry-flags.ts';
+import { followRegistry, type RegistryFlags, withRegistryProxyFlags } from '../registry-flags.ts';
 import { duration, host, type ServeFlags, withProxyFlags } from '../serve/options.ts';
 import { runSidecar } from '../serve/run.ts';
-import { keepRead, type TableSource } from '../serve/sources.ts';
+import type { TableSource } from '../serve/sources.ts';
 import { upTo } from '../values.ts';
 
 export interface GateFlags extends ServeFlags, RegistryFlags {
@@ -52,15 +50,7 @@ export function withGateFlags(command: Command): Command {
 }
 
 export async function runGate(source: TableSource, flags: GateFlags): Promise<void> {
-  const {
-    upstream,
-    store,
-    stateDir = store && defaultStateDir(store, upstream),
-    parallel,
-    tlsCert,
-    tlsKey,
-    registryAuth,
-  } = flags;
+  const { upstream, store, stateDir = store && defaultStateDir(store, upstream), parallel, tlsCert, tlsKey } = flags;
   if (!tlsCert !== !tlsKey) throw new Error('give both --tls-cert and --tls-key, or neither');
   if (store && existsSync(join(store, 'models/blobs')) && !existsSync(join(store, 'blobs'))) {
     throw new Error(`--store takes the folder that holds blobs and manifests: give ${join(store, 'models')}`);
@@ -68,38 +58,19 @@ export async function runGate(source: TableSource, flags: GateFlags): Promise<vo
 
   await runSidecar(source, flags, async (options) => {
     const { log } = options;
-    const keys = flags.keysDir
-      ? await keepRead(keysDir(flags.keysDir, log), 'keys', log).catch((error: unknown) => {
-          throw new Error(`cannot read the folder --keys-dir ${flags.keysDir} (${codeOf(error)})`);
-        })
-      : undefined;
-    const tls = tlsCert && tlsKey ? await keepRead(certificateFiles(tlsCert, tlsKey), 'certificate', log) : undefined;
-    const logins = registryAuth
-      ? await keepRead(loginsFile(registryAuth), 'registry logins', log).catch((error: unknown) => {
-          throw codeOf(error) ? new Error(`cannot read --registry-auth ${registryAuth} (${codeOf(error)})`) : error;
-        })
-      : undefined;
-    const proxyLogin = await readProxyLogin(flags, (file) => keepRead(file, 'proxy login', log));
-    const registry = new RegistryClient({
-      logins: logins?.current,
-      proxy: flags.registryProxy,
-      proxyLogin: proxyLogin?.current,
-    });
-    const own = { registry, keys: (key: string) => keys?.current()(key), certificate: tls?.current };
+    const own = {
+      keys: flags.keysDir ? await followKeys(flags.keysDir, log) : () => undefined,
+      certificate:
+        tlsCert && tlsKey ? await keepRead(certificateFiles(tlsCert, tlsKey), 'certificate', log) : undefined,
+      registry: await followRegistry(flags, log),
+    };
     const { drainDir: folder, drainDelay: delayMs, drainTimeout: timeoutMs } = flags;
     const drain = folder === undefined ? undefined : { folder, delayMs, timeoutMs };
-    const gate = await startGate({ ...options, upstream, store, stateDir, parallel, drain, ...own });
-    return {
-      ...gate,
-      stop(graceMs) {
-        for (const followed of [keys, tls, logins, proxyLogin]) followed?.stop();
-        return gate.stop(graceMs);
-      },
-    };
+    return startGate({ ...options, upstream, store, stateDir, parallel, drain, ...own });
   });
 }
 
-/** Each server has a folder of its own there. A pod has no home to write to. */
+/** Each Ollama gets a folder of its own in the user's state folder. A pod has no home to write to. */
 function defaultStateDir(store: string, upstream: string): string | undefined {
   if (process.env.KUBERNETES_SERVICE_HOST) return undefined;
   return userStateDir(`gate-${hash('sha256', `${resolve(store)} ${upstream}`).slice(0, 16)}`);

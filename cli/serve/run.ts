@@ -1,7 +1,7 @@
 import type { Table } from '../../core/table/table.ts';
 import { followCredentials } from '../../core/upstream/credentials-dir.ts';
 import { messageOf } from '../../core/util/errors.ts';
-import { type FirstRead, fingerprint, follow } from '../../core/util/follow.ts';
+import { type FirstRead, fingerprint, follow, keepRead } from '../../core/util/follow.ts';
 import { collectGarbage } from '../../core/util/garbage.ts';
 import { createLogger, type Logger } from '../../core/util/log.ts';
 import { settledWithin } from '../../core/util/wait.ts';
@@ -9,7 +9,7 @@ import { loadTracer } from '../../proxy/telemetry/tracing/load.ts';
 import type { Tracer } from '../../proxy/telemetry/tracing/tracer.ts';
 import { type Sidecar, type SidecarOptions, startSidecar } from '../../sidecar/sidecar.ts';
 import type { ServeFlags } from './options.ts';
-import { keepRead, type TableSource, tokenFile } from './sources.ts';
+import { type TableSource, tokenFile } from './sources.ts';
 
 const FLUSH_SPANS_MS = 2000;
 /** After the first probe, which the app's own start waits for. */
@@ -24,9 +24,10 @@ export async function runSidecar(source: TableSource, flags: ServeFlags, start: 
   // Once only: a second signal ends the process at once.
   for (const signal of ['SIGTERM', 'SIGINT']) process.once(signal, resolve);
 
-  const token = flags.tokenFile === undefined ? undefined : await keepRead(tokenFile(flags.tokenFile), 'token', log);
-  const gateToken =
-    flags.gateTokenFile === undefined ? undefined : await keepRead(tokenFile(flags.gateTokenFile), 'gate token', log);
+  const followToken = (path: string | undefined, what: string) =>
+    path === undefined ? undefined : keepRead(tokenFile(path), what, log);
+  const token = await followToken(flags.tokenFile, 'token');
+  const gateToken = await followToken(flags.gateTokenFile, 'gate token');
   const credentials =
     flags.credentialsDir === undefined ? undefined : await followCredentials(flags.credentialsDir, log);
   const first: FirstRead = { since: await fingerprint(source) };
@@ -45,9 +46,9 @@ export async function runSidecar(source: TableSource, flags: ServeFlags, start: 
     // The kubelet probes the pod's address, not its loopback.
     adminHost: flags.adminListen ?? (process.env.KUBERNETES_SERVICE_HOST ? undefined : '127.0.0.1'),
     adminPort: flags.adminPort,
-    token: token?.current,
-    gateToken: gateToken?.current,
-    credentials: credentials?.current,
+    token,
+    gateToken,
+    credentials,
     allowHosts: flags.allowHost,
     allowOrigins: flags.allowOrigin,
     socket: flags.socket,
@@ -83,10 +84,7 @@ export async function runSidecar(source: TableSource, flags: ServeFlags, start: 
 
   log.info({ signal: await signalled }, 'finishing the running requests');
   unfollow();
-  token?.stop();
   await stop(flags.drainTimeout);
-  credentials?.stop();
-  gateToken?.stop();
   if (tracer) await flushSpans(tracer, log);
   log.info('stopped');
 }

@@ -1,8 +1,7 @@
 import { readFile } from 'node:fs/promises';
 import { parseTable, type Table } from '../../core/table/table.ts';
 import { messageOf } from '../../core/util/errors.ts';
-import { type Followed, fingerprint, follow } from '../../core/util/follow.ts';
-import type { Logger } from '../../core/util/log.ts';
+import type { Followed } from '../../core/util/follow.ts';
 import { decodeText } from '../../core/util/text.ts';
 
 export interface TableSource extends Followed<Table> {
@@ -20,24 +19,6 @@ export function tokenFile(path: string): Followed<string> {
     if (/^[!-~]+$/.test(token)) return token;
     throw new Error('must hold one token: a line of ASCII with no spaces');
   });
-}
-
-/** Reads a source now, which has to succeed, and again whenever it changes. */
-export async function keepRead<T>(
-  source: Followed<T>,
-  what: string,
-  log: Logger,
-): Promise<{ current(): T; stop(): void }> {
-  const first = { since: await fingerprint(source) };
-  let value: T = await source.read();
-  const stop = follow(source, first, {
-    changed(next) {
-      value = next;
-      log.info(`${what} loaded`);
-    },
-    failed: (problem) => log.error({ problem }, `${what} refused; keeping the last good one`),
-  });
-  return { current: () => value, stop };
 }
 
 function textFile<T>(path: string, parse: (text: string) => T): Followed<T> {

@@ -1,6 +1,7 @@
 import { stat } from 'node:fs/promises';
 import { backoffDelay } from './backoff.ts';
 import { messageOf } from './errors.ts';
+import type { Logger } from './log.ts';
 
 const POLL_MS = 250;
 const RETRY = { firstMs: POLL_MS, maxMs: 5000 };
@@ -27,7 +28,7 @@ export async function fingerprint<T>({ files }: Followed<T>): Promise<string> {
   }
 }
 
-/** How the caller's own read went: the fingerprint from before it, and its problem if it failed. */
+/** The caller's first read: the fingerprint from before it, and its problem if it failed. */
 export interface FirstRead {
   since: string;
   problem?: string | undefined;
@@ -36,7 +37,7 @@ export interface FirstRead {
 /**
  * Reads the files again whenever they change, and after a failed read, whose cause may lie outside them. It polls:
  * a watch would take one of the node's 128 inotify instances per user in every pod, and is lost when its folder is
- * replaced. Returns what stops it.
+ * replaced. The polling does not keep the process alive. Returns what stops it.
  */
 export function follow<T>(source: Followed<T>, first: FirstRead, { changed, failed }: Follower<T>): () => void {
   let seen = first.since;
@@ -44,7 +45,7 @@ export function follow<T>(source: Followed<T>, first: FirstRead, { changed, fail
   let failures = problems.size;
   let retryAt = 0;
   let stopped = false;
-  let timer = setTimeout(poll, POLL_MS);
+  let timer = setTimeout(poll, POLL_MS).unref();
 
   async function poll(): Promise<void> {
     const current = await fingerprint(source);
@@ -54,7 +55,7 @@ export function follow<T>(source: Followed<T>, first: FirstRead, { changed, fail
       const [outcome] = await Promise.allSettled([source.read()]);
       if (current === (await fingerprint(source)) && !stopped) report(current, outcome);
     }
-    if (!stopped) timer = setTimeout(poll, POLL_MS);
+    if (!stopped) timer = setTimeout(poll, POLL_MS).unref();
   }
 
   function report(current: string, outcome: PromiseSettledResult<T>): void {
@@ -78,4 +79,18 @@ export function follow<T>(source: Followed<T>, first: FirstRead, { changed, fail
     stopped = true;
     clearTimeout(timer);
   };
+}
+
+/** Reads a source now, which has to succeed, and again whenever it changes. Returns a getter for the latest value. */
+export async function keepRead<T>(source: Followed<T>, what: string, log: Logger): Promise<() => T> {
+  const first = { since: await fingerprint(source) };
+  let value: T = await source.read();
+  follow(source, first, {
+    changed(next) {
+      value = next;
+      log.info(`${what} loaded`);
+    },
+    failed: (problem) => log.error({ problem }, `${what} refused; keeping the last good one`),
+  });
+  return () => value;
 }

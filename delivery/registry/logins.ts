@@ -1,9 +1,9 @@
 // Docker's config.json, which is also what a Secret of the type kubernetes.io/dockerconfigjson holds.
-import { readFile } from 'node:fs/promises';
 import * as z from 'zod';
 import type { Repository } from '../../core/registry/repository.ts';
 import type { Followed } from '../../core/util/follow.ts';
 import { describeIssues, parseObject } from '../../core/util/json.ts';
+import { secretFile } from '../../core/util/secret-files.ts';
 import { decodeText } from '../../core/util/text.ts';
 
 export interface Login {
@@ -32,7 +32,7 @@ const config = z.object({
 });
 
 export function loginsFile(path: string): Followed<Logins> {
-  return { files: () => [path], read: async () => parseLogins(await readFile(path), path) };
+  return secretFile('the registry logins in', path, (bytes) => parseLogins(bytes, path));
 }
 
 /** As for the kubelet, a key may have a path, and the longest that matches wins. A bad entry harms no other. */

@@ -1,10 +1,10 @@
 // The HTTP proxy that registry traffic may go through, and its login.
-import { readFile } from 'node:fs/promises';
 import type { Socket } from 'node:net';
 import { unescape as decode } from 'node:querystring';
 import Client from 'undici/lib/dispatcher/client.js';
 import { hostAndPort } from '../../core/upstream/dialer.ts';
 import type { Followed } from '../../core/util/follow.ts';
+import { secretFile } from '../../core/util/secret-files.ts';
 import { decodeText } from '../../core/util/text.ts';
 import { isPassingStatus, SourceFailure } from '../sources/source.ts';
 
@@ -22,12 +22,11 @@ export function parseProxy(text: string): URL {
 }
 
 export function proxyLoginFile(path: string): Followed<string> {
-  async function read(): Promise<string> {
-    const login = decodeText(await readFile(path))?.replace(/[\r\n]+$/, '') ?? '';
+  return secretFile('--registry-proxy-auth', path, (bytes) => {
+    const login = decodeText(bytes)?.replace(/[\r\n]+$/, '') ?? '';
     if (/^[^\p{Cc}:]+:\P{Cc}*$/u.test(login)) return login;
     throw new Error(`${path} must hold the proxy's login as USER:PASSWORD, on one line, in UTF-8 or UTF-16`);
-  }
-  return { files: () => [path], read };
+  });
 }
 
 /** Asks the proxy at the other end of `socket` to connect it to the host of `target`. */

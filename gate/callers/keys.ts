@@ -1,8 +1,8 @@
 import { hash } from 'node:crypto';
-import { readdir, readFile, stat } from 'node:fs/promises';
-import { basename, join } from 'node:path';
-import type { Followed } from '../../core/util/follow.ts';
+import { join } from 'node:path';
+import { keepRead } from '../../core/util/follow.ts';
 import type { Logger } from '../../core/util/log.ts';
+import { requireFolder, type SecretFile, secretsFolder } from '../../core/util/secret-files.ts';
 import { decodeText } from '../../core/util/text.ts';
 
 /** Gives the name of a key's holder. */
@@ -11,26 +11,25 @@ export type Keys = (key: string) => string | undefined;
 /** A Secret's keys have no other letters. The kubelet's own entries begin with a dot. */
 const NAME = /^\w[\w.-]{0,252}$/;
 
-/** One file for each caller. A file that holds no usable key admits nobody, and costs no other its key. */
-export function keysDir(folder: string, log: Logger): Followed<Keys> {
-  async function files(): Promise<string[]> {
-    const paths = (await readdir(folder)).filter((name) => NAME.test(name)).map((name) => join(folder, name));
-    const stats = await Promise.all(paths.map((path) => stat(path).catch(() => undefined)));
-    return paths.filter((_, at) => stats[at]?.isFile());
-  }
+/** One file for each caller. A file that holds no usable key admits nobody, and the other keys still work. */
+export async function followKeys(folder: string, log: Logger): Promise<Keys> {
+  await requireFolder('--keys-dir', folder);
+  const { files, read } = secretsFolder(folder, NAME);
+  const holders = await keepRead({ files, read: async () => holdersOf(await read(), folder, log) }, 'keys', log);
+  return (key) => holders().get(hash('sha256', key));
+}
 
-  async function read(): Promise<Keys> {
-    // By hash, so that the time of a look-up tells nothing of a key.
-    const holders = new Map<string, string>();
-    for (const path of await files()) {
-      const key = decodeText(await readFile(path))?.trim() ?? '';
-      const twin = holders.get(hash('sha256', key));
-      if (!/^[!-~]+$/.test(key)) log.error({ file: path }, 'key ignored: it must be one line of ASCII with no spaces');
-      else if (twin) log.error({ file: path, holder: twin }, 'key ignored: another file has the same one');
-      else holders.set(hash('sha256', key), basename(path));
-    }
-    return (key) => holders.get(hash('sha256', key));
+/** By the key's hash, so that the time of a look-up tells nothing of a key. */
+function holdersOf(secrets: Map<string, SecretFile>, folder: string, log: Logger): Map<string, string> {
+  const holders = new Map<string, string>();
+  for (const [name, secret] of secrets) {
+    const file = join(folder, name);
+    if ('problem' in secret) throw new Error(`${file} ${secret.problem}`);
+    const key = decodeText(secret.bytes)?.trim() ?? '';
+    const twin = holders.get(hash('sha256', key));
+    if (!/^[!-~]+$/.test(key)) log.error({ file }, 'key ignored: it must be one line of ASCII with no spaces');
+    else if (twin) log.error({ file, holder: twin }, 'key ignored: another file has the same one');
+    else holders.set(hash('sha256', key), name);
   }
-
-  return { files, read };
+  return holders;
 }
