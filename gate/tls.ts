@@ -4,6 +4,7 @@ import type { Socket } from 'node:net';
 import type { SecureContext } from 'node:tls';
 import { messageOf } from '../core/util/errors.ts';
 import type { Followed } from '../core/util/follow.ts';
+import { secretText } from '../core/util/secret-files.ts';
 
 /** The first byte of a TLS handshake. No HTTP request begins with it. */
 const HANDSHAKE = 0x16;
@@ -12,7 +13,9 @@ const FIRST_BYTES_MS = 30_000;
 export function certificateFiles(certFile: string, keyFile: string): Followed<SecureContext> {
   async function read(): Promise<SecureContext> {
     try {
-      const [cert, key] = await Promise.all([readFile(certFile), readFile(keyFile)]);
+      const [cert, key] = await Promise.all(
+        [certFile, keyFile].map(async (file) => secretText(await readFile(file), file)),
+      );
       return process.getBuiltinModule('node:tls').createSecureContext({ cert, key });
     } catch (error) {
       throw new Error(`--tls-cert ${certFile} and --tls-key ${keyFile} must be a pair in PEM: ${messageOf(error)}`);
@@ -21,7 +24,7 @@ export function certificateFiles(certFile: string, keyFile: string): Followed<Se
   return { files: () => [certFile, keyFile], read };
 }
 
-/** Has one port take HTTPS beside plain HTTP, so that the pod's probes and Service need no edit. */
+/** Makes one port accept both HTTPS and plain HTTP, so that the pod's probes and Service need no edit. */
 export function acceptTls(server: Server, certificate: () => SecureContext): void {
   const { TLSSocket } = process.getBuiltinModule('node:tls');
   const listeners = server.listeners('connection') as ((socket: Socket) => void)[];

@@ -3,6 +3,7 @@ import { type Command, Option } from 'commander';
 import { AUTH_TYPES, type AuthType } from '../../core/table/access.ts';
 import { type Access, accessTo } from '../../core/upstream/access.ts';
 import { readCredentials } from '../../core/upstream/credentials-dir.ts';
+import { secretText } from '../../core/util/secret-files.ts';
 import { caBundle, serverName } from '../../crds/src/inference-backend.ts';
 import { checkedBy } from '../arguments.ts';
 import { backendNameOf, type DraftOptions } from './draft.ts';
@@ -46,7 +47,7 @@ export async function readAccess(
 }
 
 async function readBundle(file: string): Promise<string> {
-  const { data, error } = caBundle.safeParse(await readFile(file, 'utf8'));
+  const { data, error } = caBundle.safeParse(secretText(await readFile(file), `--ca-file ${file}`));
   if (error) throw new Error(`--ca-file ${file} ${error.issues[0]?.message}`);
   return data;
 }

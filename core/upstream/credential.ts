@@ -1,11 +1,10 @@
 import { type AuthType, CREDENTIALS_SECRET, credentialKey } from '../table/access.ts';
+import type { SecretFile } from '../util/secret-files.ts';
 import { UpstreamError } from './error.ts';
 import { redact, redactReply } from './redact.ts';
 
-export type CredentialFile = { text: string } | { problem: string };
-
 /** The files of `--credentials-dir` by name, as last read. */
-export type Credentials = (key: string) => CredentialFile | undefined;
+export type Credentials = (key: string) => SecretFile | undefined;
 
 /** A call that began before a rotation may still echo the old value. */
 const VALUES_KEPT = 3;

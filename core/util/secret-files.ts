@@ -3,11 +3,21 @@ import { readdir, readFile, stat } from 'node:fs/promises';
 import { basename, join } from 'node:path';
 import { codeOf } from './errors.ts';
 import type { Followed } from './follow.ts';
+import type { Logger } from './log.ts';
+import { decodeText } from './text.ts';
 
 /** Servers take no longer header. */
 const MAX_BYTES = 16 * 1024;
+const NOT_TEXT = 'is not UTF-8 text: save it as UTF-8';
 
-export type SecretFile = { bytes: Buffer } | { problem: string };
+export type SecretFile = { text: string } | { problem: string };
+
+/** The text as a clean file would hold it, with LF line ends. `name` is for the message if it is no text. */
+export function secretText(bytes: Buffer, name: string): string {
+  const text = decodeText(bytes);
+  if (text === undefined) throw new Error(`${name} ${NOT_TEXT}`);
+  return text.replace(/\r\n?/g, '\n');
+}
 
 /** `what` is the file's name in messages, such as its flag. */
 export function secretFile<T>(what: string, path: string, parse: (bytes: Buffer) => T): Followed<T> {
@@ -22,8 +32,8 @@ export async function requireFolder(flag: string, folder: string): Promise<void>
   });
 }
 
-/** The files whose names match, by name. */
-export function secretsFolder(folder: string, names: RegExp): Followed<Map<string, SecretFile>> {
+/** The files whose names match. A folder that is missing or unreadable counts as empty, so its secrets stop working. */
+export function secretsFolder(folder: string, names: RegExp, log?: Logger): Followed<Map<string, SecretFile>> {
   /** Leaves out a link to nothing, which would hide changes to the other files. */
   async function files(): Promise<string[]> {
     const paths = (await readdir(folder)).filter((name) => names.test(name)).map((name) => join(folder, name));
@@ -33,7 +43,12 @@ export function secretsFolder(folder: string, names: RegExp): Followed<Map<strin
 
   async function read(): Promise<Map<string, SecretFile>> {
     const secrets = new Map<string, SecretFile>();
-    for (const path of await files()) secrets.set(basename(path), await readSecret(path));
+    const paths = await files().catch((error: unknown) => {
+      if (isOutOfDescriptors(error)) throw error;
+      log?.error({ folder, problem: codeOf(error) }, 'cannot read the folder; none of its secrets is used');
+      return [];
+    });
+    for (const path of paths) secrets.set(basename(path), await readSecret(path));
     return secrets;
   }
 
@@ -43,8 +58,16 @@ export function secretsFolder(folder: string, names: RegExp): Followed<Map<strin
 async function readSecret(path: string): Promise<SecretFile> {
   try {
     if ((await stat(path)).size > MAX_BYTES) return { problem: `is over ${MAX_BYTES} bytes` };
-    return { bytes: await readFile(path) };
+    const text = decodeText(await readFile(path))?.replace(/[\r\n]+$/, '');
+    if (text === undefined) return { problem: NOT_TEXT };
+    return text === '' ? { problem: 'is empty' } : { text };
   } catch (error) {
+    if (isOutOfDescriptors(error)) throw error;
     return { problem: `cannot be read (${codeOf(error)})` };
   }
+}
+
+/** That says nothing of the files, so the read fails as a whole and is tried again. */
+function isOutOfDescriptors(error: unknown): boolean {
+  return codeOf(error) === 'EMFILE' || codeOf(error) === 'ENFILE';
 }

@@ -1,8 +1,9 @@
-import { existsSync } from 'node:fs';
+import { existsSync, readFileSync } from 'node:fs';
 import { homedir } from 'node:os';
-import { delimiter, join } from 'node:path';
+import { delimiter, dirname, join } from 'node:path';
 import { KubeConfig } from '@kubernetes/client-node';
 import { messageOf } from '../../core/util/errors.ts';
+import { secretText } from '../../core/util/secret-files.ts';
 
 export interface ClusterAccess {
   config: KubeConfig;
@@ -49,7 +50,8 @@ export function loadClusterAccess(file: string | undefined, env: NodeJS.ProcessE
 function readConfig(path: string): KubeConfig {
   const config = new KubeConfig();
   try {
-    config.loadFromFile(path);
+    config.loadFromString(secretText(readFileSync(path), 'it'));
+    config.makePathsAbsolute(dirname(path));
   } catch (error) {
     // Past its first line, a YAML error quotes the file, credentials and all.
     throw new Error(`cannot read kubeconfig ${path}: ${messageOf(error).split('\n')[0]}`);
