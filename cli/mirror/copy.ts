@@ -1,7 +1,7 @@
 import { createReadStream } from 'node:fs';
-import { join } from 'node:path';
 import { type Descriptor, digestOf } from '../../core/registry/manifest.ts';
 import type { Repository } from '../../core/registry/repository.ts';
+import { blobPath } from '../../core/store/manifest-file.ts';
 import { codeOf, messageOf } from '../../core/util/errors.ts';
 import { Downloader } from '../../delivery/download/download.ts';
 import { DeliveryError } from '../../delivery/error.ts';
@@ -93,7 +93,7 @@ export function storeSource(store: string): Source {
     name: store,
     async *read({ digest }, start) {
       try {
-        yield* createReadStream(join(store, 'blobs', `sha256-${digest}`), { start, highWaterMark: 1024 * 1024 });
+        yield* createReadStream(blobPath(store, digest), { start, highWaterMark: 1024 * 1024 });
       } catch (error) {
         if (codeOf(error) === 'ENOENT') throw new DeliveryError('BlobNotFound', 'does not have it');
         throw new DeliveryError('SourceError', `cannot be read (${codeOf(error) ?? messageOf(error)})`);

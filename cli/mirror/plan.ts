@@ -1,6 +1,6 @@
 import { digestOf, type Manifest, parseManifest } from '../../core/registry/manifest.ts';
 import { parseRepository, type Repository } from '../../core/registry/repository.ts';
-import { canonicalName, withTag } from '../../core/table/model-name.ts';
+import { canonicalName, parseName } from '../../core/table/model-name.ts';
 import { bareDigest } from '../../core/upstream/ollama-api.ts';
 import { short } from '../../core/upstream/pin.ts';
 import { messageOf } from '../../core/util/errors.ts';
@@ -59,7 +59,7 @@ export function planMirror(spec: ModelSpec, to: string, tagged: Map<string, stri
   const version = versions.find(({ manifest }) => manifest.digest === main);
   if (!version) return plan;
 
-  const tag = withTag(spec.model.replace(/:local$/i, '')).replace(/.*:/, '');
+  const { tag } = parseName(spec.model);
   const name = `${destination.name}:${tag}`;
   const holder = tagged.get(name) ?? version.manifest.digest;
   if (holder !== main) return { ...plan, warning: `the tag ${tag} stays on ${short(holder)}, of an earlier pin` };
@@ -68,14 +68,10 @@ export function planMirror(spec: ModelSpec, to: string, tagged: Map<string, stri
   return plan;
 }
 
-/** One part, in the letters that every registry takes: `hf.co/Ann/Tiny_GGUF:Q4` gives `ann-tiny_gguf`. */
-function repositoryName(model: string): string {
-  const parts = canonicalName(model)
-    .replace(/:[^:]*$/, '')
-    .split('/');
-  return parts
-    .slice(-2)
-    .join('-')
+/** A single path segment, in the characters that every registry takes: `hf.co/Ann/Tiny_GGUF:Q4` gives `ann-tiny_gguf`. */
+function repositoryName(name: string): string {
+  const { namespace, model } = parseName(name.toLowerCase());
+  return (canonicalName(name).includes('/') ? `${namespace}-${model}` : model)
     .replace(/[^a-z0-9]{2,}|[^a-z0-9._]/g, '-')
     .replace(/^[._-]|[._-]$/g, '');
 }

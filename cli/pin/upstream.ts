@@ -1,26 +1,18 @@
 // Where a model's name leads, outside the server.
 import { type Manifest, parseManifest } from '../../core/registry/manifest.ts';
 import { parseRepository, type Repository } from '../../core/registry/repository.ts';
-import { withTag } from '../../core/table/model-name.ts';
+import { parseName } from '../../core/table/model-name.ts';
 import { messageOf } from '../../core/util/errors.ts';
 import { deliverySpec } from '../../crds/src/delivery.ts';
 import { DeliveryError } from '../../delivery/error.ts';
 import type { RegistryClient } from '../../delivery/registry/client.ts';
 
-const DEFAULT_PARTS = ['registry.ollama.ai', 'library'];
-
 export type Registry = Pick<RegistryClient, 'manifest' | 'source'>;
 
 /** The repository and the tag that `ollama pull` would ask for. */
-export function splitName(model: string): { repository: string; tag: string } {
-  const name = withTag(model.replace(/:local$/i, ''));
-  const colon = name.lastIndexOf(':');
-  const parts = name
-    .slice(0, colon)
-    .replace(/^[a-z]+:\/\//i, '')
-    .split('/');
-  const path = [...DEFAULT_PARTS.slice(0, Math.max(0, 3 - parts.length)), ...parts].join('/');
-  return { repository: `${/^http:\/\//i.test(name) ? 'http://' : ''}${path}`, tag: name.slice(colon + 1) };
+export function splitName(name: string): { repository: string; tag: string } {
+  const { scheme, host, namespace, model, tag } = parseName(name);
+  return { repository: `${scheme.toLowerCase() === 'http' ? 'http://' : ''}${host}/${namespace}/${model}`, tag };
 }
 
 /** Whether these are all tags of one repository. */

@@ -2,16 +2,19 @@ import { hash } from 'node:crypto';
 import * as z from 'zod';
 import { bareDigest } from '../upstream/ollama-api.ts';
 import { describeIssues, parseObject } from '../util/json.ts';
+import { HEX_DIGEST } from './digest.ts';
 
 export const MANIFEST_TYPE = 'application/vnd.docker.distribution.manifest.v2+json';
 /** Docker's type for a config, which Ollama uses, and OCI's. */
 export const CONFIG_TYPE = /\.(container\.image|image\.config)\.v1\+json$/;
+/** The size that the distribution spec asks every client to take. */
+export const MAX_MANIFEST_BYTES = 4 * 1024 * 1024;
 
-const descriptor = z.object({
+export const descriptor = z.object({
   mediaType: z.string(),
   digest: z
     .string()
-    .regex(/^sha256:[0-9a-f]{64}$/)
+    .regex(new RegExp(`^sha256:${HEX_DIGEST}$`))
     .transform(bareDigest),
   size: z.int().min(0),
 });
@@ -22,7 +25,7 @@ export type Descriptor = z.output<typeof descriptor>;
 
 export interface Manifest {
   text: string;
-  /** Of the text, which is what Ollama lists. */
+  /** The hash of the text, which is what Ollama lists. */
   digest: string;
   /** The config, then the layers, each once. */
   blobs: Descriptor[];
@@ -37,7 +40,7 @@ export function isIndex(text: string): boolean {
   return Array.isArray(parseObject(text)?.manifests);
 }
 
-/** Throws what is wrong with it, in words that follow "the manifest". */
+/** An error's message is written to follow the words "the manifest". */
 export function parseManifest(text: string): Manifest {
   if (isIndex(text)) throw new Error('is a list of manifests, which cannot be delivered');
   const json = parseObject(text);

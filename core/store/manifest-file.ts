@@ -3,19 +3,13 @@ import { hash } from 'node:crypto';
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import * as z from 'zod';
-import type { Descriptor } from '../registry/manifest.ts';
-import { bareDigest } from '../upstream/ollama-api.ts';
+import { type Descriptor, descriptor, MAX_MANIFEST_BYTES } from '../registry/manifest.ts';
 import { parseObject } from '../util/json.ts';
 import { type Stamp, stampOf } from './stamp.ts';
 import { explainUnreadable } from './unreadable.ts';
 
-const MAX_MANIFEST_BYTES = 4 * 1024 * 1024;
-
-const digest = z
-  .string()
-  .regex(/^sha256:[0-9a-f]{64}$/)
-  .transform(bareDigest);
-const layer = z.object({ mediaType: z.string(), digest, size: z.number().catch(0) });
+/** A stored manifest with a wrong size still names its blobs. */
+const layer = descriptor.extend({ size: z.number().catch(0) });
 /** Ollama writes a config with an empty digest where there is none. */
 const config = layer.or(z.object({ digest: z.literal('') }).transform(() => undefined)).optional();
 const manifestFile = z.object({ config, layers: z.array(layer) });
@@ -23,16 +17,16 @@ const listFile = z.object({ manifests: z.array(z.looseObject({})) });
 
 export interface StoredManifest {
   text: string;
-  /** Of its bytes, which is what Ollama lists. */
+  /** The hash of its bytes, which is what Ollama lists. */
   digest: string;
-  /** With the config. Undefined if the manifest is in a form that is not known here. */
+  /** The config and the layers. Undefined if the manifest is in a form that is not known here. */
   layers: Descriptor[] | undefined;
 }
 
 export interface StoredName {
-  /** Of the name's own file first, and then of the manifests that a list refers to. */
+  /** The name's own file first, and then the manifests that a list refers to. */
   stamps: Stamp[];
-  /** Of a list, only those that have been pulled. */
+  /** For a list, only the manifests that have been pulled. */
   manifests: StoredManifest[];
   problem?: string | undefined;
 }
@@ -49,7 +43,7 @@ export function readName(store: string, path: string): StoredName {
     const bytes = read(stamp);
     const children = listFile.safeParse(parseObject(bytes.toString())).data?.manifests;
     const files = children?.flatMap((child) => {
-      const reference = digest.safeParse(child.digest).data;
+      const reference = descriptor.shape.digest.safeParse(child.digest).data;
       if (!reference) return Buffer.from(JSON.stringify(child));
       const blob = stampOf(blobPath(store, reference));
       stamps.push(blob);

@@ -4,22 +4,22 @@
 // Either folder can be out of date, after a downgrade or a pull, so the server's own list decides which one counts.
 import { readdirSync } from 'node:fs';
 import { join } from 'node:path';
-import { canonicalName, DEFAULT_HOSTS } from '../table/model-name.ts';
+import { canonicalName, DEFAULT_HOSTS, parseName } from '../table/model-name.ts';
 import { codeOf } from '../util/errors.ts';
 import { readName, type StoredManifest, type StoredName } from './manifest-file.ts';
 import { ambiguousMs, isCurrent, type Stamp, stampOf } from './stamp.ts';
 import { explainUnreadable } from './unreadable.ts';
 
 /** The newest first, as Ollama reads them. */
-export const LAYOUTS = ['manifests-v2', 'manifests'] as const;
+const LAYOUTS = ['manifests-v2', 'manifests'] as const;
 export type Layout = (typeof LAYOUTS)[number];
 
 /** What the store had under one name at one moment, in any layout. */
 export interface Lookup {
-  /** Also more than one if names differ only in case, since Ollama may take any of those. */
+  /** One for each layout, and for each spelling that differs only in case, since Ollama may take any of those. */
   names: (StoredName & { layout: Layout })[];
   manifests: StoredManifest[];
-  /** Every folder in which another could appear. */
+  /** Every folder in which another file for the name could appear. */
   folders: Stamp[];
   /** A further change would alter one of the stamps. */
   reliable: boolean;
@@ -85,10 +85,8 @@ export function allNames(store: string, layout: Layout): (StoredName & { name: s
 
 /** For each level of folders, what its entry may be called, in lower case. */
 function pathOf(name: string): string[][] {
-  const canonical = canonicalName(name);
-  const colon = canonical.lastIndexOf(':');
-  const parts = [...canonical.slice(0, colon).split('/'), canonical.slice(colon + 1)].map((part) => [part]);
-  return [...[DEFAULT_HOSTS, ['library']].slice(0, Math.max(0, 4 - parts.length)), ...parts];
+  const { host, namespace, model, tag } = parseName(name.toLowerCase());
+  return [DEFAULT_HOSTS.includes(host) ? DEFAULT_HOSTS : [host], [namespace], [model], [tag]];
 }
 
 /** The newer layout escapes the colon before a port. */

@@ -1,35 +1,40 @@
-/** One host from Ollama 0.40. Before that they are two, and a name means the first one's model if it has one. */
-export const DEFAULT_HOSTS = ['registry.ollama.ai', 'ollama.com'];
+const DEFAULT_HOST = 'registry.ollama.ai';
+/** From 0.40, Ollama treats these as one host. Before that, a name means the first host's model if there is one. */
+export const DEFAULT_HOSTS = [DEFAULT_HOST, 'ollama.com'];
 const DEFAULT_NAMESPACE = 'library';
 const RUNNER = '(?:mlx|mlxrunner|ggml|llama[._-]?cpp)';
 const DIGEST_NAME = new RegExp(`^(?:${RUNNER}:)?(?:sha256[:-])?([0-9a-f]{12,64})(?::latest)?$`);
+
+/** Splits `[SCHEME://][HOST/][NAMESPACE/]MODEL[:TAG]` as Ollama does, with its defaults. Letters keep their case. */
+export function parseName(name: string): Record<'scheme' | 'host' | 'namespace' | 'model' | 'tag', string> {
+  const [, scheme = 'https', bare = ''] = /^(?:([a-z]+):\/\/)?(.*?)(?::local)?$/is.exec(name.trim()) ?? [];
+  const tagged = withTag(bare);
+  const colon = tagged.lastIndexOf(':');
+  const parts = tagged.slice(0, colon).split('/');
+  const [model = '', namespace = DEFAULT_NAMESPACE] = [parts.pop(), parts.pop()];
+  const host = parts.length > 0 ? parts.join('/') : DEFAULT_HOST;
+  return { scheme, host, namespace, model, tag: tagged.slice(colon + 1) };
+}
 
 /**
  * The one spelling of a model name, for comparing: `mistral`, `Mistral:latest`, `ollama.com/library/mistral` and
  * `registry.ollama.ai/library/mistral` all give `mistral:latest`, as Ollama reads them.
  */
 export function canonicalName(name: string): string {
-  const bare = name
-    .trim()
-    .toLowerCase()
-    .replace(/:local$/, '')
-    .replace(/^[a-z]+:\/\//, '');
-  const parts = withTag(bare).split('/');
-  if (parts.length === 3 && DEFAULT_HOSTS.includes(parts[0] ?? '')) parts.shift();
-  if (parts.length === 2 && parts[0] === DEFAULT_NAMESPACE) parts.shift();
-  return parts.join('/');
+  const { host, namespace, model, tag } = parseName(name.toLowerCase());
+  if (!DEFAULT_HOSTS.includes(host)) return `${host}/${namespace}/${model}:${tag}`;
+  return namespace === DEFAULT_NAMESPACE ? `${model}:${tag}` : `${namespace}/${model}:${tag}`;
 }
 
-/** As an Ollama before 0.40 lists a model of the second default host. A newer one never does. */
+/** Whether a listed name has the second default host. Only an Ollama before 0.40 lists such names. */
 export function isOnSecondHost(listed: string): boolean {
-  return listed.toLowerCase().startsWith(`${DEFAULT_HOSTS[1]}/`) && listed.split('/').length === 3;
+  return parseName(listed.toLowerCase()).host === DEFAULT_HOSTS[1];
 }
 
 /** Both ways in which an Ollama before 0.40 may have this name. */
 export function spellingsOf(name: string): string[] {
-  const parts = canonicalName(name).split('/');
-  const path = [DEFAULT_NAMESPACE, ...parts].slice(-2).join('/');
-  return parts.length > 2 ? [name] : DEFAULT_HOSTS.map((host) => `${host}/${path}`);
+  const { host, namespace, model, tag } = parseName(name.toLowerCase());
+  return DEFAULT_HOSTS.includes(host) ? DEFAULT_HOSTS.map((each) => `${each}/${namespace}/${model}:${tag}`) : [name];
 }
 
 /** Ollama always lists a name with its tag, and clients compare against that form. */

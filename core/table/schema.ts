@@ -1,4 +1,5 @@
 import * as z from 'zod';
+import { hexDigest } from '../registry/digest.ts';
 import { authSchema, tlsSchema } from './access.ts';
 import { address } from './address.ts';
 import { delivery } from './delivery.ts';
@@ -34,14 +35,12 @@ export const backend = z.object({
   refusesOverflow: z.boolean().optional(),
 });
 
-const digest = z.string().regex(/^[0-9a-f]{64}$/);
-
 const target = z.object({
   /** A key of the table's `backends`. */
   backend: z.string(),
   model: headerSafe,
   /** The pinned digest, then those also accepted. Null, never absence or an empty list, waives the pin. */
-  digests: z.array(digest).min(1).nullable(),
+  digests: z.array(hexDigest).min(1).nullable(),
   priority: z.int(),
   weight: count,
   /** The backend's, with the pin's merged over them. Never empty. An unknown one is refused, not dropped. */
@@ -58,7 +57,7 @@ const claim = z.object({
 
 export const model = claim.extend({
   model: headerSafe,
-  digest: digest.optional(),
+  digest: hexDigest.optional(),
   targets: z.array(target).min(1),
   spillover: z.enum(['WhenDown', 'WhenBusy']),
   context: z.object({

@@ -2,6 +2,7 @@
 import { hash } from 'node:crypto';
 import { buffer } from 'node:stream/consumers';
 import * as z from 'zod';
+import { hexDigest } from '../../core/registry/digest.ts';
 import { digestOf } from '../../core/registry/manifest.ts';
 import { parseObject } from '../../core/util/json.ts';
 import { isDisposable } from './installed.ts';
@@ -13,7 +14,7 @@ import type { Store } from './store.ts';
 
 const RECORD_TYPE = 'application/vnd.modelpin.repair.v1+json';
 
-const sized = z.object({ digest: z.string().regex(/^[0-9a-f]{64}$/), size: z.int().min(0) });
+const sized = z.object({ digest: hexDigest, size: z.int().min(0) });
 /** `blobs` are those of the manifest in `text`. */
 const entry = z.object({ name: z.string(), text: z.string(), blobs: z.array(sized) });
 /** `copy` is the replacement for `blob`, with more bytes after it. */

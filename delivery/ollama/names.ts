@@ -1,6 +1,6 @@
 // The names under which delivery keeps models in Ollama. They are all its state, so a restart loses none.
 import { hash } from 'node:crypto';
-import { canonicalName, withTag } from '../../core/table/model-name.ts';
+import { canonicalName, parseName } from '../../core/table/model-name.ts';
 
 /** No pull can resolve it. */
 const VERSION_HOST = 'modelpin.invalid';
@@ -29,8 +29,8 @@ export function ownerId(model: string): string {
 /** The second name of one version. It ends as the model's name does, since Ollama picks some templates by the name. */
 export function versionName(model: string, digest: string, origin: Origin): string {
   const namespace = `${origin === 'found' ? '' : `${origin}-`}${ownerId(model)}-${letters(digest, 12)}`;
-  const tagged = withTag(model.replace(/:local$/i, ''));
-  return `${VERSION_HOST}/${namespace}/${tagged.split('/').at(-1)}`;
+  const parts = parseName(model);
+  return `${VERSION_HOST}/${namespace}/${parts.model}:${parts.tag}`;
 }
 
 /** Undefined unless this is a second name. */
@@ -44,7 +44,7 @@ export function isNameOf(name: string, digest: string): boolean {
   return VERSION.exec(canonicalName(name))?.[3] === letters(digest, 12);
 }
 
-/** What is pulled from this process's own port, less the host. */
+/** A scratch model's name without its host, which is a loopback port of this process. */
 export function scratchPath(owner: string, digest: string): string {
   return `modelpin/${owner}:${letters(digest, 12)}`;
 }

@@ -2,6 +2,7 @@
 import { createReadStream, existsSync, lstatSync } from 'node:fs';
 import { lstat, readdir, statfs } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
+import { HEX_DIGEST } from '../../core/registry/digest.ts';
 import { type Blobs, faultOf, needsHashing } from '../../core/store/blobs.ts';
 import { blobPath, type StoredManifest } from '../../core/store/manifest-file.ts';
 import { allNames, lookUp } from '../../core/store/manifests.ts';
@@ -14,7 +15,7 @@ import type { Safeguard, StoredNames } from './safeguard.ts';
 import { StoreProof } from './store-proof.ts';
 
 const READ_BYTES = 256 * 1024;
-const WHOLE_BLOB = /^sha256-[0-9a-f]{64}$/;
+const WHOLE_BLOB = new RegExp(`^sha256-${HEX_DIGEST}$`);
 
 export interface NamedManifests {
   name: string;

@@ -1,5 +1,6 @@
 import { isUtf8 } from 'node:buffer';
-import { type Descriptor, digestOf, MANIFEST_TYPE } from '../../core/registry/manifest.ts';
+import { HEX_DIGEST } from '../../core/registry/digest.ts';
+import { type Descriptor, digestOf, MANIFEST_TYPE, MAX_MANIFEST_BYTES } from '../../core/registry/manifest.ts';
 import type { Repository } from '../../core/registry/repository.ts';
 import { createDialer, type Dialer } from '../../core/upstream/dialer.ts';
 import { parseObject } from '../../core/util/json.ts';
@@ -16,11 +17,9 @@ import { type UploadPlace, UploadSession } from './upload-session.ts';
 
 const OCI_MANIFEST_TYPE = 'application/vnd.oci.image.manifest.v1+json';
 const OTHER_TYPES = `${OCI_MANIFEST_TYPE}, application/vnd.oci.image.index.v1+json`;
-/** The size that the spec asks every client to take. */
-const MAX_MANIFEST_BYTES = 4 * 1024 * 1024;
 const PUSH = { access: 'pull,push' } as const;
 /** A digest, or a tag. */
-const REFERENCE = /^(sha256:[0-9a-f]{64}|\w[\w.-]{0,127})$/;
+const REFERENCE = new RegExp(`^(sha256:${HEX_DIGEST}|\\w[\\w.-]{0,127})$`);
 
 export interface RegistryOptions {
   /** Asked at each call, so that a changed file takes effect. */

@@ -1,4 +1,5 @@
 // How the gates of one namespace get blobs from each other, whichever backends a pin names.
+import { HEX_DIGEST } from '../../core/registry/digest.ts';
 import { digestOf } from '../../core/registry/manifest.ts';
 import type { Peer } from '../../core/table/delivery.ts';
 import { blobKey, type GatePolicy } from '../../core/table/gate.ts';
@@ -38,7 +39,7 @@ function blobsByBackend(model: CompiledModel): Map<string, string[]> {
   const blobs = new Map<string, string[]>();
   for (const { backend, digests } of model.value?.targets ?? []) {
     const texts = (digests ?? []).map((digest) => manifests.get(digest) ?? '');
-    const keys = (texts.join().match(/(?<="sha256:)[0-9a-f]{64}(?=")/g) ?? []).map(blobKey);
+    const keys = (texts.join().match(new RegExp(`(?<="sha256:)${HEX_DIGEST}(?=")`, 'g')) ?? []).map(blobKey);
     blobs.set(backend, [...(blobs.get(backend) ?? []), ...keys]);
   }
   known.set(model, blobs);

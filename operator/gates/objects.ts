@@ -24,10 +24,6 @@ export function gateId(namespace: string, backend = ''): string | undefined {
   return usable ? `${namespace}/${backend}` : undefined;
 }
 
-export function namespaceOf(id: string): string {
-  return id.slice(0, id.indexOf('/'));
-}
-
 export function keyOfGate(id: string): string {
   return gateTableKey(id.slice(id.indexOf('/') + 1));
 }

@@ -6,21 +6,13 @@ import type { RepositoryFilter } from '../compile/allowed-hosts.ts';
 import type { GateTable } from '../compile/gate-table.ts';
 import { hasStatus, metadataOnly, namespaceIsGone } from '../kube/api.ts';
 import { checksum, type Wire } from '../kube/objects.ts';
-import { keyOf } from '../kube/store.ts';
+import { keyOf, namespaceOf } from '../kube/store.ts';
 import { deleteTable, isIntact, writeConfigMap } from '../tables/config-map.ts';
 import { CONFLICT_RETRY_MS, type CurrentTable, type TableReconcilerOptions } from '../tables/reconciler.ts';
 import { compileGate } from './compile.ts';
 import type { KeyReader } from './key-reader.ts';
 import { type Signer, trusted } from './keys.ts';
-import {
-  checksumOfAll,
-  comparedWith,
-  GATE_PODS,
-  gateId,
-  keyOfGate,
-  namespaceOf,
-  type StoredGateTables,
-} from './objects.ts';
+import { checksumOfAll, comparedWith, GATE_PODS, gateId, keyOfGate, type StoredGateTables } from './objects.ts';
 import { isInPlace } from './pruning.ts';
 import { compileShares, MAX_GATES } from './share.ts';
 

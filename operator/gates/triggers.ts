@@ -1,9 +1,8 @@
 import type { CompiledIndex } from '../compile/compiled-index.ts';
 import type { Caches } from '../kube/caches.ts';
-import { keyOf } from '../kube/store.ts';
+import { keyOf, namespaceOf } from '../kube/store.ts';
 import type { Queues } from '../triggers.ts';
 import { CLUSTER_KEYS, type KeyReader } from './key-reader.ts';
-import { namespaceOf } from './objects.ts';
 import { isInPlace } from './pruning.ts';
 import type { GateReconciler } from './reconciler.ts';
 

@@ -9,6 +9,10 @@ export function keyOf({ metadata: { name, namespace } }: Named): string {
   return namespace ? `${namespace}/${name}` : name;
 }
 
+export function namespaceOf(key: string): string {
+  return key.slice(0, key.indexOf('/'));
+}
+
 export interface Change<T> {
   key: string;
   before: T | undefined;

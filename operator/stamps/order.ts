@@ -1,11 +1,10 @@
+import { namespaceOf } from '../kube/store.ts';
 import type { ReadyKeys } from '../kube/work-queue.ts';
 
 /** Second stamps get one turn in this many, so that one namespace's stream of new tables cannot starve them. */
 const SECOND_STAMP_EVERY = 5;
 
 type ByNamespace = Map<string, Set<string>>;
-
-const namespaceOf = (id: string) => id.slice(0, id.indexOf('/'));
 
 /** The pods that wait for a stamp. Namespaces take turns, and pods with a new table go before second stamps. */
 export class StampOrder implements ReadyKeys {

@@ -2,11 +2,10 @@ import { INFERENCE_BACKEND, type Kind, PINNED_MODEL } from '../../crds/src/kinds
 import type { RepositoryFilter } from '../compile/allowed-hosts.ts';
 import { type BackendEntry, backendIds, type CompiledIndex } from '../compile/compiled-index.ts';
 import type { CompiledModel } from '../compile/model.ts';
-import { namespaceOf } from '../gates/objects.ts';
 import type { GateReconciler } from '../gates/reconciler.ts';
 import type { Caches } from '../kube/caches.ts';
 import type { Stored } from '../kube/objects.ts';
-import { keyOf } from '../kube/store.ts';
+import { keyOf, namespaceOf } from '../kube/store.ts';
 import { deliveryKey } from '../probes/delivery.ts';
 import type { ProbeReconciler } from '../probes/reconciler.ts';
 import type { TableReconciler } from '../tables/reconciler.ts';

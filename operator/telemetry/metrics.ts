@@ -3,7 +3,7 @@ import { logMetrics } from '../../core/util/log.ts';
 import { counter, gauge, histogram, type Sample, type Tally } from '../../core/util/metrics.ts';
 import type { ModelStatus, TargetStatus } from '../../crds/src/status.ts';
 import type { Caches } from '../kube/caches.ts';
-import { keyOf } from '../kube/store.ts';
+import { keyOf, namespaceOf } from '../kube/store.ts';
 import type { WorkQueue } from '../kube/work-queue.ts';
 import { holding } from '../status/conditions.ts';
 import { GATE_PROBLEMS } from '../status/gates.ts';
@@ -113,8 +113,7 @@ function ofModels({ models }: Caches): string[] {
   const each = (read: (status: ModelStatus) => number) =>
     judged.map(([model, status]): Sample => [{ model }, read(status)]);
   const drifted = judged.flatMap(([model, { targets = [] }]) => {
-    const [namespace] = model.split('/');
-    const byBackend = Map.groupBy(targets, ({ backend }) => `${namespace}/${backend}`);
+    const byBackend = Map.groupBy(targets, ({ backend }) => `${namespaceOf(model)}/${backend}`);
     return [...byBackend].map(([backend, all]): Sample => [{ model, backend }, Math.max(...all.map(offPin))]);
   });
   return [

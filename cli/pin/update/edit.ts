@@ -1,5 +1,6 @@
 // The edits to a YAML or JSON text that make one field of a pin read as it should. All else stays as it was written.
 import { type Document, isMap, isNode, isScalar, isSeq, type Pair, Scalar, type YAMLMap } from 'yaml';
+import { HEX_DIGEST } from '../../../core/registry/digest.ts';
 import { bareDigest } from '../../../core/upstream/ollama-api.ts';
 import { fieldOf, follow } from '../../manifests/documents.ts';
 import { blockScalar, flowScalar, jsonScalar } from '../../manifests/exact-text.ts';
@@ -55,7 +56,7 @@ export function nextEdit(source: Source, spec: Path, { at, key, value }: Change)
     if (!isScalar(node) || read(node) === value) return undefined;
     const [from, to] = [startOf(node), endOf(node)];
     const block = node.type?.startsWith('BLOCK');
-    return { from, to, text: block ? text.slice(from, to).replace(/[0-9a-f]{64}/i, value) : spell(value) };
+    return { from, to, text: block ? text.slice(from, to).replace(new RegExp(HEX_DIGEST, 'i'), value) : spell(value) };
   }
 
   if (isSeq(node) && node.items.length > 0) {

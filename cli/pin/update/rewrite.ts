@@ -1,4 +1,5 @@
 import { isDeepStrictEqual } from 'node:util';
+import { hexDigest } from '../../../core/registry/digest.ts';
 import { bareDigest } from '../../../core/upstream/ollama-api.ts';
 import { isObject } from '../../../core/util/json.ts';
 import { type ParsedDocument, parseDocuments } from '../../manifests/documents.ts';
@@ -72,7 +73,7 @@ function rewriteDocument(before: string, value: unknown, pins: readonly PinChang
 function normalised(value: unknown): unknown {
   if (Array.isArray(value)) return value.map(normalised);
   if (isObject(value)) return Object.fromEntries(Object.entries(value).map(([key, child]) => [key, normalised(child)]));
-  return typeof value === 'string' && /^(sha256:)?[0-9a-f]{64}$/i.test(value) ? bareDigest(value) : value;
+  return typeof value === 'string' && hexDigest.safeParse(bareDigest(value)).success ? bareDigest(value) : value;
 }
 
 function applyTo(raw: string, { from, to, text }: Edit, newline: string): string {
