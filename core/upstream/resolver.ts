@@ -1,9 +1,11 @@
+import { LruMap } from 'toad-cache';
 import { codeOf } from '../util/errors.ts';
+import { Turns } from '../util/turns.ts';
 import { settledWithin } from '../util/wait.ts';
 
 export type Resolver = (host: string) => Promise<string[]>;
 
-/** A lookup that takes longer is slow. Well within the time that a connection is given. */
+/** A lookup that takes longer counts as slow. This is well within the timeout of a connection. */
 const SLOW_MS = 500;
 const MAX_NAMES = 4096;
 
@@ -21,9 +23,8 @@ interface Name {
  * Nothing is cached while DNS works: the last good answer stands in only for a lookup that is slow or fails.
  */
 export function createResolver(lookup: Resolver): Resolver {
-  /** The least recently asked comes first. */
-  const names = new Map<string, Name>();
-  let turns: Promise<unknown> = Promise.resolve();
+  const names = new LruMap<Name>(MAX_NAMES);
+  const hanging = new Turns(1);
 
   async function update(host: string, name: Name): Promise<string[]> {
     const started = performance.now();
@@ -41,22 +42,18 @@ export function createResolver(lookup: Resolver): Resolver {
   }
 
   async function ask(host: string, name: Name): Promise<string[]> {
-    const fresh = name.hangs ? turns.then(() => update(host, name)) : update(host, name);
+    const fresh = name.hangs ? hanging.run(() => update(host, name)) : update(host, name);
     const ended = (): void => {
       name.answer = undefined;
     };
-    const done = fresh.then(ended, ended);
-    if (name.hangs) turns = done;
+    fresh.then(ended, ended);
     const inTime = await settledWithin(fresh, SLOW_MS);
     return inTime ? fresh : (name.lastGood ?? fresh);
   }
 
   return (host) => {
     const name = names.get(host) ?? {};
-    names.delete(host);
     names.set(host, name);
-    const [oldest = host] = names.keys();
-    if (names.size > MAX_NAMES) names.delete(oldest);
     name.answer ??= ask(host, name);
     return name.answer;
   };

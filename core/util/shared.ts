@@ -1,11 +1,12 @@
 import { setTimeout as sleep } from 'node:timers/promises';
+import { Turns } from './turns.ts';
 
 /**
- * One call at a time. Those who come while it is under way share the next, so none gets a result begun before it asked.
- * `restMs` gives the pause after a call that took so long, in which more can gather for the next.
+ * Runs one call at a time. Callers who come during a call share the next one, so no result predates its question.
+ * `restMs` gives the pause after a call, from how long that took, so that more callers can gather for the next.
  */
 export function shared<T>(call: () => Promise<T>, restMs?: (tookMs: number) => number): () => Promise<T> {
-  let last: Promise<unknown> = Promise.resolve();
+  const turns = new Turns(1);
   let next: Promise<T> | undefined;
   let dueAt = 0;
   async function run(): Promise<T> {
@@ -17,12 +18,7 @@ export function shared<T>(call: () => Promise<T>, restMs?: (tookMs: number) => n
     return result;
   }
   return () => {
-    if (next) return next;
-    next = last.then(run);
-    last = next.then(
-      () => {},
-      () => {},
-    );
+    next ??= turns.run(run);
     return next;
   };
 }

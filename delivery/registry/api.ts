@@ -1,3 +1,4 @@
+import { LruMap } from 'toad-cache';
 import type { Repository } from '../../core/registry/repository.ts';
 import { type Authorization, authorize, usable, whyRefused } from './authorize.ts';
 import type { Destination } from './connect.ts';
@@ -18,8 +19,7 @@ export interface ApiCall extends Pick<Call, 'method' | 'headers' | 'body' | 'sig
 export class RegistryApi {
   readonly #network: Network;
   readonly #logins: () => Logins | undefined;
-  /** The oldest comes first. */
-  readonly #authorizations = new Map<string, Authorization>();
+  readonly #authorizations = new LruMap<Authorization>(MAX_AUTHORIZATIONS);
 
   constructor(network: Network, logins: () => Logins | undefined) {
     this.#network = network;
@@ -49,19 +49,13 @@ export class RegistryApi {
       const fresh = await authorize(this.#network, reply, usable(login, reply), scope);
       if (fresh) {
         reply.close();
-        this.#remember(key, fresh);
+        this.#authorizations.set(key, fresh);
         reply = await attempt(fresh);
       }
     }
     if (reply.status !== 401 && reply.status !== 403) return reply;
     this.#authorizations.delete(key);
     throw await statusError(reply, reply.call.label ? undefined : whyRefused(usable(login, reply)));
-  }
-
-  #remember(key: string, authorization: Authorization): void {
-    this.#authorizations.set(key, authorization);
-    const [oldest = key] = this.#authorizations.keys();
-    if (this.#authorizations.size > MAX_AUTHORIZATIONS) this.#authorizations.delete(oldest);
   }
 }
 
