@@ -1,5 +1,6 @@
 import { stringify } from 'yaml';
 import { isTooOld } from '../../core/registry/requires.ts';
+import { isThisMachine } from '../../core/upstream/address-guard.ts';
 import { hostAndPort } from '../../core/upstream/dialer.ts';
 import { refusesOverflow, short } from '../../core/upstream/pin.ts';
 import { modelName, versionRange } from '../../crds/src/fields.ts';
@@ -10,7 +11,7 @@ import { blockScalar } from '../manifests/exact-text.ts';
 import { KUBECTL_YAML } from '../manifests/yaml-schema.ts';
 import { printable } from '../printable.ts';
 import type { Lock } from './lock.ts';
-import { isThisMachine, nameForModel, nameForServer, unusedName } from './names.ts';
+import { nameForModel, nameForServer, unusedName } from './names.ts';
 import type { ServedModel } from './server.ts';
 
 /** Ollama's own default on modest hardware. */

@@ -1,18 +1,14 @@
 // The names that `pin` gives its resources.
-import { isIP } from 'node:net';
 import { canonicalName } from '../../core/table/model-name.ts';
-import { isLoopback, isUnspecified } from '../../core/upstream/address-guard.ts';
+import { isThisMachine } from '../../core/upstream/address-guard.ts';
 import { hostAndPort } from '../../core/upstream/dialer.ts';
 import { OLLAMA_PORT } from './server.ts';
-
-export function isThisMachine(host: string): boolean {
-  return isIP(host) ? isLoopback(host) || isUnspecified(host) : host === 'localhost';
-}
 
 /** Each server gets a name of its own, so that pins from several can share a folder. */
 export function nameForServer(url: string): string {
   const { host, port } = hostAndPort(url);
-  const where = [isThisMachine(host) ? '' : host, port === OLLAMA_PORT ? '' : port, new URL(url).pathname].join('-');
+  const isPlain = isThisMachine(host) && !host.includes('.localhost');
+  const where = [isPlain ? '' : host, port === OLLAMA_PORT ? '' : port, new URL(url).pathname].join('-');
   return toObjectName(where.startsWith('ollama') ? where : `ollama-${where}`);
 }
 

@@ -1,4 +1,4 @@
-import { BlockList, isIPv6 } from 'node:net';
+import { BlockList, isIP, isIPv6 } from 'node:net';
 
 export interface Listener {
   address: string;
@@ -24,6 +24,11 @@ export const isUnspecified = ipMatcher(['0.0.0.0', '::']);
 const isLinkLocal = ipMatcher(['169.254.0.0/16', 'fe80::/10']);
 // The metadata services that lie outside the link-local ranges: AWS and Google over IPv6, and Alibaba.
 const isMetadata = ipMatcher(['fd00:ec2::254', 'fd20:ce::254', '100.100.100.200']);
+
+/** Whether a host's name or address stands for the machine that dials it. */
+export function isThisMachine(host: string): boolean {
+  return isIP(host) ? isLoopback(host) || isUnspecified(host) : /(^|\.)localhost\.?$/.test(host);
+}
 
 /** Why this address may never be dialled, whatever names it; undefined if it may. */
 export function forbiddenAddress(ip: string): string | undefined {

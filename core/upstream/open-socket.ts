@@ -56,7 +56,7 @@ export async function openSocket(dial: Dialer, address: ServerAddress): Promise<
 /** Parsing a bundle costs more than a handshake. */
 const contexts = new WeakMap<Tls, SecureContext>();
 
-function startTls(socket: Socket, host: string, settings: Tls | undefined): TLSSocket {
+export function startTls(socket: Socket, host: string, settings?: Tls): TLSSocket {
   const tls = process.getBuiltinModule('node:tls');
   if (settings?.caBundle && !contexts.has(settings)) {
     contexts.set(settings, tls.createSecureContext({ ca: settings.caBundle, allowPartialTrustChain: true }));

@@ -4,10 +4,8 @@ import { short } from '../../core/upstream/pin.ts';
 import { eachAtOnce } from '../../core/util/turns.ts';
 import { settledWithin } from '../../core/util/wait.ts';
 import { DeliveryError } from '../error.ts';
-import type { OllamaApi } from '../ollama/ollama-admin.ts';
+import { hasBlob, type OllamaParts } from '../ollama/presence.ts';
 import type { Repairer } from '../ollama/repair.ts';
-import type { Safeguard } from '../ollama/safeguard.ts';
-import type { Store } from '../ollama/store.ts';
 import { checkRequired } from '../ollama/trial.ts';
 import type { BlobStates } from '../plan.ts';
 import { Downloader, type DownloaderOptions } from './download.ts';
@@ -16,7 +14,7 @@ import { Room } from './room.ts';
 /** A smaller blob's time goes to its request and not its bytes, and a model may have thousands. */
 export const SMALL_BLOB_BYTES = 16 * 1024 * 1024;
 const SMALL_AT_ONCE = 8;
-/** Such a blob is uploaded in one write, which costs half of what a stream does. */
+/** A blob up to this size is uploaded in one write, which costs half of what a stream does. */
 const WHOLE_BYTES = 64 * 1024;
 const ABORT_POLL_MS = 500;
 
@@ -26,19 +24,17 @@ export interface Fetch extends DownloaderOptions {
 
 /** Brings blobs into one Ollama. */
 export class BlobFetcher {
-  readonly #ollama: OllamaApi;
-  readonly #store: Store | undefined;
+  readonly #parts: OllamaParts;
   readonly #repairer: Repairer | undefined;
   readonly #room: Room;
   readonly #downloads = new Map<string, Promise<unknown>>();
   /** The Ollama versions that configs ask for, by digest, so that a pin which waits for an upgrade asks no source. */
   readonly #required = new Map<string, string | undefined>();
 
-  constructor(ollama: OllamaApi, names: Safeguard, store: Store | undefined, repairer: Repairer | undefined) {
-    this.#ollama = ollama;
-    this.#store = store;
+  constructor(parts: OllamaParts, repairer: Repairer | undefined) {
+    this.#parts = parts;
     this.#repairer = repairer;
-    this.#room = new Room(store, names);
+    this.#room = new Room(parts);
   }
 
   /** The config goes first and then the small blobs, so that a refusal comes before the long wait. */
@@ -85,19 +81,20 @@ export class BlobFetcher {
   }
 
   async #fetchOne(blob: Descriptor, downloader: Downloader, signal: AbortSignal): Promise<void> {
-    if (this.#store?.has(blob.digest) ?? (await this.#ollama.hasBlob(blob.digest))) {
-      if ((await this.#store?.stateOf(blob.digest)) !== 'corrupt') return;
+    const { ollama, store } = this.#parts;
+    if (await hasBlob(this.#parts, blob.digest)) {
+      if ((await store?.stateOf(blob.digest)) !== 'corrupt') return;
       return this.#repairer?.replace(blob, (write) => downloader.download(blob, write));
     }
     const upload = async (bytes: Buffer | AsyncIterable<Buffer>): Promise<void> => {
-      if (await this.#ollama.upload(blob.digest, bytes, signal)) return;
+      if (await ollama.upload(blob.digest, bytes, signal)) return;
       throw new DeliveryError('OllamaError', `Ollama refused blob ${short(blob.digest)}`);
     };
     if (!isConfig(blob)) {
       return downloader.download(blob, async (bytes) => upload(blob.size <= WHOLE_BYTES ? await whole(bytes) : bytes));
     }
 
-    const runtime = await this.#ollama.version();
+    const runtime = await ollama.version();
     checkRequired(this.#required.get(blob.digest), runtime);
     await downloader.download(blob, async (bytes) => {
       const config = await whole(bytes);

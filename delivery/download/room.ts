@@ -3,8 +3,7 @@ import { removalCommand } from '../../core/table/delivery.ts';
 import { formatBytes } from '../../core/util/bytes.ts';
 import { DeliveryError } from '../error.ts';
 import { indexOf, ownedBy } from '../ollama/installed.ts';
-import type { Safeguard } from '../ollama/safeguard.ts';
-import type { Store } from '../ollama/store.ts';
+import type { OllamaParts } from '../ollama/presence.ts';
 
 /** For manifests, and the last block of each file. */
 const SPARE_BYTES = 1024 * 1024;
@@ -18,19 +17,17 @@ export interface Reservation {
 
 /** The free space on one server's disk, which its downloads share. */
 export class Room {
-  readonly #store: Store | undefined;
-  readonly #names: Safeguard;
+  readonly #parts: OllamaParts;
   readonly #reserved = new Set<Reservation>();
 
-  constructor(store: Store | undefined, names: Safeguard) {
-    this.#store = store;
-    this.#names = names;
+  constructor(parts: OllamaParts) {
+    this.#parts = parts;
   }
 
   /** Throws unless these blobs fit beside the other downloads. */
   async reserve(blobs: readonly Descriptor[]): Promise<Reservation> {
     const needed = new Map(blobs.map(({ digest, size }) => [digest, size]));
-    const free = (await this.#store?.freeBytes()) ?? Number.POSITIVE_INFINITY;
+    const free = (await this.#parts.store?.freeBytes()) ?? Number.POSITIVE_INFINITY;
     const all = new Map([...needed, ...[...this.#reserved].flatMap((other) => [...other.needed])]);
     const [own, total] = [sum(needed.values()), sum(all.values())];
     if (total + SPARE_BYTES > free) {
@@ -43,14 +40,14 @@ export class Room {
     return reservation;
   }
 
-  /** Adds to the error of a full disk what takes room there, and is of no use to any pin. */
+  /** Adds advice to a DiskFull error: which files and models take room, and are of no use to any pin. */
   async explain(error: unknown, failed?: Reservation): Promise<unknown> {
     if (!(error instanceof DeliveryError) || error.reason !== 'DiskFull') return error;
     // A newer file may belong to a download that is under way.
     const before = Math.min(...[...this.#reserved].filter((each) => each !== failed).map(({ since }) => since));
-    const partial = ((await this.#store?.partialFiles()) ?? []).filter(({ modifiedAt }) => modifiedAt < before);
+    const partial = ((await this.#parts.store?.partialFiles()) ?? []).filter(({ modifiedAt }) => modifiedAt < before);
     const [file] = partial.sort((a, b) => b.size - a.size);
-    const tags = await this.#names.tags().catch(() => new Map());
+    const tags = await this.#parts.names.tags().catch(() => new Map());
     const kept = [...indexOf(tags).byOwner.keys()].flatMap((owner) => (owner ? ownedBy(owner, tags).kept : []));
     const [model] = kept.sort((a, b) => (b.bytes ?? 0) - (a.bytes ?? 0));
     const advice = [

@@ -7,10 +7,9 @@ import { digestOf } from '../../core/registry/manifest.ts';
 import { parseObject } from '../../core/util/json.ts';
 import { isDisposable } from './installed.ts';
 import { ORIGINS, ownerOf, REPAIR_OWNER, scratchPath, scratchPathOf, TRANSIT_OWNER, versionName } from './names.ts';
-import type { OllamaApi } from './ollama-admin.ts';
-import type { Safeguard } from './safeguard.ts';
+import { type OllamaParts, present } from './presence.ts';
 import { holderOf } from './scratch.ts';
-import type { Store } from './store.ts';
+import type { OllamaStore } from './store.ts';
 
 const RECORD_TYPE = 'application/vnd.modelpin.repair.v1+json';
 
@@ -23,11 +22,7 @@ const recordSchema = z.object({ blob: sized, copy: sized, names: z.array(entry) 
 export type RepairRecord = z.output<typeof recordSchema>;
 export type Entry = z.output<typeof entry>;
 
-export interface JournalParts {
-  ollama: OllamaApi;
-  names: Safeguard;
-  store: Store;
-}
+export type JournalParts = OllamaParts & { store: OllamaStore };
 
 export class Journals {
   readonly #parts: JournalParts;
@@ -36,14 +31,14 @@ export class Journals {
     this.#parts = parts;
   }
 
-  /** Returns its name. It keeps every blob of the recorded models, but for the one that is being replaced. */
+  /** Returns the journal's name. The journal keeps every blob of the recorded models, but for the one that is being replaced. */
   async write(record: RepairRecord): Promise<string> {
     const { ollama, names } = this.#parts;
     const bytes = Buffer.from(JSON.stringify(record));
     const layer = { mediaType: RECORD_TYPE, digest: hash('sha256', bytes), size: bytes.length };
     await ollama.upload(layer.digest, bytes);
     const others = record.names.flatMap(({ blobs }) => blobs).filter(({ digest }) => digest !== record.blob.digest);
-    const text = holderOf(await this.present([record.copy, ...others]), layer);
+    const text = holderOf(await present(this.#parts, [record.copy, ...others]), layer);
     return names.putManifest(scratchPath(REPAIR_OWNER, layer.digest), text);
   }
 
@@ -71,13 +66,6 @@ export class Journals {
     await names.remove(journal);
   }
 
-  async present<T extends { digest: string }>(blobs: readonly T[]): Promise<T[]> {
-    const { ollama, store } = this.#parts;
-    const present: T[] = [];
-    for (const blob of blobs) if (store.has(blob.digest) ?? (await ollama.hasBlob(blob.digest))) present.push(blob);
-    return present;
-  }
-
   /** False if a model that may exist nowhere else still lacks its name. */
   async #putBack({ name, text, blobs }: Entry): Promise<boolean> {
     const { names, store } = this.#parts;
@@ -86,10 +74,10 @@ export class Journals {
     const taken = store.under(name).some(({ layers }) => layers);
     if (holds(name) || (taken && ORIGINS.some((origin) => holds(versionName(name, digest, origin))))) return true;
 
-    const present = await this.present(blobs);
+    const found = await present(this.#parts, blobs);
     const path = scratchPathOf(name);
-    if (path) await names.putManifest(path, holderOf(present));
-    else if (present.length === blobs.length) {
+    if (path) await names.putManifest(path, holderOf(found));
+    else if (found.length === blobs.length) {
       const scratch = await names.putManifest(scratchPath(TRANSIT_OWNER, digest), text);
       const place = taken ? versionName(name, digest, 'replaced') : name;
       // If this fails, the scratch model stays, as it may be all that keeps the new blob.

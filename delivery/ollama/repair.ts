@@ -13,6 +13,7 @@ import { DeliveryError } from '../error.ts';
 import { isDisposable, ownedBy } from './installed.ts';
 import { type Entry, type JournalParts, Journals, type RepairRecord } from './journal.ts';
 import { ownerOf, REPAIR_OWNER, scratchPath, TRANSIT_OWNER } from './names.ts';
+import { present } from './presence.ts';
 import { Outdated } from './safeguard.ts';
 import { dropBlob } from './scratch.ts';
 import type { NamedManifests } from './store.ts';
@@ -43,7 +44,7 @@ export class Repairer {
 
   async replace(blob: Descriptor, download: Download): Promise<void> {
     await this.resume();
-    // Before the download too, which would be in vain.
+    // Checked before the download too, which would otherwise be in vain.
     await this.#oneAtATime.run(() => this.#namesUsing(blob));
     const copy = await this.#stage(blob, download);
     await this.#oneAtATime.run(() => {
@@ -81,7 +82,7 @@ export class Repairer {
     await this.#removeBlob(journal, record).finally(() => this.#journals.finish(journal, record));
   }
 
-  /** Throws if one of them is not delivery's, or could not be put back exactly. */
+  /** Throws if a name that uses the blob is not delivery's, or could not be put back exactly. */
   async #namesUsing(blob: Descriptor): Promise<Entry[]> {
     const { store, isDelivered } = this.#parts;
     const users = await store.usersOf(blob.digest);
@@ -112,7 +113,7 @@ export class Repairer {
   /** Ollama takes no manifest that lacks a blob, and before 0.19 it rewrites some. */
   async #canPutBack({ manifests: [manifest] }: NamedManifests): Promise<boolean> {
     const { names, store } = this.#parts;
-    if (!manifest?.layers || (await this.#journals.present(manifest.layers)).length < manifest.layers.length)
+    if (!manifest?.layers || (await present(this.#parts, manifest.layers)).length < manifest.layers.length)
       return false;
     const scratch = await names.putManifest(scratchPath(TRANSIT_OWNER, manifest.digest), manifest.text);
     const same = store.under(scratch).some(({ digest }) => digest === manifest.digest);
@@ -133,7 +134,7 @@ export class Repairer {
       digest = sum.update(SUFFIX).digest('hex');
       yield SUFFIX;
     }
-    // Should it ever not, the second try tells it the true one.
+    // If Ollama ever discards such an upload, the second try gives it the true digest.
     for (let tries = 0; tries < 2; tries++) {
       await download(async (bytes) => void (await ollama.upload(digest, suffixed(bytes))));
       if ((await store.stateOf(digest)) === 'sound') return { digest, size: blob.size + SUFFIX.length };

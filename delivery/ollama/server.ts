@@ -1,17 +1,17 @@
 import type { Descriptor } from '../../core/registry/manifest.ts';
 import type { Tags } from '../../core/upstream/ollama-api.ts';
 import { shared } from '../../core/util/shared.ts';
-import { eachAtOnce, Turns } from '../../core/util/turns.ts';
+import { Turns } from '../../core/util/turns.ts';
 import { BlobFetcher } from '../download/blob-fetcher.ts';
 import type { BlobStates } from '../plan.ts';
 import { ownedBy } from './installed.ts';
 import { REPAIR_OWNER, TRANSIT_OWNER } from './names.ts';
 import type { OllamaApi } from './ollama-admin.ts';
+import { hasBlob, type OllamaParts, present } from './presence.ts';
 import { Repairer } from './repair.ts';
 import { Safeguard } from './safeguard.ts';
-import type { Store } from './store.ts';
+import type { OllamaStore } from './store.ts';
 
-const QUESTIONS_AT_ONCE = 8;
 /** Ollama reads every manifest for a list, and each pin needs several. With a rest between two, many pins share each. */
 const LIST_REST = 9;
 const MAX_LIST_REST_MS = 500;
@@ -20,8 +20,8 @@ const RESUME_RETRY_MS = 30_000;
 
 export interface ServerOptions {
   ollama: OllamaApi;
-  /** Opens its models folder. Without one, corruption and a full disk are not seen in advance. */
-  store?: ((names: Safeguard, ollama: OllamaApi) => Store) | undefined;
+  /** Opens Ollama's models folder. Without one, corruption and a full disk are not seen in advance. */
+  store?: ((names: Safeguard, ollama: OllamaApi) => OllamaStore) | undefined;
   /** Whether a locked pin has this name. */
   isDelivered(name: string): boolean;
 }
@@ -30,11 +30,11 @@ export interface ServerOptions {
 export class Server {
   readonly ollama: Pick<OllamaApi, 'version' | 'trial' | 'unload'>;
   readonly names: Safeguard;
-  readonly store: Store | undefined;
+  readonly store: OllamaStore | undefined;
   readonly fetcher: BlobFetcher;
   /** Few models are downloaded at once, and few installed and tried, so that the first serves long before the last. */
   readonly turns = { download: new Turns(4, 2000), finish: new Turns(8, 30_000), trial: new Turns(2, 30_000) };
-  readonly #hasBlob: OllamaApi['hasBlob'];
+  readonly #parts: OllamaParts;
   readonly #repairer: Repairer | undefined;
   readonly #list = shared(
     () => this.names.tags(),
@@ -45,11 +45,11 @@ export class Server {
 
   constructor({ ollama, store, isDelivered }: ServerOptions) {
     this.ollama = ollama;
-    this.#hasBlob = async (digest) => this.store?.has(digest) ?? ollama.hasBlob(digest);
     this.names = new Safeguard(ollama, () => this.store);
     this.store = store?.(this.names, ollama);
-    this.#repairer = this.store && new Repairer({ ollama, names: this.names, store: this.store, isDelivered });
-    this.fetcher = new BlobFetcher(ollama, this.names, this.store, this.#repairer);
+    this.#parts = { ollama, names: this.names, store: this.store };
+    this.#repairer = this.store && new Repairer({ ...this.#parts, store: this.store, isDelivered });
+    this.fetcher = new BlobFetcher(this.#parts, this.#repairer);
   }
 
   /** Ollama's list, once any repair that was cut off has been ended, so that it has the names which that took away. */
@@ -78,7 +78,7 @@ export class Server {
     for (const blob of await this.present(blobs.filter((each) => states.get(each) === 'absent'))) {
       // It may have arrived, or gone, only just now.
       const state = (await store?.stateOf(blob.digest)) ?? 'sound';
-      if (store && state === 'absent' && (await this.#hasBlob(blob.digest))) throw store.whyAbsent(blob.digest);
+      if (store && state === 'absent' && (await hasBlob(this.#parts, blob.digest))) throw store.whyAbsent(blob.digest);
       states.set(blob, state);
     }
     return {
@@ -87,12 +87,8 @@ export class Server {
     };
   }
 
-  /** Those that Ollama has, whole or not. */
-  async present(blobs: readonly Descriptor[]): Promise<Descriptor[]> {
-    const present: Descriptor[] = [];
-    await eachAtOnce(blobs, QUESTIONS_AT_ONCE, async (blob) => {
-      if (await this.#hasBlob(blob.digest)) present.push(blob);
-    });
-    return present;
+  /** The blobs that Ollama has, whole or not. */
+  present(blobs: readonly Descriptor[]): Promise<Descriptor[]> {
+    return present(this.#parts, blobs);
   }
 }

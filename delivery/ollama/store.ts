@@ -29,32 +29,15 @@ export interface PartialFile {
   modifiedAt: number;
 }
 
+export function folderStore(blobs: Blobs): (names: Safeguard, ollama: OllamaApi) => OllamaStore {
+  return (names, ollama) => new OllamaStore(blobs, new StoreProof(blobs.store, names, ollama));
+}
+
 /** Every failure is a DeliveryError. */
-export interface Store extends StoredNames {
-  /** Its `check` throws if this is known not to be the folder that Ollama uses. */
-  readonly proof: Pick<StoreProof, 'check' | 'fault' | 'due'>;
-  /** Whether Ollama has a file for this blob. Undefined if only Ollama can tell. */
-  has(digest: string): boolean | undefined;
-  /** By its hash. */
-  stateOf(digest: string): Promise<'sound' | 'corrupt' | 'absent'>;
-  /** Why a blob that Ollama has is absent here. */
-  whyAbsent(digest: string): DeliveryError;
-  /** The names that keep a blob in Ollama. It proves anew that the folder is Ollama's, as they are about to be removed. */
-  usersOf(digest: string): Promise<NamedManifests[]>;
-  /** The first `size` bytes of a blob. */
-  read(digest: string, size: number): AsyncIterable<Buffer>;
-  freeBytes(): Promise<number | undefined>;
-  /** The files of uploads and pulls that have not ended. */
-  partialFiles(): Promise<PartialFile[]>;
-}
-
-export function folderStore(blobs: Blobs): (names: Safeguard, ollama: OllamaApi) => Store {
-  return (names, ollama) => new FolderStore(blobs, new StoreProof(blobs.store, names, ollama));
-}
-
-class FolderStore implements Store {
+export class OllamaStore implements StoredNames {
   readonly #path: string;
   readonly #blobs: Blobs;
+  /** `proof.check` throws if this is known not to be the folder that Ollama uses. */
   readonly proof: StoreProof;
 
   constructor(blobs: Blobs, proof: StoreProof) {
@@ -63,6 +46,7 @@ class FolderStore implements Store {
     this.proof = proof;
   }
 
+  /** Whether Ollama has a file for this blob. Undefined if only Ollama can tell. */
   has(digest: string): boolean | undefined {
     try {
       const entry = this.proof.layout && lstatSync(blobPath(this.#path, digest), { throwIfNoEntry: false });
@@ -75,6 +59,7 @@ class FolderStore implements Store {
     }
   }
 
+  /** Judges a blob by its hash. */
   async stateOf(digest: string): Promise<'sound' | 'corrupt' | 'absent'> {
     this.#blobs.checkFolder();
     const blob = this.#blobs.current(digest);
@@ -86,6 +71,7 @@ class FolderStore implements Store {
     throw new DeliveryError('StoreUnreadable', problem);
   }
 
+  /** Why a blob that Ollama has is absent here. */
   whyAbsent(digest: string): DeliveryError {
     const problem = explainUnreadable(blobPath(this.#path, digest));
     return new DeliveryError('StoreUnreadable', `Ollama has blob ${short(digest)}, but ${problem}`);
@@ -104,6 +90,7 @@ class FolderStore implements Store {
     return (inLayout.length > 0 || layout === 'manifests' ? inLayout : names).flatMap(({ manifests }) => manifests);
   }
 
+  /** The names that keep a blob in Ollama. It proves anew that the folder is Ollama's, as they are about to be removed. */
   async usersOf(digest: string): Promise<NamedManifests[]> {
     const layout = await this.proof.prove();
     try {
@@ -115,19 +102,18 @@ class FolderStore implements Store {
     }
   }
 
-  read(digest: string, size: number): AsyncIterable<Buffer> {
-    const path = blobPath(this.#path, digest);
-    return (async function* () {
-      if (size > 0) yield* createReadStream(path, { end: size - 1, highWaterMark: READ_BYTES });
-    })();
+  /** The first `size` bytes of a blob. */
+  async *read(digest: string, size: number): AsyncIterable<Buffer> {
+    if (size > 0) yield* createReadStream(blobPath(this.#path, digest), { end: size - 1, highWaterMark: READ_BYTES });
   }
 
-  /** Of the blobs' own folder, which may be on another file system. */
+  /** Measured in the blobs' own folder, which may be on another file system. */
   async freeBytes(): Promise<number | undefined> {
     const room = await statfs(this.#folder).catch(() => statfs(this.#path).catch(() => undefined));
     return room && room.bavail * room.bsize;
   }
 
+  /** The files of uploads and pulls that have not ended. */
   async partialFiles(): Promise<PartialFile[]> {
     const names = await readdir(this.#folder).catch(() => []);
     const files = names

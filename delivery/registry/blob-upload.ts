@@ -15,13 +15,16 @@ const MAX_LOSSES = 10;
 /** The registry lacks bytes that are no longer in memory, so the blob has to be read again. */
 export class StartAgain extends Error {}
 
-export interface BlobUploadOptions {
+export interface UploadTarget {
   registry: RegistryClient;
   repository: Repository;
-  sizes: ChunkSize;
-  saved: SavedUploads | undefined;
-  outage: Outage;
+  saved?: SavedUploads | undefined;
   signal: AbortSignal;
+}
+
+export interface BlobUploadOptions extends UploadTarget {
+  sizes: ChunkSize;
+  outage: Outage;
   /** Waits before another try, or throws the error if it is lasting or has lasted too long. */
   waitAfter(error: unknown): Promise<void>;
   /** Repeats a request through an outage. */

@@ -7,17 +7,16 @@ import { parseObject } from '../../core/util/json.ts';
 import { quoted } from '../../core/util/text.ts';
 import { DeliveryError } from '../error.ts';
 import { type Source, STALL_MS } from '../sources/source.ts';
-import { RegistryApi } from './api.ts';
+import { locate, RegistryApi } from './api.ts';
 import { Connections } from './connections.ts';
 import type { Exchange } from './exchange.ts';
 import type { Logins } from './logins.ts';
 import { parseProxy } from './proxy.ts';
 import { expectStatus, statusError } from './send.ts';
-import { type UploadPlace, UploadSession } from './upload-session.ts';
+import { type Push, type UploadPlace, UploadSession } from './upload-session.ts';
 
 const OCI_MANIFEST_TYPE = 'application/vnd.oci.image.manifest.v1+json';
 const OTHER_TYPES = `${OCI_MANIFEST_TYPE}, application/vnd.oci.image.index.v1+json`;
-const PUSH = { access: 'pull,push' } as const;
 /** A digest, or a tag. */
 const REFERENCE = new RegExp(`^(sha256:${HEX_DIGEST}|\\w[\\w.-]{0,127})$`);
 
@@ -48,13 +47,10 @@ export class RegistryClient {
   }
 
   source(repository: Repository): Source {
-    return {
-      name: repository.name,
-      read: (blob, offset, signal) => this.#readUnlessWaiting(repository, blob, offset, signal),
-    };
+    return { name: repository.name, read: (blob, offset, signal) => this.#read(repository, blob, offset, signal) };
   }
 
-  /** Its exact text. `reference` is a tag, or `sha256:HEX`. One that is not there fails with `NoManifest`. */
+  /** A manifest's exact text, by its tag or `sha256:HEX`. Fails with `NoManifest` if the registry has none. */
   async manifest(repository: Repository, reference: string, signal: AbortSignal): Promise<string> {
     const path = manifestPath(reference);
     const get = (accept: string): Promise<Exchange> =>
@@ -79,20 +75,19 @@ export class RegistryClient {
 
   /** Asks with the right to push, so that a login which lacks it fails before anything is downloaded. */
   async hasBlob(repository: Repository, { digest }: Descriptor, signal: AbortSignal): Promise<boolean> {
-    const path = `blobs/sha256:${digest}`;
-    const reply = await this.#api.call({ repository, path, ...PUSH, method: 'HEAD', signal });
+    const reply = await this.#push(repository, signal)({ method: 'HEAD', path: `blobs/sha256:${digest}` });
     return (await expectStatus(reply, 200, 404)).status === 200;
   }
 
   openUpload(repository: Repository, signal: AbortSignal): Promise<UploadSession> {
-    return UploadSession.open(this.#api, repository, signal);
+    return UploadSession.open(this.#push(repository, signal));
   }
 
   resumeUpload(repository: Repository, place: UploadPlace, signal: AbortSignal): UploadSession | undefined {
-    return UploadSession.resume(this.#api, repository, place, signal);
+    return UploadSession.resume(this.#push(repository, signal), locate(repository).origin, place);
   }
 
-  /** In one request. An error of `bytes` is passed on as it is, and the registry keeps no blob. */
+  /** Uploads a blob in one request. An error of `bytes` is passed on as it is, and the registry keeps no blob. */
   async pushBlob(
     repository: Repository,
     blob: Descriptor,
@@ -105,9 +100,8 @@ export class RegistryClient {
   async pushManifest(repository: Repository, tag: string, text: string, signal: AbortSignal): Promise<void> {
     // Docker's format must name its type, and OCI's may leave it out.
     const type = parseObject(text)?.mediaType === MANIFEST_TYPE ? MANIFEST_TYPE : OCI_MANIFEST_TYPE;
-    const request = { method: 'PUT', headers: { 'content-type': type }, body: text, signal };
-    const reply = await this.#api.call({ repository, path: manifestPath(tag), ...PUSH, ...request });
-    await expectStatus(reply, 201);
+    const request = { method: 'PUT', path: manifestPath(tag), headers: { 'content-type': type }, body: text };
+    const reply = await expectStatus(await this.#push(repository, signal)(request), 201);
     const stored = reply.headers['docker-content-digest'];
     if (typeof stored === 'string' && stored.startsWith('sha256:') && stored !== `sha256:${digestOf(text)}`) {
       throw reply.error('ManifestRewritten', 'stored the manifest under another digest');
@@ -115,43 +109,36 @@ export class RegistryClient {
   }
 
   async removeManifest(repository: Repository, reference: string, signal: AbortSignal): Promise<void> {
-    const path = manifestPath(reference);
-    await expectStatus(await this.#api.call({ repository, path, ...PUSH, method: 'DELETE', signal }), 202);
+    await expectStatus(await this.#push(repository, signal)({ method: 'DELETE', path: manifestPath(reference) }), 202);
   }
 
-  async *#readUnlessWaiting(
-    repository: Repository,
-    blob: Descriptor,
-    offset: number,
-    signal: AbortSignal,
-  ): AsyncGenerator<Buffer> {
-    const wait = this.#waits.get(repository.origin);
-    if (wait && performance.now() < wait.until) throw wait.error;
-    try {
-      yield* this.#read(repository, blob, offset, signal);
-    } catch (error) {
-      if (error instanceof DeliveryError && error.retryAfterMs) {
-        this.#waits.set(repository.origin, { error, until: performance.now() + error.retryAfterMs });
-      }
-      throw error;
-    }
+  #push(repository: Repository, signal: AbortSignal): Push {
+    return (call) => this.#api.call({ ...call, repository, access: 'pull,push', signal });
   }
 
   async *#read(repository: Repository, blob: Descriptor, offset: number, signal: AbortSignal): AsyncGenerator<Buffer> {
+    const wait = this.#waits.get(repository.origin);
+    if (wait && performance.now() < wait.until) throw wait.error;
     // Some registries refuse a range with no end.
     const headers: Record<string, string> = offset > 0 ? { range: `bytes=${offset}-${blob.size - 1}` } : {};
     const path = `blobs/sha256:${blob.digest}`;
-    const reply = await this.#api.call({ repository, path, access: 'pull', method: 'GET', headers, signal });
-    if (reply.status === 404) throw await statusError(reply, undefined, 'BlobNotFound');
-    if (reply.status !== 200 && reply.status !== 206) throw await statusError(reply);
+    let reply: Exchange | undefined;
     try {
+      reply = await this.#api.call({ repository, path, access: 'pull', method: 'GET', headers, signal });
+      if (reply.status === 404) throw await statusError(reply, undefined, 'BlobNotFound');
+      if (reply.status !== 200 && reply.status !== 206) throw await statusError(reply);
       let skip = offset - startOf(reply, blob, offset);
       for await (const chunk of reply.body()) {
         if (skip < chunk.length) yield skip > 0 ? chunk.subarray(skip) : chunk;
         skip -= chunk.length;
       }
+    } catch (error) {
+      if (error instanceof DeliveryError && error.retryAfterMs) {
+        this.#waits.set(repository.origin, { error, until: performance.now() + error.retryAfterMs });
+      }
+      throw error;
     } finally {
-      reply.close();
+      reply?.close();
     }
   }
 }

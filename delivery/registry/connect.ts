@@ -1,9 +1,9 @@
 // Opens the sockets that registry traffic uses, each to an address that the guard allows.
 import { once } from 'node:events';
 import { isIP, type Socket } from 'node:net';
-import { forbiddenAddress, isLoopback, isUnspecified } from '../../core/upstream/address-guard.ts';
+import { forbiddenAddress, isThisMachine } from '../../core/upstream/address-guard.ts';
 import { type Dialer, hostAndPort } from '../../core/upstream/dialer.ts';
-import { transportError } from '../../core/upstream/open-socket.ts';
+import { startTls, transportError } from '../../core/upstream/open-socket.ts';
 import { codeOf } from '../../core/util/errors.ts';
 import { DeliveryError } from '../error.ts';
 import { detailsOf, SourceFailure } from '../sources/source.ts';
@@ -18,41 +18,29 @@ export interface Route {
 
 export interface Destination {
   url: URL;
-  /** False where a registry elsewhere chose the URL: this machine's own ports, such as Ollama's, are not its to call. */
+  /** False if a remote registry chose the URL, since it must not reach this machine's own ports, such as Ollama's. */
   mayBeLoopback: boolean;
 }
 
-export interface Connected {
-  socket: Socket;
-  onLoopback: boolean;
-}
-
-/** The socket is destroyed when the signal aborts, also later. */
-export async function connect(route: Route, destination: Destination, signal: AbortSignal): Promise<Connected> {
+/** The socket is destroyed when the signal aborts, even after it has connected. */
+export async function connect({ dial, proxy }: Route, destination: Destination, signal: AbortSignal) {
   const { url, mayBeLoopback } = destination;
   const { host } = hostAndPort(url.href);
   const refusal = refuse(host, mayBeLoopback);
   if (refusal) throw refusal;
-  if (route.proxy) {
-    const socket = await tunnel(route.dial, route.proxy, url, signal);
-    return { socket: await secure(socket, url, signal), onLoopback: isThisMachine(host) };
-  }
-  const socket = await open(route.dial, destination, signal);
-  const onLoopback = isThisMachine(socket.remoteAddress ?? '');
+  const socket = await (proxy ? tunnel(dial, proxy, url, signal) : open(dial, destination, signal));
+  const onLoopback = isThisMachine(proxy ? host : (socket.remoteAddress ?? ''));
   return { socket: await secure(socket, url, signal), onLoopback };
 }
 
-/** For an error of a socket, or of HTTP on it. */
+/** Turns an error of a socket, or of the HTTP on it, into one that a status may show. */
 export function networkError(error: unknown): DeliveryError {
   if (error instanceof DeliveryError) return error;
-  if (error instanceof Error && error.name === 'HTTPParserError')
+  // undici's parser names its errors, and Node's gives them a code.
+  if (error instanceof Error && (error.name === 'HTTPParserError' || codeOf(error)?.startsWith('HPE_')))
     return new DeliveryError('SourceError', 'its reply is not valid HTTP');
   const { message } = transportError(error instanceof AggregateError ? error.errors[0] : error);
   return new DeliveryError(message.startsWith('not dialled') ? 'AddressForbidden' : 'SourceUnreachable', message);
-}
-
-function isThisMachine(host: string): boolean {
-  return isIP(host) ? isLoopback(host) || isUnspecified(host) : /(^|\.)localhost\.?$/.test(host);
 }
 
 function refuse(host: string, mayBeLoopback: boolean): DeliveryError | undefined {
@@ -81,8 +69,7 @@ function closedBy<T extends Socket>(signal: AbortSignal, socket: T): T {
 async function secure(socket: Socket, url: URL, signal: AbortSignal): Promise<Socket> {
   if (url.protocol !== 'https:') return socket;
   const host = hostAndPort(url.href).host.replace(/\.$/, '');
-  const options = { socket, host, rejectUnauthorized: true, ...(!isIP(host) && { servername: host }) };
-  const tls = closedBy(signal, process.getBuiltinModule('node:tls').connect(options));
+  const tls = closedBy(signal, startTls(socket, host));
   await once(tls, 'secureConnect', { signal }).catch((error: unknown) => {
     const code = codeOf(error);
     if (code === 'ERR_SSL_WRONG_VERSION_NUMBER' || code === 'ERR_SSL_PACKET_LENGTH_TOO_LONG') {

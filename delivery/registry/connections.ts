@@ -39,8 +39,8 @@ export class RegistryConnection {
 }
 
 /**
- * Keeps connections for the next request. undici's own Pool does not say which connection gave a reply, and the rules
- * for logins and redirects depend on whether that one was on loopback.
+ * Keeps connections for the next request. undici's own Agent does not say which connection gave a reply, and the rules
+ * for logins and redirects depend on whether that one was on loopback. Nor can a request end the dial that it began.
  */
 export class Connections {
   readonly #route: Route;

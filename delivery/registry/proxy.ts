@@ -1,7 +1,9 @@
 // The HTTP proxy that registry traffic may go through, and its login.
+
+import { once } from 'node:events';
+import { type IncomingMessage, request } from 'node:http';
 import type { Socket } from 'node:net';
 import { unescape as decode } from 'node:querystring';
-import Client from 'undici/lib/dispatcher/client.js';
 import { hostAndPort } from '../../core/upstream/dialer.ts';
 import type { Followed } from '../../core/util/follow.ts';
 import { secretFile } from '../../core/util/secret-files.ts';
@@ -35,22 +37,11 @@ export async function openTunnel(socket: Socket, { url, login }: HttpProxy, targ
   const pair = login?.() ?? (url.username && decode(`${url.username}:${url.password}`));
   const headers = {
     host: path,
+    connection: 'keep-alive',
     ...(pair && { 'proxy-authorization': `Basic ${Buffer.from(pair).toString('base64')}` }),
   };
-  const client = new Client(url.origin, {
-    headersTimeout: 0,
-    connect: (_options, done) => queueMicrotask(() => done(null, socket)),
-  });
-  const status = await new Promise<number>((resolve, reject) => {
-    client.dispatch(
-      { method: 'CONNECT', path, headers },
-      {
-        onRequestStart: () => {},
-        onRequestUpgrade: (_controller, status) => resolve(status),
-        onResponseError: (_controller, error) => reject(error),
-      },
-    );
-  }).finally(() => client.destroy(() => {}));
+  const asking = request({ method: 'CONNECT', path, headers, createConnection: () => socket }).end();
+  const [{ statusCode: status = 0 }] = (await once(asking, 'connect')) as [IncomingMessage];
   if (status >= 200 && status < 300) return;
   if (status !== 407) {
     throw new SourceFailure('SourceUnreachable', `answered ${status}`, { passing: isPassingStatus(status) });

@@ -1,13 +1,13 @@
 import type { Descriptor } from '../../core/registry/manifest.ts';
-import type { Repository } from '../../core/registry/repository.ts';
-import { type ApiCall, locate, type RegistryApi } from './api.ts';
+import type { ApiCall } from './api.ts';
 import type { Destination } from './connect.ts';
 import type { Exchange } from './exchange.ts';
 import { destinationOf, expectStatus } from './send.ts';
 
 const BYTES_TYPE = { 'content-type': 'application/octet-stream' };
 
-type Send = (call: Pick<ApiCall, 'method' | 'path' | 'headers' | 'body'>) => Promise<Exchange>;
+/** Calls one repository with the right to push. */
+export type Push = (call: Pick<ApiCall, 'method' | 'path' | 'headers' | 'body'>) => Promise<Exchange>;
 
 export interface UploadPlace {
   url: string;
@@ -20,33 +20,27 @@ export class UploadSession {
   offset = 0;
   /** The smallest chunk that the registry takes, other than the last. */
   readonly minChunkBytes: number;
-  readonly #send: Send;
-  /** Each reply may name a new one. */
+  readonly #send: Push;
+  /** Where the next request goes. Each reply may name a new place. */
   #location: Destination;
 
-  private constructor(send: Send, location: Destination, minChunkBytes = 0) {
+  private constructor(send: Push, location: Destination, minChunkBytes = 0) {
     this.#send = send;
     this.#location = location;
     this.minChunkBytes = minChunkBytes;
   }
 
-  static async open(api: RegistryApi, repository: Repository, signal: AbortSignal): Promise<UploadSession> {
-    const send = sender(api, repository, signal);
+  static async open(send: Push): Promise<UploadSession> {
     const opened = await expectStatus(await send({ method: 'POST', path: 'blobs/uploads/' }), 202);
     const { location, 'oci-chunk-min-length': least } = opened.headers;
     return new UploadSession(send, destinationOf(opened, 'its upload', location), Number(least) || 0);
   }
 
   /** Only on the registry's own origin, since no reply of the registry vouches for the URL now. */
-  static resume(
-    api: RegistryApi,
-    repository: Repository,
-    place: UploadPlace,
-    signal: AbortSignal,
-  ): UploadSession | undefined {
+  static resume(send: Push, origin: string, place: UploadPlace): UploadSession | undefined {
     const url = new URL(place.url);
-    if (url.origin !== locate(repository).origin) return undefined;
-    const session = new UploadSession(sender(api, repository, signal), { url, mayBeLoopback: true });
+    if (url.origin !== origin) return undefined;
+    const session = new UploadSession(send, { url, mayBeLoopback: true });
     session.offset = place.offset;
     return session;
   }
@@ -89,13 +83,9 @@ export class UploadSession {
     await this.#call({ method: 'DELETE' }, 204).catch(() => {});
   }
 
-  async #call(call: Omit<Parameters<Send>[0], 'path'>, ...statuses: number[]): Promise<Exchange> {
+  async #call(call: Omit<Parameters<Push>[0], 'path'>, ...statuses: number[]): Promise<Exchange> {
     const reply = await expectStatus(await this.#send({ ...call, path: this.#location }), ...statuses);
     if (reply.headers.location) this.#location = destinationOf(reply, 'its upload', reply.headers.location);
     return reply;
   }
-}
-
-function sender(api: RegistryApi, repository: Repository, signal: AbortSignal): Send {
-  return (call) => api.call({ ...call, repository, access: 'pull,push', signal });
 }

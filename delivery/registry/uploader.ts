@@ -1,20 +1,13 @@
 import type { Descriptor } from '../../core/registry/manifest.ts';
-import type { Repository } from '../../core/registry/repository.ts';
 import type { Write } from '../download/blob-download.ts';
 import { OUTAGE_TIMES, Outage, type OutageTimes } from '../download/outage.ts';
 import { DeliveryError } from '../error.ts';
 import { isPassing } from '../sources/source.ts';
-import { BlobUpload, StartAgain } from './blob-upload.ts';
+import { BlobUpload, StartAgain, type UploadTarget } from './blob-upload.ts';
 import { ChunkSize, MAX_CHUNK_BYTES } from './chunk-size.ts';
-import type { RegistryClient } from './client.ts';
-import type { SavedUploads } from './saved-uploads.ts';
 import { UploadWindow } from './upload-window.ts';
 
-export interface UploaderOptions {
-  registry: RegistryClient;
-  repository: Repository;
-  signal: AbortSignal;
-  saved?: SavedUploads | undefined;
+export interface UploaderOptions extends UploadTarget {
   /** Is given the cause before each wait for the registry. */
   interrupted?(error: DeliveryError): void;
   times?: Partial<OutageTimes> | undefined;
@@ -35,22 +28,13 @@ export class Uploader {
     this.#times = { ...OUTAGE_TIMES, ...options.times };
   }
 
-  /** `read` gives its argument the blob from the start. It is called again if the registry loses the upload. */
+  /** `read` passes the blob, from its start, to `write`. It is called again if the registry loses the upload. */
   async upload(blob: Descriptor, read: (write: Write) => Promise<void>): Promise<void> {
-    const { registry, repository, saved, signal } = this.#options;
+    const { registry, repository, signal } = this.#options;
     const outage = new Outage(this.#times);
     const waitAfter = (error: unknown): Promise<void> => this.#waitAfter(error, outage);
     const patiently = <T>(request: () => Promise<T>): Promise<T> => this.patiently(request, outage);
-    const upload = new BlobUpload(blob, {
-      registry,
-      repository,
-      saved,
-      signal,
-      sizes: this.#sizes,
-      outage,
-      waitAfter,
-      patiently,
-    });
+    const upload = new BlobUpload(blob, { ...this.#options, sizes: this.#sizes, outage, waitAfter, patiently });
     const write: Write = async (bytes) => {
       if (!this.#sizes.refused) return upload.run(new UploadWindow(bytes, this.#buffer));
       await registry.pushBlob(repository, blob, bytes, signal).catch(async (error: unknown) => {

@@ -1,6 +1,5 @@
-import { isIP } from 'node:net';
 import type { Address } from '../../core/table/table.ts';
-import { isLoopback, isUnspecified } from '../../core/upstream/address-guard.ts';
+import { isThisMachine } from '../../core/upstream/address-guard.ts';
 import { hostAndPort, httpUrl } from '../../core/upstream/dialer.ts';
 import { compare } from '../compile/claims.ts';
 import type { Service } from '../compile/resources.ts';
@@ -18,11 +17,7 @@ export interface Replica {
 export function soleReplica(address: Address, inCluster: boolean): Replica {
   if (address.kind === 'socket') return { name: address.path, url: undefined };
   const { url } = address;
-  return { name: new URL(url).host, url: inCluster && isLocal(hostAndPort(url).host) ? undefined : url };
-}
-
-function isLocal(host: string): boolean {
-  return isIP(host) ? isLoopback(host) || isUnspecified(host) : /(^|\.)localhost\.?$/.test(host);
+  return { name: new URL(url).host, url: inCluster && isThisMachine(hostAndPort(url).host) ? undefined : url };
 }
 
 /** The endpoints behind one port of a Service, by name. */
