@@ -1,3 +1,4 @@
+import { once } from 'node:events';
 import type { AddressInfo } from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { WEBHOOK_NAME } from './certificates/objects.ts';
@@ -64,7 +65,7 @@ export async function runReplica(options: ReplicaOptions, signal: AbortSignal): 
       };
       // The Lease is renewed until the last write has ended, or another replica could start while one is under way.
       const drained = new AbortController();
-      const draining = aborted(signal)
+      const draining = (signal.aborted ? Promise.resolve() : once(signal, 'abort'))
         .then(stopWriting)
         .finally(() => drained.abort());
       await Promise.all([draining, election?.hold(drained.signal)]).catch((error: unknown) => {
@@ -102,8 +103,4 @@ async function startWebhook({ api, log, host }: ReplicaOptions, options: Webhook
       await Promise.all([watching, certificates.resign(), server.close()]);
     },
   };
-}
-
-function aborted(signal: AbortSignal): Promise<void> {
-  return new Promise((resolve) => (signal.aborted ? resolve() : signal.addEventListener('abort', () => resolve())));
 }

@@ -4,7 +4,7 @@ import { GATES_CONFIG_MAP } from '../../core/table/gate.ts';
 import { messageOf } from '../../core/util/errors.ts';
 import type { RepositoryFilter } from '../compile/allowed-hosts.ts';
 import type { GateTable } from '../compile/gate-table.ts';
-import { hasStatus, metadataOnly, namespaceIsGone } from '../kube/api.ts';
+import { hasStatus, listMetadata, namespaceIsGone } from '../kube/api.ts';
 import { checksum, type Wire } from '../kube/objects.ts';
 import { keyOf, namespaceOf } from '../kube/store.ts';
 import { deleteTable, isIntact, writeConfigMap } from '../tables/config-map.ts';
@@ -108,13 +108,12 @@ export class GateReconciler extends EventEmitter<{ written: [id: string] }> {
 
   /** Asks the API server itself, before a table goes: the cache may not have heard of a pod that is about to start. */
   async #gatesOfPods(namespace: string): Promise<string[]> {
-    const { items } = await this.#options.api.call<{ items: Wire[] | null }>({
-      method: 'GET',
-      path: `/api/v1/namespaces/${namespace}/pods`,
-      query: { ...GATE_PODS.selector },
-      accept: metadataOnly('PartialObjectMetadataList'),
-    });
-    return (items ?? []).flatMap((pod) => GATE_PODS.trim(pod).gate ?? []);
+    const pods = await listMetadata<Wire>(
+      this.#options.api,
+      `/api/v1/namespaces/${namespace}/pods`,
+      GATE_PODS.selector,
+    );
+    return pods.flatMap((pod) => GATE_PODS.trim(pod).gate ?? []);
   }
 
   async #write(namespace: string, ids: string[], cached: StoredGateTables | undefined): Promise<number | undefined> {

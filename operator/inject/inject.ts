@@ -27,7 +27,7 @@ import {
   appendMissing,
   type Injection,
 } from './patch.ts';
-import { allContainers, type Container, type Pod, podSchema } from './pod.ts';
+import { allContainers, type Container, type Pod, podSchema, tcpPorts } from './pod.ts';
 import type { SidecarSettings } from './settings.ts';
 import type { Surroundings } from './surroundings.ts';
 
@@ -84,20 +84,16 @@ function obstacle(pod: Pod, annotations: Annotations): string | undefined {
   const cause = unsupported('sidecar', pod);
   if (cause) return cause;
 
-  for (const { name, ports } of allContainers(pod).filter((container) => !isSidecar(container))) {
-    if (name === SIDECAR_NAME) return `the pod has a container of its own named ${SIDECAR_NAME}`;
-    for (const key of ['port', 'admin-port'] as const) {
-      if (
-        ports?.some(
-          ({ containerPort, protocol }) => containerPort === annotations[key] && (protocol ?? 'TCP') === 'TCP',
-        )
-      ) {
-        return `container ${name} uses port ${annotations[key]}: set annotation modelpin.dev/${key}, or label ${INJECT_LABEL}: disabled`;
-      }
-    }
+  const settingOn = (ports: number[]) =>
+    (['port', 'admin-port'] as const).find((key) => ports.includes(annotations[key]));
+  for (const app of allContainers(pod).filter((container) => !isSidecar(container))) {
+    if (app.name === SIDECAR_NAME) return `the pod has a container of its own named ${SIDECAR_NAME}`;
+    const key = settingOn(tcpPorts(app));
+    if (key)
+      return `container ${app.name} uses port ${annotations[key]}: set annotation modelpin.dev/${key}, or label ${INJECT_LABEL}: disabled`;
   }
   for (const { container, port } of findOllama(pod)) {
-    const key = (['port', 'admin-port'] as const).find((each) => annotations[each] === port);
+    const key = settingOn([port]);
     if (key)
       return `container ${container.name} runs Ollama on port ${port}: label the pod ${INJECT_LABEL}: disabled, or set annotation modelpin.dev/${key}`;
   }

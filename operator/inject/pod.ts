@@ -94,3 +94,15 @@ export type Container = z.output<typeof container>;
 export function allContainers({ spec }: Pod): Container[] {
   return [...(spec.initContainers ?? []), ...spec.containers];
 }
+
+/** The list of the pod's spec that has this container, and its index there. */
+export function placeOf({ spec }: Pod, container: Container): [list: 'initContainers' | 'containers', index: number] {
+  const index = spec.initContainers?.indexOf(container) ?? -1;
+  return index < 0 ? ['containers', spec.containers.indexOf(container)] : ['initContainers', index];
+}
+
+export function tcpPorts({ ports }: Container): number[] {
+  return (ports ?? [])
+    .filter(({ protocol }) => (protocol ?? 'TCP') === 'TCP')
+    .map(({ containerPort }) => containerPort);
+}

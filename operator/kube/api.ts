@@ -72,6 +72,12 @@ export function metadataOnly(kind: 'PartialObjectMetadata' | 'PartialObjectMetad
   return `application/json;as=${kind};g=meta.k8s.io;v=v1`;
 }
 
+/** Lists only the objects' metadata, from the API server itself and not from a cache. */
+export async function listMetadata<T>(api: Api, path: string, query: ApiRequest['query']): Promise<T[]> {
+  const accept = metadataOnly('PartialObjectMetadataList');
+  return (await api.call<{ items: T[] | null }>({ method: 'GET', path, query, accept })).items ?? [];
+}
+
 export function createApi(config: KubeConfig): Api {
   const server = config.getCurrentCluster()?.server ?? '';
   const { origin, pathname } = new URL(server);

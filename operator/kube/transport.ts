@@ -2,6 +2,7 @@ import type { RequestOptions } from 'node:https';
 import { isDeepStrictEqual } from 'node:util';
 import type { KubeConfig } from '@kubernetes/client-node';
 import { Agent, type Dispatcher, ProxyAgent } from 'undici';
+import { settledWithin } from '../../core/util/wait.ts';
 
 const CREDENTIALS_TIMEOUT_MS = 15_000;
 
@@ -42,12 +43,10 @@ export class Transport {
   async #authenticate(): Promise<ApiConnection> {
     const headers: Record<string, string> = {};
     const options: RequestOptions = { headers };
-    const late = Promise.withResolvers<never>();
-    const timer = setTimeout(
-      () => late.reject(new Error('the credential plugin gave no answer')),
-      CREDENTIALS_TIMEOUT_MS,
-    );
-    await Promise.race([this.#config.applyToHTTPSOptions(options), late.promise]).finally(() => clearTimeout(timer));
+    const applying = this.#config.applyToHTTPSOptions(options);
+    if (!(await settledWithin(applying, CREDENTIALS_TIMEOUT_MS)))
+      throw new Error('the credential plugin gave no answer');
+    await applying;
 
     const { ca, cert, key, servername, rejectUnauthorized = true, auth } = options;
     if (auth) headers.Authorization = `Basic ${Buffer.from(auth).toString('base64')}`;

@@ -24,10 +24,7 @@ interface Parts {
  * whenever the pod changes, and a changed annotation is the least of changes.
  */
 export class StampReconciler {
-  readonly #api: Api;
-  readonly #caches: Caches;
-  readonly #tableReconciler: TableReconciler;
-  readonly #gateReconciler: GateReconciler;
+  readonly #parts: Parts;
   readonly #spacingMs: number;
   /** The pods that have been told of a table, and wait for their second stamp. */
   readonly #secondDue = new Map<string, { version: string | undefined; due: number }>();
@@ -38,16 +35,13 @@ export class StampReconciler {
     return !waiting || waiting.version !== this.#tableOf(id)?.version;
   });
 
-  constructor({ api, caches, tableReconciler, gateReconciler }: Parts, rate = DEFAULT_STAMP_RATE) {
-    this.#api = api;
-    this.#caches = caches;
-    this.#tableReconciler = tableReconciler;
-    this.#gateReconciler = gateReconciler;
+  constructor(parts: Parts, rate = DEFAULT_STAMP_RATE) {
+    this.#parts = parts;
     this.#spacingMs = 1000 / rate;
   }
 
   async reconcile(id: string): Promise<number | undefined> {
-    const pod = this.#caches.pods.get(id) ?? this.#caches.gatePods.get(id);
+    const pod = this.#parts.caches.pods.get(id) ?? this.#parts.caches.gatePods.get(id);
     const table = this.#tableOf(id);
     if (!pod || !table) return this.#done(id);
     // The kubelet should not fetch a table that is about to be replaced or repaired.
@@ -72,10 +66,11 @@ export class StampReconciler {
 
   /** A pod with the labels of both a sidecar and a gate has one stamp for its two tables. */
   #tableOf(id: string): CurrentTable | undefined {
-    const namespace = this.#caches.pods.get(id)?.metadata.namespace;
-    const gate = this.#caches.gatePods.get(id)?.gate;
-    const routes = namespace === undefined ? undefined : this.#tableReconciler.current(namespace);
-    const gated = gate === undefined ? undefined : this.#gateReconciler.current(gate);
+    const { caches, tableReconciler, gateReconciler } = this.#parts;
+    const namespace = caches.pods.get(id)?.metadata.namespace;
+    const gate = caches.gatePods.get(id)?.gate;
+    const routes = namespace === undefined ? undefined : tableReconciler.current(namespace);
+    const gated = gate === undefined ? undefined : gateReconciler.current(gate);
     if (!routes || !gated) return routes ?? gated;
     return { ...routes, version: `${routes.version}-${gated.version}`, intact: routes.intact && gated.intact };
   }
@@ -90,7 +85,7 @@ export class StampReconciler {
     this.#nextTurn = turn + this.#spacingMs;
     await sleep(turn - now);
     try {
-      await this.#api.call({
+      await this.#parts.api.call({
         method: 'PATCH',
         path: `/api/v1/namespaces/${namespace}/pods/${name}`,
         query: { fieldManager: MANAGER },

@@ -1,6 +1,6 @@
 import { INJECT_LABEL, MANAGED_BY_LABEL, MANAGER, REVISION_ANNOTATION } from '../../core/pod/labels.ts';
 import { PINNED_MODEL } from '../../crds/src/kinds.ts';
-import { type Api, hasStatus, metadataOnly } from '../kube/api.ts';
+import { type Api, hasStatus, listMetadata, metadataOnly } from '../kube/api.ts';
 import { INJECTED_PODS, resourcePath, type StoredTable, type TableLocation } from '../kube/objects.ts';
 
 const accept = metadataOnly('PartialObjectMetadata');
@@ -88,15 +88,8 @@ export async function deleteTable(api: Api, { metadata }: StoredTable): Promise<
 
 /** Asks the API server itself, before a deletion: a cache may not have heard of a pod that is about to start. */
 export async function isInUse(api: Api, namespace: string): Promise<boolean> {
-  async function any(path: string, selector: object = {}): Promise<boolean> {
-    const { items } = await api.call<{ items: unknown[] | null }>({
-      method: 'GET',
-      path,
-      query: { ...selector, limit: 1 },
-      accept: metadataOnly('PartialObjectMetadataList'),
-    });
-    return Boolean(items?.length);
-  }
+  const any = async (path: string, selector: object = {}) =>
+    (await listMetadata(api, path, { ...selector, limit: 1 })).length > 0;
   const uses = await Promise.all([
     any('/api/v1/namespaces', {
       fieldSelector: `metadata.name=${namespace}`,

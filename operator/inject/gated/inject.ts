@@ -12,13 +12,13 @@ import {
   appendMissing,
   type Injection,
 } from '../patch.ts';
-import { allContainers, type Container, type Pod } from '../pod.ts';
+import { allContainers, type Container, type Pod, placeOf, tcpPorts } from '../pod.ts';
 import type { SidecarSettings } from '../settings.ts';
 import type { Surroundings } from '../surroundings.ts';
 import { conflictWarnings } from './conflicts.ts';
 import { type Gate, gateContainer, gateVolumes } from './container.ts';
 import { drainPatch, planDrain } from './drain.ts';
-import { findServer, type Server, tcpPorts } from './server.ts';
+import { findServer, type Server } from './server.ts';
 import { probeWarnings, sharedSettings } from './settings.ts';
 import { findStore } from './store.ts';
 
@@ -101,10 +101,8 @@ function obstacle(pod: Pod, server: Server, annotations: Annotations): string | 
 
 function patchFor(gate: Gate, pod: Pod, settings: SidecarSettings): Addition[] {
   const { container, port } = gate.server;
-  const initContainers = pod.spec.initContainers ?? [];
-  const index = initContainers.indexOf(container);
-  const path =
-    index < 0 ? `/spec/containers/${pod.spec.containers.indexOf(container)}` : `/spec/initContainers/${index}`;
+  const [list, index] = placeOf(pod, container);
+  const path = `/spec/${list}/${index}`;
   return [
     ...appendMissing(pod, 'volumes', gateVolumes(gate)),
     ...addPullSecrets(pod, settings.pullSecrets),
@@ -112,7 +110,11 @@ function patchFor(gate: Gate, pod: Pod, settings: SidecarSettings): Addition[] {
     ...drainPatch(path, container, gate.drain),
     ...allowPort(pod, port),
     // Just before Ollama, so that the pod's init containers have prepared the store, and may use Ollama's port.
-    addInitContainer(pod, index < 0 ? initContainers.length : index, gateContainer(gate, pod, settings)),
+    addInitContainer(
+      pod,
+      list === 'containers' ? (pod.spec.initContainers?.length ?? 0) : index,
+      gateContainer(gate, pod, settings),
+    ),
   ];
 }
 

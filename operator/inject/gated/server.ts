@@ -1,7 +1,7 @@
 import { failed, type Resolved } from '../../compile/resources.ts';
 import type { Annotations } from '../annotations.ts';
 import { DEFAULT_PORT, findOllama, listener, unquote, variable } from '../ollama.ts';
-import type { Container, Pod } from '../pod.ts';
+import { type Container, type Pod, tcpPorts } from '../pod.ts';
 
 const LOOPBACK = /^(?:https?:\/\/)?(?:(localhost|127(?:\.\d+){3})|\[::1\]|::1$)(?:[:/]|$)/;
 
@@ -62,13 +62,8 @@ export function literal(container: Container, name: string): string | undefined 
   return value.includes('$') ? undefined : unquote(value);
 }
 
-export function tcpPorts({ ports }: Container): number[] {
-  return (ports ?? [])
-    .filter(({ protocol }) => (protocol ?? 'TCP') === 'TCP')
-    .map(({ containerPort }) => containerPort);
-}
-
-function chooseContainer(pod: Pod, named: string | undefined): Resolved<Container> {
+/** The container that runs Ollama's server. `named` is the pod's own choice, by annotation. */
+export function chooseContainer(pod: Pod, named: string | undefined): Resolved<Container> {
   // An init container that runs Ollama to pull a model has ended before the gate starts.
   const sidecars = (pod.spec.initContainers ?? []).filter(({ restartPolicy }) => restartPolicy === 'Always');
   const running = [...sidecars, ...pod.spec.containers];
