@@ -3,7 +3,7 @@ import { type Injected, injectFile, joinFiles } from './inject/file.ts';
 import { readSurroundings } from './inject/surroundings.ts';
 import { findSources, type InputFile } from './manifests/files.ts';
 import { isHelmTemplate, RENDER_CHART } from './manifests/helm.ts';
-import { count, formatProblems } from './manifests/problem.ts';
+import { count, printProblems } from './manifests/problem.ts';
 import { type FileText, readText } from './manifests/text.ts';
 import { type SidecarFlags, sidecarSettings, withSidecarFlags } from './sidecar-flags.ts';
 
@@ -42,9 +42,7 @@ async function run({ filename, ...flags }: Options): Promise<void> {
     );
   }
 
-  const problems = files.flatMap((file) => file.problems);
-  for (const line of formatProblems(problems)) console.error(line);
-  const errors = formatProblems(problems.filter(({ warning }) => !warning)).length;
+  const { errors } = printProblems(files.flatMap(({ problems }) => problems));
   // Half of the output, piped to `kubectl apply --prune`, would delete the other half.
   if (errors > 0) throw new Error(count(errors, 'error'));
   if (files.every(({ workloads }) => workloads === 0))

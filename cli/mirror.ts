@@ -11,7 +11,7 @@ import { modelSpec } from '../crds/src/pinned-model.ts';
 import { DownloadError } from '../delivery/download/blob-download.ts';
 import { DeliveryError } from '../delivery/error.ts';
 import { SavedUploads } from '../delivery/registry/saved-uploads.ts';
-import { count, formatProblems } from './manifests/problem.ts';
+import { count, printProblems } from './manifests/problem.ts';
 import { readManifests } from './manifests/read.ts';
 import { parseVariable, type Variables } from './manifests/variables.ts';
 import { type Copy, copyVersion, storeSource, type Uploaded } from './mirror/copy.ts';
@@ -71,8 +71,7 @@ function parseStore(folder: string): string {
 async function mirror(options: Options): Promise<void> {
   const registry = await registryFrom(options);
   const { manifests, problems } = await readManifests(options.filename, undefined, options.var ?? new Map());
-  for (const line of formatProblems(problems)) console.error(line);
-  const errors = formatProblems(problems.filter(({ warning }) => !warning)).length;
+  const { errors } = printProblems(problems);
   const store = options.store === undefined ? [] : [storeSource(options.store)];
   const saved = new SavedUploads(userStateDir('uploads'));
   const { signal } = new AbortController();

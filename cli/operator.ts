@@ -9,6 +9,8 @@ import { createApi } from '../operator/kube/api.ts';
 import { loadClusterAccess } from '../operator/kube/config.ts';
 import { type ReplicaOptions, runReplica, type WebhookOptions } from '../operator/replica.ts';
 import { DEFAULT_STAMP_RATE } from '../operator/stamps/reconciler.ts';
+import { checkedBy, namespaces } from './arguments.ts';
+import { namespaceName } from './manifests/metadata.ts';
 import { type SidecarFlags, sidecarSettings, withSidecarFlags } from './sidecar-flags.ts';
 import { list, port, upTo } from './values.ts';
 
@@ -27,8 +29,6 @@ interface Flags extends SidecarFlags {
   healthPort?: number;
   webhookPort?: number;
 }
-
-const LABEL = /^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$/;
 
 const EXAMPLES = `
 The CRDs must be installed: kubectl apply -f crds/
@@ -85,7 +85,7 @@ export function command(): Command {
       DEFAULT_STAMP_RATE,
     )
     .optionsGroup('In a cluster, as the chart sets them:')
-    .option('--namespace <name>', "the operator's own; turns on leader election there", namespaceName)
+    .option('--namespace <name>', "the operator's own; turns on leader election there", checkedBy(namespaceName))
     .option('--health-port <port>', 'serve /livez, /readyz and /metrics', port)
     .option('--webhook-port <port>', 'serve the injection webhook; needs --namespace and --sidecar-image', port);
   return withSidecarFlags(operator).addHelpText('after', EXAMPLES).action(run);
@@ -143,18 +143,10 @@ function everyAddress(): string {
   return interfaceAddresses().some((address) => address.includes(':')) ? '::' : '0.0.0.0';
 }
 
-function namespaceName(text: string): string {
-  if (!LABEL.test(text)) throw new InvalidArgumentError(`${text} is not the name of a namespace.`);
-  return text;
-}
-
-function namespaces(text: string, earlier?: string[]): string[] {
-  return list(text, earlier).map(namespaceName);
-}
-
 function domain(text: string): string {
   const name = text.toLowerCase().replace(/^\.|\.$/g, '');
-  if (!name.split('.').every((label) => LABEL.test(label))) throw new InvalidArgumentError('Give a DNS name.');
+  if (name.split('.').some((label) => namespaceName.safeParse(label).error))
+    throw new InvalidArgumentError('Give a DNS name.');
   return name;
 }
 

@@ -1,5 +1,4 @@
 import { Command, InvalidArgumentError, Option } from 'commander';
-import { createDialer } from '../core/upstream/dialer.ts';
 import { messageOf } from '../core/util/errors.ts';
 import { deliverySpec } from '../crds/src/delivery.ts';
 import { integer, modelName } from '../crds/src/fields.ts';
@@ -119,9 +118,8 @@ async function updatePins(paths: string[], options: Options): Promise<number> {
   if (!options.update) throw new Error('--check needs --update');
   if (paths.length === 0) throw new Error('give the files or folders to update');
   if (store && !url) throw new Error('--store needs --url');
-  const access = url ? (await readAccess({ ...options, url })).access : undefined;
-  const sources = { dial: createDialer(), url, access, store, registry: await registryFrom(options) };
-  return update(paths, { check, accept, backend }, sources);
+  const server = url ? { url, ...(await readAccess({ ...options, url })).access } : undefined;
+  return update(paths, { check, accept, backend }, { server, store, registry: await registryFrom(options) });
 }
 
 function repository(text: string, earlier: string[] = []): string[] {

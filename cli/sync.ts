@@ -3,13 +3,13 @@ import { Command } from 'commander';
 import type { PinReport } from '../core/table/delivery.ts';
 import type { Model } from '../core/table/table.ts';
 import { isThisMachine } from '../core/upstream/address-guard.ts';
-import { createDialer, hostAndPort } from '../core/upstream/dialer.ts';
+import { hostAndPort } from '../core/upstream/dialer.ts';
 import { readTags } from '../core/upstream/ollama-api.ts';
 import { short } from '../core/upstream/pin.ts';
 import { type SyncResult, syncModels } from '../delivery/sync.ts';
 import { checkedBy } from './arguments.ts';
 import { namespaceName } from './manifests/metadata.ts';
-import { count, formatProblems } from './manifests/problem.ts';
+import { count, printProblems } from './manifests/problem.ts';
 import { readManifests } from './manifests/read.ts';
 import { parseVariable, type Variables } from './manifests/variables.ts';
 import { askServer, parseUrl } from './pin/server.ts';
@@ -59,23 +59,20 @@ async function run(options: Options): Promise<void> {
   const { filename, url, backend } = options;
   const reading = await readManifests(filename, options.namespace, options.var ?? new Map());
   const { models, problems } = modelsFor(reading.manifests, url, backend);
-  problems.push(...reading.problems);
-  for (const line of formatProblems(problems)) console.error(line);
-  const unreadable = problems.filter(({ warning }) => !warning).length;
+  const { errors: unreadable } = printProblems([...problems, ...reading.problems]);
   if (models.length === 0) {
     const none = `no PinnedModel with a digest${backend ? ` on backend ${backend}` : ''} in ${filename.join(', ')}`;
     throw new Error(unreadable > 0 ? `${count(unreadable, 'error')} in the files` : printable(none));
   }
 
-  const dial = createDialer();
-  await askServer(dial, url, readTags);
+  await askServer({ url }, readTags);
   const { host } = hostAndPort(url);
   if (!isThisMachine(host))
     console.error(`warning: unless ${host} is this machine, its Ollama cannot be given a model`);
   const results = await deliver(models, options);
   if (!results) return;
 
-  const outcomes = outcomesOf(models, results, await askServer(dial, url, readTags));
+  const outcomes = outcomesOf(models, results, await askServer({ url }, readTags));
   for (const { resource, model, state, message } of outcomes) {
     console[state === 'failed' ? 'error' : 'log'](printable(`${model} (${resource}): ${message}`));
   }

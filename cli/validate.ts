@@ -1,10 +1,9 @@
 import { Command } from 'commander';
-import { createDialer } from '../core/upstream/dialer.ts';
 import { KINDS } from '../crds/src/kinds.ts';
-import { checkedBy } from './arguments.ts';
+import { checkedBy, namespaces } from './arguments.ts';
 import { crossCheck, validModels } from './manifests/cross-check.ts';
 import { namespaceName } from './manifests/metadata.ts';
-import { count, formatProblems } from './manifests/problem.ts';
+import { count, printProblems } from './manifests/problem.ts';
 import { type ManifestSet, readManifests } from './manifests/read.ts';
 import { parseVariable, type Variables } from './manifests/variables.ts';
 import { parseUrl } from './pin/server.ts';
@@ -41,19 +40,18 @@ Examples:
   modelpin validate -f models --var DOMAIN=example.com --against gpu=localhost:11500`;
 
 export function command(): Command {
-  const namespace = checkedBy(namespaceName);
   return new Command('validate')
     .description('Check PinnedModel and InferenceBackend manifests, with no cluster.')
     .requiredOption('-f, --filename <path...>', 'files, directories (recursive), or - for standard input')
     .option(
       '-n, --namespace <name>',
       'for resources that name none (default: the only one that the others name, else "default")',
-      namespace,
+      checkedBy(namespaceName),
     )
     .option(
       '--shared-namespaces <names>',
       "the operator's sharedNamespaces, with commas between; their models must not clash either",
-      (list, earlier: string[] = []) => [...earlier, ...(list.match(/[^,\s]+/g) ?? []).map(namespace)],
+      namespaces,
     )
     .option('--var <name=value>', 'the value of a Flux variable; may be repeated', parseVariable)
     .option('--against <[backend=]url>', 'also compare the pins with this live Ollama; may be repeated', parseServer)
@@ -79,16 +77,11 @@ async function validate(options: Options): Promise<void> {
     ...checkServers(reading, options.var ?? new Map()),
   ];
   const valid = problems.every(({ warning }) => warning);
-  const comparison =
-    against && valid ? await compareWith(createDialer(), against, reading.manifests, credentialsDir) : undefined;
-  problems.push(...(comparison?.problems ?? []));
-  const lines = formatProblems(problems);
-  for (const line of lines) console.error(line);
-
-  const errors = formatProblems(problems.filter(({ warning }) => !warning)).length;
-  const warnings = lines.length > errors ? `, ${count(lines.length - errors, 'warning')}` : '';
-  if (errors > 0) throw new Error(`${count(errors, 'error')}${warnings}`);
-  console.log(`${summarize(reading)}${warnings}`);
+  const comparison = against && valid ? await compareWith(against, reading.manifests, credentialsDir) : undefined;
+  const { errors, warnings } = printProblems([...problems, ...(comparison?.problems ?? [])]);
+  const warned = warnings > 0 ? `, ${count(warnings, 'warning')}` : '';
+  if (errors > 0) throw new Error(`${count(errors, 'error')}${warned}`);
+  console.log(`${summarize(reading)}${warned}`);
   if (comparison) console.log(comparison.summary);
 }
 

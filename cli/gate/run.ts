@@ -1,7 +1,7 @@
 import { hash } from 'node:crypto';
 import { existsSync } from 'node:fs';
 import { join, resolve } from 'node:path';
-import { type Command, InvalidArgumentError, Option } from 'commander';
+import { type Command, InvalidArgumentError } from 'commander';
 import { DEFAULT_DELAY_SECONDS } from '../../core/pod/drain.ts';
 import { keepRead } from '../../core/util/follow.ts';
 import { userStateDir } from '../../core/util/state-dir.ts';
@@ -9,7 +9,7 @@ import { followKeys } from '../../gate/callers/keys.ts';
 import { startGate } from '../../gate/gate.ts';
 import { certificateFiles } from '../../gate/tls.ts';
 import { followRegistry, type RegistryFlags, withRegistryProxyFlags } from '../registry-flags.ts';
-import { duration, host, type ServeFlags, withProxyFlags } from '../serve/options.ts';
+import { durationOption, host, type ServeFlags, withProxyFlags } from '../serve/options.ts';
 import { runSidecar } from '../serve/run.ts';
 import type { TableSource } from '../serve/sources.ts';
 import { upTo } from '../values.ts';
@@ -40,11 +40,7 @@ export function withGateFlags(command: Command): Command {
     .option('--credentials-dir <folder>', 'holds a file NAMESPACE.NAME for each peer backend that has auth')
     .option('--gate-token-file <file>', "holds the pod's service-account token, to show to peers")
     .option('--drain-dir <folder>', "where a pod's preStop hooks and the gate tell each other of a drain")
-    .addOption(
-      new Option('--drain-delay <duration>', 'how long a drain still takes new callers')
-        .argParser(duration)
-        .default(DEFAULT_DELAY_SECONDS * 1000, `${DEFAULT_DELAY_SECONDS}s`),
-    )
+    .addOption(durationOption('--drain-delay', 'how long a drain still takes new callers', `${DEFAULT_DELAY_SECONDS}s`))
     .option('--listen <address>', "the gate's address (default: all)", host);
   return withProxyFlags(withRegistryProxyFlags(command));
 }

@@ -1,6 +1,6 @@
-import { isObject, type JsonObject } from '../../core/util/json.ts';
 import { backendSchema, namespaceSchema, type Surroundings } from '../../operator/inject/surroundings.ts';
 import { parseDocuments } from '../manifests/documents.ts';
+import { itemsOf } from '../manifests/lists.ts';
 
 export type SurroundingsOf = (namespace: string | undefined) => Surroundings;
 
@@ -8,16 +8,11 @@ export type SurroundingsOf = (namespace: string | undefined) => Surroundings;
 export function readSurroundings(texts: readonly string[]): SurroundingsOf {
   const objects = texts
     .filter((text) => /Namespace|InferenceBackend/.test(text))
-    .flatMap((text) => parseDocuments('', text).documents.flatMap(({ value }) => flatten(value)));
+    .flatMap((text) => parseDocuments('', text).documents.flatMap(({ value }) => itemsOf(value)));
   const ofKind = (wanted: string) => objects.filter(({ kind }) => kind === wanted);
   const namespaces = ofKind('Namespace')
     .filter(({ apiVersion }) => apiVersion === 'v1')
-    .flatMap((object) => namespaceSchema.safeParse(object).data?.metadata ?? []);
-  const backends = ofKind('InferenceBackend').flatMap((object) => backendSchema.safeParse(object).data ?? []);
+    .flatMap(({ value }) => namespaceSchema.safeParse(value).data?.metadata ?? []);
+  const backends = ofKind('InferenceBackend').flatMap(({ value }) => backendSchema.safeParse(value).data ?? []);
   return (namespace) => ({ namespace, metadata: namespaces.findLast(({ name }) => name === namespace), backends });
-}
-
-function flatten(value: unknown): JsonObject[] {
-  if (!isObject(value)) return [];
-  return value.kind === 'List' && Array.isArray(value.items) ? value.items.flatMap(flatten) : [value];
 }

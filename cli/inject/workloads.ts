@@ -1,5 +1,7 @@
-import { isObject, type JsonObject } from '../../core/util/json.ts';
+import { isObject } from '../../core/util/json.ts';
+import { itemsOf } from '../manifests/lists.ts';
 import type { Path } from '../manifests/problem.ts';
+import { valueAt } from '../manifests/resources.ts';
 
 const TEMPLATE = ['spec', 'template'];
 
@@ -26,25 +28,18 @@ export interface Workload {
   pod: unknown;
 }
 
-export function findWorkloads(object: unknown, path: Path = [], implied: JsonObject = {}): Workload[] {
-  if (!isObject(object)) return [];
-  const { apiVersion = implied.apiVersion, kind = implied.kind, items, metadata, spec } = object;
-  if (typeof kind === 'string' && kind.endsWith('List') && Array.isArray(items)) {
-    // The items of a PodList do not say that they are Pods.
-    const each = { apiVersion, kind: kind.replace(/List$/, '') };
-    return items.flatMap((item, index) => findWorkloads(item, [...path, 'items', index], each));
-  }
-
-  const steps = POD_PATHS.get(`${apiVersion} ${kind}`);
-  if (!steps) return [];
-  const { name, generateName, namespace } = isObject(metadata) ? metadata : {};
-  return [
-    {
+export function findWorkloads(document: unknown): Workload[] {
+  return itemsOf(document).flatMap(({ value, path, apiVersion, kind }) => {
+    const steps = POD_PATHS.get(`${apiVersion} ${kind}`);
+    if (!steps || !isObject(value)) return [];
+    const { metadata, spec } = value;
+    const { name, generateName, namespace } = isObject(metadata) ? metadata : {};
+    return {
       title: `${kind} ${name ?? generateName ?? 'with no name'}`,
       namespace: typeof namespace === 'string' ? namespace : undefined,
       replicas: isObject(spec) && typeof spec.replicas === 'number' ? spec.replicas : undefined,
       path: [...path, ...steps],
-      pod: steps.reduce<unknown>((parent, step) => (isObject(parent) ? parent[step] : undefined), object),
-    },
-  ];
+      pod: valueAt(value, steps),
+    };
+  });
 }

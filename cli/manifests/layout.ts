@@ -48,14 +48,14 @@ export function insert(source: string, collection: Collection, index: number, mo
     const entries = margin
       ? JSON.stringify(more, null, 2).slice(1, -2).replaceAll('\n  ', margin)
       : ` ${JSON.stringify(more, null, 1).slice(1, -1).trim().replace(/\n */g, ' ')}`;
-    return previous ? at(endOf(previous), `,${entries}`) : at(opening, `${entries},`);
+    return previous ? put(endOf(previous), `,${entries}`) : put(opening, `${entries},`);
   }
 
   const offset = previous ? lineEnd(source, endOf(previous)) : aboveComments(source, startOf(collection));
-  return at(offset, block(more, columnOf(source, collection)));
+  return put(offset, block(more, columnOf(source, collection)));
 }
 
-function at(offset: number, text: string): Edit {
+export function put(offset: number, text: string): Edit {
   return { from: offset, to: offset, text };
 }
 

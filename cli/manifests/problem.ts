@@ -32,6 +32,14 @@ export function formatProblems(problems: readonly Diagnostic[]): string[] {
   return [...new Set(lines)].map(printable);
 }
 
+/** Prints them on standard error, and counts the lines. */
+export function printProblems(problems: readonly Diagnostic[]): { errors: number; warnings: number } {
+  const lines = formatProblems(problems);
+  for (const line of lines) console.error(line);
+  const errors = formatProblems(problems.filter(({ warning }) => !warning)).length;
+  return { errors, warnings: lines.length - errors };
+}
+
 export function count(amount: number, noun: string): string {
   return `${amount} ${noun}${amount === 1 ? '' : 's'}`;
 }

@@ -4,6 +4,7 @@ import { depthIssues, withBoundedDepth } from '../../crds/src/depth.ts';
 import { API_VERSION, GROUP, KINDS, type Kind } from '../../crds/src/kinds.ts';
 import { closest } from '../suggest.ts';
 import type { LocatedDocument } from './documents.ts';
+import { itemsOf } from './lists.ts';
 import { wording } from './messages.ts';
 import { metadata } from './metadata.ts';
 import type { Diagnostic, Path } from './problem.ts';
@@ -32,19 +33,18 @@ const KIND_NAMES = KINDS.map(({ kind }) => kind);
 
 /** Our resources in one document, be it one of them, a List, or something else. With no `variables`, `$` is text. */
 export function readResources(document: LocatedDocument, variables?: Variables): ReadResult {
+  const items = itemsOf(document.value).map(({ value, path }) =>
+    readItem({ value, locationOf: (inner) => document.locationOf([...path, ...inner]) }, variables),
+  );
+  return merge(items);
+}
+
+function readItem(document: LocatedDocument, variables: Variables | undefined): ReadResult {
   const { value } = document;
   if (Array.isArray(value) && value.some((item) => isObject(item) && isOurs(item))) {
     return refuse(document, [], 'kubectl takes no bare list: put --- between the resources, or use kind: List');
   }
-  if (!isObject(value)) return merge([]);
-  if (Array.isArray(value.items) && String(value.kind).endsWith('List')) {
-    return merge(
-      value.items.map((item, index) =>
-        readResources({ value: item, locationOf: (path) => document.locationOf(['items', index, ...path]) }, variables),
-      ),
-    );
-  }
-  if (!isOurs(value)) return merge([]);
+  if (!isObject(value) || !isOurs(value)) return merge([]);
 
   const kind = KINDS.find((known) => known.kind === value.kind);
   if (kind) return readResource(document, value, kind, optsOut(value) ? undefined : variables);

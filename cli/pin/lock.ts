@@ -1,14 +1,12 @@
 import { digestOf } from '../../core/registry/manifest.ts';
 import { lookUp } from '../../core/store/manifests.ts';
 import { MANIFESTS_PATH } from '../../core/table/delivery.ts';
-import type { Access } from '../../core/upstream/access.ts';
-import type { Dialer } from '../../core/upstream/dialer.ts';
 import { short } from '../../core/upstream/pin.ts';
 import { readReply } from '../../core/upstream/short-reply.ts';
 import { messageOf } from '../../core/util/errors.ts';
 import { ORIGINS, versionName } from '../../delivery/ollama/names.ts';
 import { printable } from '../printable.ts';
-import { askServer, type ServedModel } from './server.ts';
+import { askServer, type ServedModel, type ServerUrl } from './server.ts';
 import { fetchManifest, lockable, type Registry, splitName } from './upstream.ts';
 
 /** A pin's `delivery`, for one digest. */
@@ -20,9 +18,7 @@ export interface Lock {
 }
 
 export interface ManifestSources {
-  dial: Dialer;
-  url: string;
-  access?: Access | undefined;
+  server: ServerUrl;
   store?: string | undefined;
   registry: Registry;
 }
@@ -62,7 +58,7 @@ export async function lock(
 }
 
 function placesOf(model: string, digest: string, repositories: readonly string[], sources: ManifestSources): Place[] {
-  const { store, url, registry } = sources;
+  const { store, server, registry } = sources;
   const inRepository = async (repository: string): Promise<string[]> => {
     const [tagged] = await Promise.allSettled([fetchManifest(registry, repository, splitName(model).tag)]);
     if (tagged.status === 'fulfilled' && digestOf(tagged.value) === digest) return [tagged.value];
@@ -74,12 +70,12 @@ function placesOf(model: string, digest: string, repositories: readonly string[]
   };
   return [
     ...(store ? [{ name: store, read: () => inStore(store, model, digest) }] : []),
-    { name: url, read: () => atGate(model, sources) },
+    { name: server.url, read: () => atGate(model, server) },
     ...repositories.map((name) => ({ name, published: true, read: () => inRepository(name) })),
   ];
 }
 
-/** In any layout, and under a second name too, where a gate has put the pinned version back under the name. */
+/** Looks in any layout, and under the second names too, since a gate may have moved the version there. */
 async function inStore(store: string, model: string, digest: string): Promise<string[]> {
   const { manifests, problem } = lookUp(store, model);
   const kept = ORIGINS.flatMap((origin) => lookUp(store, versionName(model, digest, origin)).manifests);
@@ -87,9 +83,9 @@ async function inStore(store: string, model: string, digest: string): Promise<st
   return [...manifests, ...kept].map(({ text }) => text);
 }
 
-async function atGate(model: string, { dial, url, access }: ManifestSources): Promise<string[]> {
+async function atGate(model: string, server: ServerUrl): Promise<string[]> {
   const request = { method: 'GET', path: `${MANIFESTS_PATH}/${model}` } as const;
-  const { status, body } = await askServer(dial, url, (connection) => readReply(connection, request), access);
+  const { status, body } = await askServer(server, (connection) => readReply(connection, request));
   if (status !== 200)
     throw new Error(status === 404 ? 'gives no manifest, as only a gate with a store does' : `answered ${status}`);
   return [body.toString()];

@@ -1,5 +1,4 @@
 import { canonicalName } from '../../core/table/model-name.ts';
-import { createDialer } from '../../core/upstream/dialer.ts';
 import { messageOf } from '../../core/util/errors.ts';
 import { type RegistryFlags, registryFrom } from '../registry-flags.ts';
 import { type AccessFlags, readAccess } from './access.ts';
@@ -35,9 +34,9 @@ export async function printPins(models: string[], given: PrintOptions): Promise<
       pins.push(await observePublished(registry, model, repositoriesOf(model)));
     }
   } else {
-    const dial = createDialer();
-    const served = await (all ? observeAll(dial, url, warn, access) : observeEach(dial, url, models, access));
-    const sources = options.lock && { dial, url, access, store, registry: await registryFrom(options) };
+    const server = { url, ...access };
+    const served = await (all ? observeAll(server, warn) : observeEach(server, models));
+    const sources = options.lock && { server, store, registry: await registryFrom(options) };
     for (const each of served) {
       try {
         pins.push(sources ? { ...each, lock: await lock(each, repositoriesOf(each.model), sources) } : each);

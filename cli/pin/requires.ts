@@ -1,16 +1,18 @@
 // Whether the Ollama that a backend is pinned to can run a model whose config names the oldest that can.
 import intersects from 'semver/ranges/intersects.js';
 import validRange from 'semver/ranges/valid.js';
+import * as z from 'zod';
 import { isTooOld } from '../../core/registry/requires.ts';
-import { isObject } from '../../core/util/json.ts';
 import { INFERENCE_BACKEND } from '../../crds/src/kinds.ts';
-import { valueAt } from '../manifests/resources.ts';
+import { itemsOf } from '../manifests/lists.ts';
 
-export interface PinnedRuntime {
-  backend: string;
-  namespace: unknown;
-  runtimeVersion: string;
-}
+const pinnedRuntime = z.object({
+  kind: z.literal(INFERENCE_BACKEND.kind),
+  metadata: z.object({ name: z.string(), namespace: z.unknown().optional() }),
+  spec: z.object({ runtimeVersion: z.string() }),
+});
+
+export type PinnedRuntime = z.output<typeof pinnedRuntime>;
 
 /** True if no version that `runtimeVersion` allows is new enough. */
 export function rulesOut(runtimeVersion: string, required: string): boolean {
@@ -18,13 +20,7 @@ export function rulesOut(runtimeVersion: string, required: string): boolean {
   return validRange(runtimeVersion) !== null && !intersects(runtimeVersion, `>=${required}`);
 }
 
-/** Of the backends in a document, which may be a List. */
-export function pinnedRuntimes(value: unknown): PinnedRuntime[] {
-  if (!isObject(value)) return [];
-  if (Array.isArray(value.items)) return value.items.flatMap(pinnedRuntimes);
-  const [backend, runtimeVersion] = [valueAt(value, ['metadata', 'name']), valueAt(value, ['spec', 'runtimeVersion'])];
-  if (value.kind !== INFERENCE_BACKEND.kind || typeof backend !== 'string' || typeof runtimeVersion !== 'string') {
-    return [];
-  }
-  return [{ backend, namespace: valueAt(value, ['metadata', 'namespace']), runtimeVersion }];
+/** The backends in a document that have a runtimeVersion. */
+export function pinnedRuntimes(document: unknown): PinnedRuntime[] {
+  return itemsOf(document).flatMap(({ value }) => pinnedRuntime.safeParse(value).data ?? []);
 }

@@ -1,7 +1,6 @@
 import { once } from 'node:events';
 import { createServer } from 'node:http';
 import { expect, onTestFinished, test } from 'vitest';
-import { createDialer } from '../../core/upstream/dialer.ts';
 import { freePort } from '../../scripts/lab/ports.ts';
 import { DIGEST } from '../../test/support/manifests.ts';
 import { observe, serverUrl } from './server.ts';
@@ -15,7 +14,7 @@ async function serve(handler) {
 
 const listing = (...models) =>
   serve((_request, response) => response.end(JSON.stringify({ version: '0.24.0', models })));
-const look = (url, model = 'qwen') => observe(createDialer(), url, model);
+const look = (url, model = 'qwen') => observe({ url }, model);
 
 test.each([
   ['gpu.test', 'http://gpu.test:11434'],

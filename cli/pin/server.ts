@@ -4,7 +4,7 @@ import { requiredVersion } from '../../core/registry/requires.ts';
 import { canonicalName } from '../../core/table/model-name.ts';
 import type { Access } from '../../core/upstream/access.ts';
 import { Connection } from '../../core/upstream/connection.ts';
-import type { Dialer } from '../../core/upstream/dialer.ts';
+import { createDialer } from '../../core/upstream/dialer.ts';
 import { UpstreamError } from '../../core/upstream/error.ts';
 import { readCard, readTags, readVersion, type Tags } from '../../core/upstream/ollama-api.ts';
 import { isManifestList, judgePin, rowsOf, runnerOf } from '../../core/upstream/pin.ts';
@@ -18,12 +18,15 @@ import { closest } from '../suggest.ts';
 export const OLLAMA_PORT = 11434;
 const MAX_LISTED = 20;
 
+/** The Ollama that a command was given, with its credential and CAs. */
+export type ServerUrl = { url: string } & Access;
+
 /** What a server says of one model. */
 export interface ServedModel {
   /** As the server spells it: some versions answer a chat only to that spelling. */
   model: string;
   digest: string;
-  /** Of a manifest list: the row of `digest`, and then the others. */
+  /** Only for a manifest list: the row of `digest`, and then the others. */
   manifests?: { runner: string; digest: string }[] | undefined;
   runtime: string;
   /** The oldest Ollama that can run it, by its config. */
@@ -55,68 +58,59 @@ export function parseUrl(text: string): string {
 }
 
 /** Asks everything on one connection, so that the answers are those of one server. */
-export async function askServer<T>(
-  dial: Dialer,
-  url: string,
-  ask: (connection: Connection) => Promise<T>,
-  access?: Access,
-): Promise<T> {
-  const connection = new Connection(dial, { url, ...access });
+export async function askServer<T>(server: ServerUrl, ask: (connection: Connection) => Promise<T>): Promise<T> {
+  const connection = new Connection(createDialer(), server);
   try {
     return await ask(connection);
   } catch (error) {
-    throw error instanceof UpstreamError ? new Error(explain(url, error), { cause: error }) : error;
+    throw error instanceof UpstreamError ? new Error(explain(server.url, error), { cause: error }) : error;
   } finally {
     connection.close();
   }
 }
 
-export function observe(dial: Dialer, url: string, model: string, access?: Access): Promise<ServedModel> {
-  return askServer(
-    dial,
-    url,
-    async (connection) => {
-      const runtime = await readVersion(connection);
-      const tags = await readTags(connection);
-      const { listing, drift } = judgePin({ model, digests: null }, runtime, tags);
-      if (!listing) throw new Error(notThere(url, model, tags));
-      if (drift) throw new Error(`${drift.message}, not on ${url}: only a local model can be pinned`);
+export function observe(server: ServerUrl, model: string): Promise<ServedModel> {
+  const { url } = server;
+  return askServer(server, async (connection) => {
+    const runtime = await readVersion(connection);
+    const tags = await readTags(connection);
+    const { listing, drift } = judgePin({ model, digests: null }, runtime, tags);
+    if (!listing) throw new Error(notThere(url, model, tags));
+    if (drift) throw new Error(`${drift.message}, not on ${url}: only a local model can be pinned`);
 
-      const rows = rowsOf(listing);
-      const own = rows.filter(({ name }) => name === listing.name);
-      if (rows.some((row) => !own.some(({ digest }) => digest === row.digest))) {
-        const names = printable([...new Set(rows.map(({ name }) => name))].join(' and '));
-        throw new Error(`${url} has ${names}, and may answer with either: remove one with 'ollama rm'`);
-      }
+    const rows = rowsOf(listing);
+    const own = rows.filter(({ name }) => name === listing.name);
+    if (rows.some((row) => !own.some(({ digest }) => digest === row.digest))) {
+      const names = printable([...new Set(rows.map(({ name }) => name))].join(' and '));
+      throw new Error(`${url} has ${names}, and may answer with either: remove one with 'ollama rm'`);
+    }
 
-      const { trainedTokens, capabilities, reply } = await readCard(connection, listing.name);
-      // Go prints a large number as 1.048576e+06.
-      const parameter = (name: string) =>
-        Math.floor(Number(new RegExp(`^${name}\\s+(\\S+)`, 'm').exec(String(reply.parameters))?.[1])) || undefined;
-      // The card is that of the manifest which this server prefers.
-      const { runner, format } = isObject(reply.details) ? reply.details : {};
-      const chosen =
-        own.find(({ details }) => (runner ? details?.runner === runner : details?.format === format)) ?? listing;
-      const manifests = isManifestList(listing)
-        ? [chosen, ...own.filter(({ digest }) => digest !== chosen.digest)].map((row) => ({
-            runner: runnerOf(row),
-            digest: row.digest,
-          }))
-        : undefined;
-      return {
-        model: listing.name,
-        digest: chosen.digest,
-        manifests,
-        runtime,
-        requires: requiredVersion(reply.requires),
-        capabilities,
-        trainedTokens,
-        modelfileTokens: parameter('num_ctx'),
-        modelfileOutputTokens: parameter('num_predict'),
-      };
-    },
-    access,
-  );
+    const { trainedTokens, capabilities, reply } = await readCard(connection, listing.name);
+    // Go prints a large number as 1.048576e+06.
+    const parameter = (name: string) =>
+      Math.floor(Number(new RegExp(`^${name}\\s+(\\S+)`, 'm').exec(String(reply.parameters))?.[1])) || undefined;
+    // The card is that of the manifest which this server prefers.
+    const { runner, format } = isObject(reply.details) ? reply.details : {};
+    const chosen =
+      own.find(({ details }) => (runner ? details?.runner === runner : details?.format === format)) ?? listing;
+    const manifests = isManifestList(listing)
+      ? [chosen, ...own.filter(({ digest }) => digest !== chosen.digest)].map((row) => ({
+          runner: runnerOf(row),
+          digest: row.digest,
+        }))
+      : undefined;
+    return {
+      model: listing.name,
+      digest: chosen.digest,
+      manifests,
+      runtime,
+      requires: requiredVersion(reply.requires),
+      capabilities,
+      trainedTokens,
+      modelfileTokens: parameter('num_ctx'),
+      modelfileOutputTokens: parameter('num_predict'),
+    };
+  });
 }
 
 function explain(url: string, { kind, message }: UpstreamError): string {

@@ -67,11 +67,7 @@ export function withProxyFlags(command: Command): Command {
     .option('--admin-port <port>', 'the port of the probes; 0 takes a free one', port, 11433)
     .option('--admin-listen <address>', 'its address (default: all in a pod, else 127.0.0.1)', host)
     .addOption(new Option('--log-level <level>', 'what to log').choices(LOG_LEVELS).default('info'))
-    .addOption(
-      new Option('--drain-timeout <duration>', 'how long running requests may take after SIGTERM')
-        .argParser(duration)
-        .default(25_000, '25s'),
-    )
+    .addOption(durationOption('--drain-timeout', 'how long running requests may take after SIGTERM', '25s'))
     .optionsGroup('Limits:')
     .addOption(bytes('--max-body-bytes', "a request's body", DEFAULT_LIMITS.bodyBytes))
     .addOption(bytes('--max-answer-bytes', "a backend's answer", DEFAULT_LIMITS.answerBytes))
@@ -79,11 +75,7 @@ export function withProxyFlags(command: Command): Command {
     .option('--max-json-depth <levels>', "the nesting of a request's JSON", upTo(MAX_DEPTH), DEFAULT_LIMITS.jsonDepth)
     .option('--max-batch-items <count>', 'the items of one batch', upTo(1_000_000), DEFAULT_LIMITS.batchItems)
     .addOption(bytes('--max-batch-bytes', 'all batch jobs and their results', DEFAULT_LIMITS.batchBytes))
-    .addOption(
-      new Option('--batch-ttl <duration>', 'how long a finished job is kept')
-        .argParser(duration)
-        .default(DEFAULT_LIMITS.batchTtlMs, '1h'),
-    );
+    .addOption(durationOption('--batch-ttl', 'how long a finished job is kept', '1h', DEFAULT_LIMITS.batchTtlMs));
 }
 
 export function host(text: string): string {
@@ -101,7 +93,11 @@ function patterns({ isValid, advice }: PatternKind): (text: string, earlier?: st
   };
 }
 
-export function duration(text: string): number {
+export function durationOption(flag: string, description: string, shown: string, ms = duration(shown)): Option {
+  return new Option(`${flag} <duration>`, description).argParser(duration).default(ms, shown);
+}
+
+function duration(text: string): number {
   const ms = parseDuration(text);
   if (ms >= 0 && ms <= 0x7fffffff) return ms;
   throw new InvalidArgumentError('Give a duration such as 30s or 5m.');

@@ -1,7 +1,6 @@
 import { type Access, accessTo } from '../../core/upstream/access.ts';
 import type { Connection } from '../../core/upstream/connection.ts';
 import { readCredentials } from '../../core/upstream/credentials-dir.ts';
-import type { Dialer } from '../../core/upstream/dialer.ts';
 import { readCard, readTags, readVersion } from '../../core/upstream/ollama-api.ts';
 import { judgePin, runtimeDrift } from '../../core/upstream/pin.ts';
 import { PINNED_MODEL } from '../../crds/src/kinds.ts';
@@ -20,7 +19,6 @@ export interface Comparison {
 
 /** Only these servers are dialled, never an address in the files: those may come from anyone's pull request. */
 export async function compareWith(
-  dial: Dialer,
   servers: readonly Server[],
   manifests: readonly Manifest[],
   credentialsDir: string | undefined,
@@ -33,8 +31,8 @@ export async function compareWith(
   for (const server of servers) {
     const chosen = entriesFor(server, entries);
     if (chosen.length === 0 && problems.length === 0) throw new Error(printable(nothingFor(server, entries)));
-    const ask = (connection: Connection) => compare(connection, server.url, chosen);
-    problems.push(...(await askServer(dial, server.url, ask, await accessFor(server, chosen, credentialsDir))));
+    const address = { url: server.url, ...(await accessFor(server, chosen, credentialsDir)) };
+    problems.push(...(await askServer(address, (connection) => compare(connection, server.url, chosen))));
     for (const entry of chosen) compared.add(entry);
   }
   const rest = backendsOf(entries.filter((entry) => !compared.has(entry)));

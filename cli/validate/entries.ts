@@ -1,11 +1,11 @@
 import * as z from 'zod';
-import { AUTH_TYPES } from '../../core/table/access.ts';
+import { authSchema, tlsSchema } from '../../core/table/access.ts';
 import type { Pin } from '../../core/upstream/pin.ts';
 import { versionRange } from '../../crds/src/fields.ts';
-import { INFERENCE_BACKEND, PINNED_MODEL } from '../../crds/src/kinds.ts';
-import { modelSpec } from '../../crds/src/pinned-model.ts';
+import { INFERENCE_BACKEND } from '../../crds/src/kinds.ts';
 import { acceptedDigests } from '../../operator/compile/model.ts';
 import { keyOf } from '../../operator/kube/store.ts';
+import { type Model, validModels } from '../manifests/cross-check.ts';
 import type { Path } from '../manifests/problem.ts';
 import type { Manifest } from '../manifests/read.ts';
 import { serverUrl } from '../pin/server.ts';
@@ -37,11 +37,8 @@ const backendFacts = z
     protocol: z.string().catch('Ollama'),
     url: z.string().transform(serverUrl).optional().catch(undefined),
     runtimeVersion: versionRange.optional().catch(undefined),
-    auth: z
-      .object({ type: z.enum(AUTH_TYPES) })
-      .optional()
-      .catch(undefined),
-    tls: z.object({ caBundle: z.string().optional(), serverName: z.string().optional() }).optional().catch(undefined),
+    auth: authSchema.optional().catch(undefined),
+    tls: tlsSchema.optional().catch(undefined),
   })
   .catch({ protocol: 'Ollama' });
 
@@ -50,20 +47,31 @@ export function listEntries(manifests: readonly Manifest[]): Entry[] {
   const backends = new Map(
     manifests.filter(({ kind }) => kind === INFERENCE_BACKEND.kind).map((backend) => [keyOf(backend), backend]),
   );
-  const models = manifests.filter(({ kind, spec }) => kind === PINNED_MODEL.kind && spec);
-  return models.flatMap((model) => {
-    const spec = modelSpec.parse(model.spec);
-    return spec.backends.flatMap((ref, index): Entry[] => {
+  return validModels(manifests)
+    .flatMap(refsOf)
+    .flatMap(({ model, ref, name, digests, paths }): Entry[] => {
       const id = `${model.metadata.namespace}/${ref.name}`;
       const backend = backends.get(id);
       const { protocol, url, runtimeVersion, ...access } = backendFacts.parse(backend?.written);
       if (protocol !== 'Ollama') return [];
-      const digests = ref.unverified ? null : acceptedDigests(spec, ref);
-      const pathOf = (key: 'model' | 'digest') => (ref[key] ? ['spec', 'backends', index, key] : ['spec', key]);
-      const pin = { model: ref.model ?? spec.model, digests, runtimeVersion };
-      const paths = { model: pathOf('model'), digest: pathOf('digest') };
-      return [{ model, backend, id, url, access, pin, tokens: spec.context.tokens, paths }];
+      const pin = { model: name, digests, runtimeVersion };
+      return [{ model, backend, id, url, access, pin, tokens: model.spec.context.tokens, paths }];
     });
+}
+
+/** Each entry of `spec.backends`, with what it inherits from the spec filled in. */
+export function refsOf(model: Model) {
+  const { spec } = model;
+  return spec.backends.map((ref, index) => {
+    const pathOf = (key: 'model' | 'digest') => (ref[key] ? ['spec', 'backends', index, key] : ['spec', key]);
+    const paths = { model: pathOf('model'), digest: pathOf('digest') };
+    return {
+      model,
+      ref,
+      name: ref.model ?? spec.model,
+      digests: ref.unverified ? null : acceptedDigests(spec, ref),
+      paths,
+    };
   });
 }
 

@@ -2,12 +2,12 @@ import { digestOf, parseManifest } from '../../core/registry/manifest.ts';
 import { canonicalName } from '../../core/table/model-name.ts';
 import { short } from '../../core/upstream/pin.ts';
 import { messageOf } from '../../core/util/errors.ts';
-import { acceptedDigests } from '../../operator/compile/model.ts';
 import { keyOf } from '../../operator/kube/store.ts';
 import { blame, type Model } from '../manifests/cross-check.ts';
 import { type Diagnostic, formatPlace } from '../manifests/problem.ts';
 import { firstVariable } from '../manifests/variables.ts';
 import { namedDigests } from '../pin/update/plan.ts';
+import { refsOf } from './entries.ts';
 
 const RELOCK = "'modelpin pin MODEL --lock' prints";
 
@@ -78,10 +78,7 @@ export function checkRivals(models: readonly Model[]): Diagnostic[] {
 }
 
 function targetsOf(model: Model) {
-  const { spec } = model;
-  return spec.backends.flatMap((ref, index) => {
-    const [digest] = ref.unverified ? [] : acceptedDigests(spec, ref);
-    const path = ref.digest ? ['spec', 'backends', index, 'digest'] : ['spec', 'digest'];
-    return digest ? { model, backend: ref.name, name: ref.model ?? spec.model, digest, path } : [];
-  });
+  return refsOf(model).flatMap(({ ref, name, digests, paths }) =>
+    digests?.[0] ? { model, backend: ref.name, name, digest: digests[0], path: paths.digest } : [],
+  );
 }

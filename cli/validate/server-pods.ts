@@ -1,11 +1,11 @@
 // Finds the pods among the files that run Ollama, or ask for a gate.
 import * as z from 'zod';
 import { GATE_LABEL } from '../../core/table/gate.ts';
-import { isObject } from '../../core/util/json.ts';
-import { findOllama } from '../../operator/inject/ollama.ts';
-import { type Pod, podSchema } from '../../operator/inject/pod.ts';
+import { chooseContainer } from '../../operator/inject/gated/server.ts';
+import { type Pod, placeOf, podSchema } from '../../operator/inject/pod.ts';
 import { findWorkloads } from '../inject/workloads.ts';
 import type { LocatedDocument } from '../manifests/documents.ts';
+import { itemsOf } from '../manifests/lists.ts';
 import type { Diagnostic, Path } from '../manifests/problem.ts';
 import { valueAt } from '../manifests/resources.ts';
 import { firstVariable } from '../manifests/variables.ts';
@@ -20,7 +20,7 @@ export interface ServerPod {
   namespace: string | undefined;
   /** The value of the gate's label. */
   gate: Written | undefined;
-  /** That of the one container that runs Ollama's server. */
+  /** The image of the one container that runs Ollama's server. */
   image: Written | undefined;
   /** The Services among the files that select it. */
   services: string[];
@@ -34,8 +34,8 @@ const service = z.object({
 
 export function serverPods(documents: readonly LocatedDocument[]): ServerPod[] {
   const services = documents
-    .flatMap(({ value }): unknown[] => (isObject(value) && Array.isArray(value.items) ? value.items : [value]))
-    .flatMap((value) => service.safeParse(value).data ?? []);
+    .flatMap(({ value }) => itemsOf(value))
+    .flatMap(({ value }) => service.safeParse(value).data ?? []);
   return documents.flatMap(({ value, locationOf }) =>
     findWorkloads(value).map(({ namespace, path: root, pod }): ServerPod => {
       function written(steps: Path | undefined): Written | undefined {
@@ -60,15 +60,6 @@ export function serverPods(documents: readonly LocatedDocument[]): ServerPod[] {
 }
 
 function imagePath(pod: Pod): Path | undefined {
-  const named = valueAt(pod, ['metadata', 'annotations', 'modelpin.dev/gate-container']);
-  const servers = findOllama(pod).map(({ container }) => container);
-  const [only, another] = (['initContainers', 'containers'] as const).flatMap((list) =>
-    (pod.spec[list] ?? []).flatMap((container, index) => {
-      // An init container that runs Ollama to pull a model has ended before the pod serves.
-      const keepsRunning = list === 'containers' || container.restartPolicy === 'Always';
-      const isServer = named === undefined ? servers.includes(container) : container.name === named;
-      return keepsRunning && isServer ? [['spec', list, index, 'image']] : [];
-    }),
-  );
-  return another ? undefined : only;
+  const { value: container } = chooseContainer(pod, pod.metadata?.annotations?.['modelpin.dev/gate-container']);
+  return container && ['spec', ...placeOf(pod, container), 'image'];
 }

@@ -11,6 +11,7 @@ import {
   type Edit,
   endOf,
   lineStart,
+  put,
   startOf,
 } from '../../manifests/layout.ts';
 import type { Path } from '../../manifests/problem.ts';
@@ -161,8 +162,4 @@ function gapOf(text: string, collection: Collection): string {
 function endOfLine(text: string, offset: number): number {
   const end = text.indexOf('\n', offset - 1);
   return end === -1 ? text.length : end;
-}
-
-function put(offset: number, text: string): Edit {
-  return { from: offset, to: offset, text };
 }

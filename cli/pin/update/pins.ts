@@ -1,8 +1,9 @@
 import * as z from 'zod';
-import { formatPath, isObject } from '../../../core/util/json.ts';
+import { formatPath } from '../../../core/util/json.ts';
 import { deliverySpec } from '../../../crds/src/delivery.ts';
 import { PINNED_MODEL } from '../../../crds/src/kinds.ts';
 import type { LocatedDocument } from '../../manifests/documents.ts';
+import { itemsOf } from '../../manifests/lists.ts';
 import type { Diagnostic, Path } from '../../manifests/problem.ts';
 import { readResources, valueAt, withoutNulls } from '../../manifests/resources.ts';
 import { firstVariable } from '../../manifests/variables.ts';
@@ -29,12 +30,8 @@ const fields = z.object({
 });
 
 /** Where a document has PinnedModels: itself, or the items of a List. */
-export function pinPaths(value: unknown): Path[] {
-  if (!isObject(value)) return [];
-  if (!Array.isArray(value.items) || !String(value.kind).endsWith('List')) {
-    return value.kind === PINNED_MODEL.kind ? [[]] : [];
-  }
-  return value.items.flatMap((item, index) => pinPaths(item).map((path) => ['items', index, ...path]));
+export function pinPaths(document: unknown): Path[] {
+  return itemsOf(document).flatMap(({ value, path }) => (valueAt(value, ['kind']) === PINNED_MODEL.kind ? [path] : []));
 }
 
 /** The pins that can be updated, and why each other one cannot. */

@@ -150,12 +150,12 @@ function checkRuntimes(
   runtimes: readonly PinnedRuntime[],
 ): void {
   const names = backends.map((index) => pin.backends[index]?.name);
-  const own = runtimes.filter((each) => names.includes(each.backend) && each.namespace === namespace);
-  const old = own.find(({ runtimeVersion }) => requires && rulesOut(runtimeVersion, requires));
+  const own = runtimes.filter(({ metadata }) => names.includes(metadata.name) && metadata.namespace === namespace);
+  const old = own.find(({ spec }) => requires && rulesOut(spec.runtimeVersion, requires));
   if (!old) return;
   throw new Error(
-    `its tag has moved to ${short(digest)}, which needs Ollama ${requires}, but backend ${old.backend} has ` +
-      `runtimeVersion ${old.runtimeVersion}: upgrade Ollama first`,
+    `its tag has moved to ${short(digest)}, which needs Ollama ${requires}, but backend ${old.metadata.name} has ` +
+      `runtimeVersion ${old.spec.runtimeVersion}: upgrade Ollama first`,
   );
 }
 

@@ -1,12 +1,12 @@
 import type { Manifest } from '../../../core/registry/manifest.ts';
 import { lock, type ManifestSources } from '../lock.ts';
 import { requiresOf } from '../published.ts';
-import { observe } from '../server.ts';
+import { observe, type ServerUrl } from '../server.ts';
 import { lockable, repositoryOf, resolveTag, splitName, upstreamOf } from '../upstream.ts';
 import { type Followed, namedDigests, type Pin } from './plan.ts';
 import { lastReplacement } from './replaced.ts';
 
-export type TagSources = Omit<ManifestSources, 'url'> & { url?: string | undefined };
+export type TagSources = Omit<ManifestSources, 'server'> & { server?: ServerUrl | undefined };
 
 export interface PresentTag {
   digest: string;
@@ -22,7 +22,7 @@ export type TagReader = (pin: Pin, followed: Followed) => Promise<PresentTag | u
 
 /** A repository is asked once for each tag, so that pins of one tag move to one digest. */
 export function tagReader(sources: TagSources): TagReader {
-  const { dial, url, access, registry } = sources;
+  const { server, store, registry } = sources;
   const asked = new Map<string, Promise<Manifest>>();
 
   // No other repository stands in for one that fails: its tag may be older, and would move the pin back.
@@ -37,16 +37,17 @@ export function tagReader(sources: TagSources): TagReader {
     return { digest, manifest: text, requires, where: repository };
   }
 
-  async function onServer(url: string, pin: Pin, { model, digest }: Followed): Promise<PresentTag> {
-    const served = await observe(dial, url, model, access);
+  async function onServer(server: ServerUrl, pin: Pin, { model, digest }: Followed): Promise<PresentTag> {
+    const { url } = server;
+    const served = await observe(server, model);
     const rows = served.manifests?.map((row) => row.digest);
     if (rows?.includes(digest) && rows.every((row) => namedDigests(pin).has(row))) return { digest, where: url };
     if (rows) throw new Error(`it has moved to a list of manifests: take its digests from 'modelpin pin ${model}'`);
     const present = { digest: served.digest, requires: served.requires, where: url };
     if (!pin.delivery) return present;
     if (served.digest !== digest)
-      return { ...present, manifest: (await lock(served, [], { ...sources, url })).manifest };
-    const kept = sources.store && lastReplacement(sources.store, model, digest);
+      return { ...present, manifest: (await lock(served, [], { ...sources, server })).manifest };
+    const kept = store && lastReplacement(store, model, digest);
     if (!kept) return present;
     const where = `${url}, whose gate keeps it as ${kept.name}`;
     return { digest: kept.digest, manifest: lockable(kept.text, model).text, requires: kept.requires, where };
@@ -56,7 +57,7 @@ export function tagReader(sources: TagSources): TagReader {
     const { model } = followed;
     const repositories = pin.delivery?.repositories ?? [];
     // With a store the server comes first: it has a model made with `ollama create` before its mirror can.
-    if (url && (sources.store || repositories.length === 0)) return onServer(url, pin, followed);
+    if (server && (store || repositories.length === 0)) return onServer(server, pin, followed);
     if (repositories.length > 0) {
       const others = pin.backends.flatMap((ref, index) =>
         ref.unverified || followed.backends.includes(index) ? [] : (ref.model ?? pin.model),
