@@ -8,7 +8,7 @@ import { type ManifestSet, readManifests } from './manifests/read.ts';
 import { parseVariable, type Variables } from './manifests/variables.ts';
 import { parseUrl } from './pin/server.ts';
 import { compareWith } from './validate/against.ts';
-import type { Server } from './validate/entries.ts';
+import type { ComparedServer } from './validate/entries.ts';
 import { checkLock, checkRivals } from './validate/locks.ts';
 import { checkServers } from './validate/servers.ts';
 
@@ -17,7 +17,7 @@ interface Options {
   namespace?: string;
   sharedNamespaces?: string[];
   var?: Variables;
-  against?: Server[];
+  against?: ComparedServer[];
   credentialsDir?: string;
 }
 
@@ -60,7 +60,7 @@ export function command(): Command {
     .action(validate);
 }
 
-function parseServer(text: string, earlier: Server[] = []): Server[] {
+function parseServer(text: string, earlier: ComparedServer[] = []): ComparedServer[] {
   const [, backend, address = text] = /^([a-z0-9./-]+)=(.*)$/s.exec(text) ?? [];
   return [...earlier, { backend, url: parseUrl(address) }];
 }

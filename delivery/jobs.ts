@@ -5,7 +5,7 @@ import type { DownloadTimes } from './download/download.ts';
 import { ModelDownload } from './download/model-download.ts';
 import { DeliveryError } from './error.ts';
 import type { Version } from './ollama/installed.ts';
-import type { Server } from './ollama/server.ts';
+import type { ManagedOllama as Server } from './ollama/server.ts';
 import type { DeliveredPin } from './pins.ts';
 import type { BlobStates, Job } from './plan.ts';
 import type { Source } from './sources/source.ts';

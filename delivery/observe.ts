@@ -3,12 +3,12 @@ import type { Descriptor } from '../core/registry/manifest.ts';
 import { DeliveryError } from './error.ts';
 import { type Installed, installedOf } from './ollama/installed.ts';
 import { ORIGINS, versionName } from './ollama/names.ts';
-import type { Server } from './ollama/server.ts';
+import type { ManagedOllama } from './ollama/server.ts';
 import { type Circumstances, isWhole, nextStep, type Step, TABLE_SKEW_MS } from './plan.ts';
 import type { DeliveryState } from './state.ts';
 import { acceptedBlobs, accepts, type Wanted } from './wanted.ts';
 
-export type Observer = Pick<Circumstances, 'serving' | 'trials'> & { server: Server; versionInUse(): boolean };
+export type Observer = Pick<Circumstances, 'serving' | 'trials'> & { server: ManagedOllama; versionInUse(): boolean };
 
 export interface Observation {
   step: Step;
@@ -58,7 +58,7 @@ export async function observe(wanted: Wanted, state: DeliveryState, observer: Ob
 }
 
 /** Where Git has no manifest, the store's own tells whether the version there is whole. */
-function blobsToInspect({ store }: Server, { model, digest, manifest }: Wanted): Descriptor[] {
+function blobsToInspect({ store }: ManagedOllama, { model, digest, manifest }: Wanted): Descriptor[] {
   if (!(manifest instanceof DeliveryError)) return manifest.blobs;
   const names = [model, ...ORIGINS.map((origin) => versionName(model, digest, origin))];
   return names.flatMap((name) => store?.under(name) ?? []).find((each) => each.digest === digest)?.layers ?? [];

@@ -1,5 +1,5 @@
 import { digestOf, isIndex, type Manifest, parseManifest } from '../core/registry/manifest.ts';
-import type { Delivery } from '../core/table/delivery.ts';
+import type { DeliveryEntry } from '../core/table/delivery.ts';
 import { canonicalName } from '../core/table/model-name.ts';
 import type { Model } from '../core/table/table.ts';
 import { short } from '../core/upstream/pin.ts';
@@ -8,7 +8,7 @@ import { DeliveryError } from './error.ts';
 import type { Trial } from './ollama/trial.ts';
 
 /** What one PinnedModel wants under one name on this server. */
-export interface Pin {
+export interface PinOnServer {
   resource: string;
   model: string;
   digest: string;
@@ -17,19 +17,19 @@ export interface Pin {
   trial: Trial;
   /** The table gave it this name for clients too, as the oldest pin that claims it. */
   named: boolean;
-  delivery: Delivery | undefined;
+  delivery: DeliveryEntry | undefined;
 }
 
-export type DeliveredPin = Pin & { delivery: Delivery };
+export type DeliveredPin = PinOnServer & { delivery: DeliveryEntry };
 
-export function isDelivered(pin: Pin): pin is DeliveredPin {
+export function isDelivered(pin: PinOnServer): pin is DeliveredPin {
   return pin.delivery !== undefined;
 }
 
 /** By canonical name, for each name that one of them delivers. */
-export function pinsByName(models: readonly Model[]): Map<string, Pin[]> {
+export function pinsByName(models: readonly Model[]): Map<string, PinOnServer[]> {
   const pins = models.flatMap(({ resource, names, targets, context: { tokens }, timeoutMs, delivery }) =>
-    targets.flatMap(({ model, digests: accepted, runnerOptions }): Pin[] => {
+    targets.flatMap(({ model, digests: accepted, runnerOptions }): PinOnServer[] => {
       const named = names.some((name) => canonicalName(name) === canonicalName(model));
       const trial = { tokens, runnerOptions, timeoutMs };
       return accepted?.[0] ? [{ resource, model, digest: accepted[0], accepted, trial, named, delivery }] : [];
@@ -40,7 +40,7 @@ export function pinsByName(models: readonly Model[]): Map<string, Pin[]> {
 }
 
 /** Each check of each pin asks, and a manifest can have a thousand layers. */
-const parsed = new WeakMap<Delivery, Map<string, Manifest | DeliveryError>>();
+const parsed = new WeakMap<DeliveryEntry, Map<string, Manifest | DeliveryError>>();
 
 /** The manifest of the pins' digest, or why there is none to deliver. */
 export function manifestOf(pins: readonly DeliveredPin[], digest: string): Manifest | DeliveryError {

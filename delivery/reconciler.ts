@@ -6,7 +6,7 @@ import { type JobSurroundings, Jobs } from './jobs.ts';
 import { type Observer, observe } from './observe.ts';
 import { installedOf } from './ollama/installed.ts';
 import { Outdated } from './ollama/safeguard.ts';
-import { type DeliveredPin, isDelivered, type Pin } from './pins.ts';
+import { type DeliveredPin, isDelivered, type PinOnServer } from './pins.ts';
 import type { Change, Job, Step } from './plan.ts';
 import { failureAfter } from './retries.ts';
 import { DeliveryState, type Track } from './state.ts';
@@ -38,12 +38,12 @@ export class Reconciler {
   readonly #around: Surroundings;
   readonly #observer: Observer;
   readonly #lock: TagLock;
-  #pins: readonly Pin[];
+  #pins: readonly PinOnServer[];
   #cancel = new AbortController();
   /** The last step that Ollama accepted, and how often in a row. */
   #last: { step: Step; count: number } | undefined;
 
-  constructor(pins: readonly Pin[], lock: TagLock, around: Surroundings) {
+  constructor(pins: readonly PinOnServer[], lock: TagLock, around: Surroundings) {
     this.#lock = lock;
     this.#pins = pins;
     this.#around = around;
@@ -52,7 +52,7 @@ export class Reconciler {
   }
 
   /** Returns whether they are other pins. A download goes on unless its digest or one of its repositories has gone. */
-  update(pins: readonly Pin[]): boolean {
+  update(pins: readonly PinOnServer[]): boolean {
     const { state } = this;
     if (isDeepStrictEqual(pins, this.#pins)) return false;
     this.#pins = pins;
@@ -103,7 +103,7 @@ export class Reconciler {
     return this.state.reports(this.#pins.filter(isDelivered), this.#around.serving);
   }
 
-  async #plan(pins: readonly Pin[]): Promise<Plan> {
+  async #plan(pins: readonly PinOnServer[]): Promise<Plan> {
     const { state } = this;
     const { server, serving } = this.#around;
     // Only pins that disagree need the server's list to choose among them.

@@ -9,12 +9,12 @@ import { DeliveryError } from './error.ts';
 import { type Origin, ownerId, scratchPath, versionName } from './ollama/names.ts';
 import { Outdated } from './ollama/safeguard.ts';
 import { hold } from './ollama/scratch.ts';
-import type { Server } from './ollama/server.ts';
+import type { ManagedOllama } from './ollama/server.ts';
 import { checkRequired } from './ollama/trial.ts';
 import type { Change } from './plan.ts';
 import { acceptedBlobs, type Wanted } from './wanted.ts';
 
-export async function perform({ names }: Server, { model }: Wanted, step: Change): Promise<void> {
+export async function perform({ names }: ManagedOllama, { model }: Wanted, step: Change): Promise<void> {
   switch (step.kind) {
     case 'save':
       return names.copy(step.from, step.as, step.digest);
@@ -26,7 +26,12 @@ export async function perform({ names }: Server, { model }: Wanted, step: Change
   }
 }
 
-export async function install(server: Server, wanted: Wanted, manifest: Manifest, origin: Origin): Promise<void> {
+export async function install(
+  server: ManagedOllama,
+  wanted: Wanted,
+  manifest: Manifest,
+  origin: Origin,
+): Promise<void> {
   const { ollama, names } = server;
   const { model } = wanted;
   const name = versionName(model, manifest.digest, origin);
@@ -53,7 +58,7 @@ export async function install(server: Server, wanted: Wanted, manifest: Manifest
 
 /** Pins on one name may differ in their windows, and one whose window is too large must not hold up the others. */
 export async function trial(
-  { ollama, store }: Server,
+  { ollama, store }: ManagedOllama,
   { pins }: Wanted,
   name: string,
   signal: AbortSignal,
@@ -75,6 +80,6 @@ export async function trial(
 }
 
 /** Names what is there of the accepted versions in one scratch model, so that neither a delete nor a restart takes it. */
-export async function keepBlobs(server: Server, wanted: Wanted): Promise<void> {
+export async function keepBlobs(server: ManagedOllama, wanted: Wanted): Promise<void> {
   await hold(server.names, ownerId(wanted.model), await server.present(acceptedBlobs(wanted)));
 }

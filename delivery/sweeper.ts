@@ -6,11 +6,11 @@ import type { Logger } from '../core/util/log.ts';
 import { shared } from '../core/util/shared.ts';
 import { ownerId, ownerOf, REPAIR_OWNER } from './ollama/names.ts';
 import { lostWith } from './ollama/safeguard.ts';
-import type { Server } from './ollama/server.ts';
+import type { ManagedOllama } from './ollama/server.ts';
 import { type Claims, claimsOf, deliveredUnder, unpinnedModels } from './unpinned.ts';
 
 export interface SweeperOptions {
-  server: Server;
+  server: ManagedOllama;
   log: Logger;
   /** Whether a request is running on this name. */
   inUse(model: string): boolean;

@@ -4,7 +4,7 @@ import { canonicalName } from '../core/table/model-name.ts';
 import type { Model } from '../core/table/table.ts';
 import { createLogger } from '../core/util/log.ts';
 import { OllamaAdmin } from './ollama/ollama-admin.ts';
-import { Server } from './ollama/server.ts';
+import { ManagedOllama as Server } from './ollama/server.ts';
 import { folderStore } from './ollama/store.ts';
 import { pinsByName } from './pins.ts';
 import { Reconciler, type Surroundings } from './reconciler.ts';

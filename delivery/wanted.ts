@@ -3,7 +3,7 @@ import type { Descriptor, Manifest } from '../core/registry/manifest.ts';
 import { short } from '../core/upstream/pin.ts';
 import { DeliveryError } from './error.ts';
 import { has, type Installed } from './ollama/installed.ts';
-import { type DeliveredPin, isDelivered, manifestOf, type Pin } from './pins.ts';
+import { type DeliveredPin, isDelivered, manifestOf, type PinOnServer } from './pins.ts';
 
 export interface Wanted {
   model: string;
@@ -12,14 +12,15 @@ export interface Wanted {
   /** Those that are followed. They all pin one digest. */
   pins: DeliveredPin[];
   /** The other pins on the name. */
-  others: Pin[];
+  others: PinOnServer[];
   /** It is an earlier version, which stands in for the pinned one. */
   isFallback?: boolean;
 }
 
 /** Of pins that disagree, the one that the server already follows stays, so that a newcomer harms only itself. */
-export function chooseWanted(all: readonly Pin[], { rows, versions }: Installed): Wanted {
-  const rank = ({ digest, named }: Pin) => 4 * Number(has(rows, digest)) + 2 * Number(has(versions, digest)) + +named;
+export function chooseWanted(all: readonly PinOnServer[], { rows, versions }: Installed): Wanted {
+  const rank = ({ digest, named }: PinOnServer) =>
+    4 * Number(has(rows, digest)) + 2 * Number(has(versions, digest)) + +named;
   const delivered = all.filter(isDelivered);
   const { model, digest } = delivered.reduce((best, pin) => (rank(pin) > rank(best) ? pin : best));
   const pins = delivered.filter((pin) => pin.digest === digest);
@@ -31,7 +32,7 @@ export function accepts({ pins }: Wanted, digest: string | undefined): boolean {
   return digest !== undefined && pins.some(({ accepted }) => accepted.includes(digest));
 }
 
-export function conflict(model: string, other: Pick<Pin, 'resource' | 'digest'>): DeliveryError {
+export function conflict(model: string, other: Pick<PinOnServer, 'resource' | 'digest'>): DeliveryError {
   return new DeliveryError(
     'Conflict',
     `PinnedModel ${other.resource} wants ${model} on this server as ${short(other.digest)}: give one of them another name`,

@@ -4,7 +4,7 @@ import type { Table } from '../core/table/table.ts';
 import { Connection } from '../core/upstream/connection.ts';
 import { createDialer } from '../core/upstream/dialer.ts';
 import { OllamaAdmin } from '../delivery/ollama/ollama-admin.ts';
-import { Server } from '../delivery/ollama/server.ts';
+import { ManagedOllama as Server } from '../delivery/ollama/server.ts';
 import { folderStore } from '../delivery/ollama/store.ts';
 import { RegistryClient } from '../delivery/registry/client.ts';
 import { sourcesOf } from '../delivery/sources/sources.ts';

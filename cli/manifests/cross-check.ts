@@ -6,7 +6,7 @@ import { fileLocator } from '../../operator/compile/address.ts';
 import { keyOf } from '../../operator/kube/store.ts';
 import { closest } from '../suggest.ts';
 import { type Diagnostic, formatPlace, type Path } from './problem.ts';
-import type { Manifest, ManifestSet } from './read.ts';
+import type { KubeManifest, ManifestSet } from './read.ts';
 
 /**
  * What the files are meant for. A cluster may hold more than they do, and gives each namespace a table of its own.
@@ -14,7 +14,7 @@ import type { Manifest, ManifestSet } from './read.ts';
  */
 export type Destination = { to: 'cluster'; sharedNamespaces: readonly string[] } | { to: 'table' };
 
-export type Model = Manifest & { spec: ModelSpec };
+export type ModelManifest = KubeManifest & { spec: ModelSpec };
 
 /** The problems that no resource shows by itself. The operator reports the same ones in status. */
 export function crossCheck(reading: ManifestSet, destination: Destination): Diagnostic[] {
@@ -28,20 +28,20 @@ export function crossCheck(reading: ManifestSet, destination: Destination): Diag
   ];
 }
 
-export function validModels(manifests: readonly Manifest[]): Model[] {
+export function validModels(manifests: readonly KubeManifest[]): ModelManifest[] {
   return manifests
     .filter(({ kind, spec }) => kind === PINNED_MODEL.kind && spec)
     .map((model) => ({ ...model, spec: modelSpec.parse(model.spec) }));
 }
 
-function checkAddress(backend: Manifest, { to }: Destination): Diagnostic[] {
+function checkAddress(backend: KubeManifest, { to }: Destination): Diagnostic[] {
   const problem = backend.spec ? fileLocator(backendSpec.parse(backend.spec), '').problem : undefined;
   return problem ? [{ ...blame(backend, ['spec', 'url'], problem.message), warning: to === 'cluster' }] : [];
 }
 
 function checkReferences(
-  model: Model,
-  backends: readonly Manifest[],
+  model: ModelManifest,
+  backends: readonly KubeManifest[],
   { whole, rendered }: ManifestSet,
   { to }: Destination,
 ): Diagnostic[] {
@@ -80,7 +80,7 @@ function checkReferences(
 }
 
 /** In a cluster the older resource would win a clash. Files have no age, so neither may. */
-function checkClaims(models: readonly Model[], destination: Destination): Diagnostic[] {
+function checkClaims(models: readonly ModelManifest[], destination: Destination): Diagnostic[] {
   const claims = models.flatMap((model) => {
     const { spec } = model;
     return [
@@ -102,7 +102,7 @@ function checkClaims(models: readonly Model[], destination: Destination): Diagno
   );
 }
 
-function shareTable(a: Model, b: Model, destination: Destination): boolean {
+function shareTable(a: ModelManifest, b: ModelManifest, destination: Destination): boolean {
   if (a === b) return false;
   if (destination.to === 'table' || a.metadata.namespace === b.metadata.namespace) return true;
   if (![a, b].every(({ metadata }) => destination.sharedNamespaces.includes(metadata.namespace))) return false;
@@ -111,6 +111,6 @@ function shareTable(a: Model, b: Model, destination: Destination): boolean {
   return Object.keys(ours).every((key) => !Object.hasOwn(theirs, key) || theirs[key] === ours[key]);
 }
 
-export function blame({ locationOf }: Manifest, path: Path, message: string): Diagnostic {
+export function blame({ locationOf }: KubeManifest, path: Path, message: string): Diagnostic {
   return { ...locationOf(path), path, message };
 }

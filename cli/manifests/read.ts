@@ -11,14 +11,14 @@ import { readText } from './text.ts';
 import type { Variables } from './variables.ts';
 
 /** A resource with its namespace settled. The compiler takes it as it is. */
-export interface Manifest extends Pick<DeclaredResource, 'kind' | 'spec' | 'written' | 'locationOf'> {
+export interface KubeManifest extends Pick<DeclaredResource, 'kind' | 'spec' | 'written' | 'locationOf'> {
   metadata: { name: string; namespace: string };
   /** Neither the resource nor the caller named its namespace. */
   namespaceGuessed?: boolean;
 }
 
 export interface ManifestSet {
-  manifests: Manifest[];
+  manifests: KubeManifest[];
   problems: Diagnostic[];
   files: number;
   /** Of any kind, from the files that mention our resources, a gate or Ollama. */
@@ -66,7 +66,7 @@ export async function readManifests(
     ({ path = [], warning }) => warning && /^(metadata\.name(space)?)?$/.test(formatPath(path)),
   );
   const fallback = namespace ?? onlyNamespace(resources) ?? 'default';
-  const manifests = new Map<string, Manifest>();
+  const manifests = new Map<string, KubeManifest>();
   const guessing = namespace === undefined;
   for (const { name, namespace: own, ...resource } of resources) {
     const namespace = own ?? fallback;

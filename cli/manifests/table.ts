@@ -11,7 +11,7 @@ import { keyOf, namespaceOf } from '../../operator/kube/store.ts';
 import { printable } from '../printable.ts';
 import { crossCheck } from './cross-check.ts';
 import { count, type Diagnostic, formatProblems } from './problem.ts';
-import { type Manifest, readManifests } from './read.ts';
+import { type KubeManifest, readManifests } from './read.ts';
 
 /** The text of `table.json` for every model in these files, whatever its namespace. Throws with every problem. */
 export async function compileFiles(paths: string[], options: { namespace?: string } = {}): Promise<string> {
@@ -93,7 +93,7 @@ async function compileResources(
 }
 
 /** A namespace taken from the other files would give this backend a credential of theirs. */
-function guessedOwner({ spec, namespaceGuessed, locationOf }: Manifest): Diagnostic[] {
+function guessedOwner({ spec, namespaceGuessed, locationOf }: KubeManifest): Diagnostic[] {
   if (!namespaceGuessed || !isObject(spec) || !('auth' in spec)) return [];
   const path = ['spec', 'auth'];
   const message = 'needs metadata.namespace or --namespace, since the credential is the file NAMESPACE.NAME';

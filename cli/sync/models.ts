@@ -7,13 +7,13 @@ import { fileLocator } from '../../operator/compile/address.ts';
 import { compileBackend } from '../../operator/compile/backend.ts';
 import { acceptedDigests, compileModel } from '../../operator/compile/model.ts';
 import { keyOf } from '../../operator/kube/store.ts';
-import { blame, type Model as Pin, validModels } from '../manifests/cross-check.ts';
+import { blame, type ModelManifest, validModels } from '../manifests/cross-check.ts';
 import type { Diagnostic } from '../manifests/problem.ts';
-import type { Manifest } from '../manifests/read.ts';
+import type { KubeManifest } from '../manifests/read.ts';
 
 /** `backend` is NAME or NAMESPACE/NAME. The backends themselves do not matter, as the server at `url` stands for them. */
 export function modelsFor(
-  manifests: readonly Manifest[],
+  manifests: readonly KubeManifest[],
   url: string,
   backend: string | undefined,
 ): { models: Model[]; problems: Diagnostic[] } {
@@ -44,7 +44,7 @@ export function modelsFor(
 }
 
 /** Of the entries with one name: any if they agree, and else one that has the spec's own digest. */
-function chooseRef({ spec }: Pin, refs: readonly BackendRef[]): BackendRef | undefined {
+function chooseRef({ spec }: ModelManifest, refs: readonly BackendRef[]): BackendRef | undefined {
   const digests = new Set(refs.map((ref) => acceptedDigests(spec, ref)[0]));
   return digests.size === 1 ? refs[0] : refs.find(({ digest }) => digest === undefined);
 }

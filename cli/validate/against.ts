@@ -6,10 +6,10 @@ import { judgePin, runtimeDrift } from '../../core/upstream/pin.ts';
 import { PINNED_MODEL } from '../../crds/src/kinds.ts';
 import { blame } from '../manifests/cross-check.ts';
 import { count, type Diagnostic } from '../manifests/problem.ts';
-import type { Manifest } from '../manifests/read.ts';
+import type { KubeManifest } from '../manifests/read.ts';
 import { askServer } from '../pin/server.ts';
 import { printable } from '../printable.ts';
-import { type Entry, entriesFor, listEntries, type Server } from './entries.ts';
+import { type ComparedServer, type Entry, entriesFor, listEntries } from './entries.ts';
 
 export interface Comparison {
   problems: Diagnostic[];
@@ -19,8 +19,8 @@ export interface Comparison {
 
 /** Only these servers are dialled, never an address in the files: those may come from anyone's pull request. */
 export async function compareWith(
-  servers: readonly Server[],
-  manifests: readonly Manifest[],
+  servers: readonly ComparedServer[],
+  manifests: readonly KubeManifest[],
   credentialsDir: string | undefined,
 ): Promise<Comparison> {
   const entries = listEntries(manifests);
@@ -43,7 +43,7 @@ export async function compareWith(
 
 /** Only a backend that the command names lends its `auth` and `tls`, so the files cannot choose a credential. */
 async function accessFor(
-  { url, backend }: Server,
+  { url, backend }: ComparedServer,
   entries: readonly Entry[],
   folder?: string,
 ): Promise<Access | undefined> {
@@ -83,7 +83,7 @@ async function compare(connection: Connection, url: string, entries: readonly En
   return problems;
 }
 
-function nothingFor({ url, backend }: Server, entries: readonly Entry[]): string {
+function nothingFor({ url, backend }: ComparedServer, entries: readonly Entry[]): string {
   return entries.length === 0
     ? `nothing to compare with ${url}: no PinnedModel in these files uses an Ollama backend`
     : `no PinnedModel uses an Ollama backend named ${backend}: they use ${backendsOf(entries)}`;

@@ -5,22 +5,22 @@ import { versionRange } from '../../crds/src/fields.ts';
 import { INFERENCE_BACKEND } from '../../crds/src/kinds.ts';
 import { acceptedDigests } from '../../operator/compile/model.ts';
 import { keyOf } from '../../operator/kube/store.ts';
-import { type Model, validModels } from '../manifests/cross-check.ts';
+import { type ModelManifest, validModels } from '../manifests/cross-check.ts';
 import type { Path } from '../manifests/problem.ts';
-import type { Manifest } from '../manifests/read.ts';
+import type { KubeManifest } from '../manifests/read.ts';
 import { serverUrl } from '../pin/server.ts';
 
 /** A live server, and the backend that it stands for: `name` or `namespace/name`. */
-export interface Server {
+export interface ComparedServer {
   url: string;
   backend?: string | undefined;
 }
 
 /** One entry of a model's `spec.backends`. */
 export interface Entry {
-  model: Manifest;
+  model: KubeManifest;
   /** Undefined if it is not in the files. */
-  backend: Manifest | undefined;
+  backend: KubeManifest | undefined;
   /** `namespace/name` of the backend. */
   id: string;
   url: string | undefined;
@@ -43,7 +43,7 @@ const backendFacts = z
   .catch({ protocol: 'Ollama' });
 
 /** The entries that name an Ollama backend. */
-export function listEntries(manifests: readonly Manifest[]): Entry[] {
+export function listEntries(manifests: readonly KubeManifest[]): Entry[] {
   const backends = new Map(
     manifests.filter(({ kind }) => kind === INFERENCE_BACKEND.kind).map((backend) => [keyOf(backend), backend]),
   );
@@ -60,7 +60,7 @@ export function listEntries(manifests: readonly Manifest[]): Entry[] {
 }
 
 /** Each entry of `spec.backends`, with what it inherits from the spec filled in. */
-export function refsOf(model: Model) {
+export function refsOf(model: ModelManifest) {
   const { spec } = model;
   return spec.backends.map((ref, index) => {
     const pathOf = (key: 'model' | 'digest') => (ref[key] ? ['spec', 'backends', index, key] : ['spec', key]);
@@ -76,7 +76,7 @@ export function refsOf(model: Model) {
 }
 
 /** With no name, a server stands for the backends that have its URL or, if none has, for all. */
-export function entriesFor({ url, backend }: Server, entries: readonly Entry[]): readonly Entry[] {
+export function entriesFor({ url, backend }: ComparedServer, entries: readonly Entry[]): readonly Entry[] {
   if (backend) return entries.filter(({ id }) => id === backend || id.endsWith(`/${backend}`));
   const own = entries.filter((entry) => entry.url === url);
   return own.length > 0 ? own : entries;

@@ -3,7 +3,7 @@ import { canonicalName } from '../../core/table/model-name.ts';
 import { short } from '../../core/upstream/pin.ts';
 import { messageOf } from '../../core/util/errors.ts';
 import { keyOf } from '../../operator/kube/store.ts';
-import { blame, type Model } from '../manifests/cross-check.ts';
+import { blame, type ModelManifest } from '../manifests/cross-check.ts';
 import { type Diagnostic, formatPlace } from '../manifests/problem.ts';
 import { firstVariable } from '../manifests/variables.ts';
 import { namedDigests } from '../pin/update/plan.ts';
@@ -20,7 +20,7 @@ const SLIPS: [mend: (text: string) => string, advice: string][] = [
 ];
 
 /** Each manifest is that of one of the pin's digests, and each digest that a gate would deliver has its manifest. */
-export function checkLock(model: Model): Diagnostic[] {
+export function checkLock(model: ModelManifest): Diagnostic[] {
   const { spec } = model;
   if (!spec.delivery) return [];
   const named = namedDigests(spec);
@@ -59,7 +59,7 @@ export function checkLock(model: Model): Diagnostic[] {
 }
 
 /** A server holds one digest under a name, so one of two such pins is off it, or is never delivered. */
-export function checkRivals(models: readonly Model[]): Diagnostic[] {
+export function checkRivals(models: readonly ModelManifest[]): Diagnostic[] {
   const places = Map.groupBy(
     models.flatMap(targetsOf),
     ({ model, backend, name }) => `${model.metadata.namespace}/${backend} ${canonicalName(name)}`,
@@ -77,7 +77,7 @@ export function checkRivals(models: readonly Model[]): Diagnostic[] {
   );
 }
 
-function targetsOf(model: Model) {
+function targetsOf(model: ModelManifest) {
   return refsOf(model).flatMap(({ ref, name, digests, paths }) =>
     digests?.[0] ? { model, backend: ref.name, name, digest: digests[0], path: paths.digest } : [],
   );

@@ -7,7 +7,7 @@ import { INFERENCE_BACKEND } from '../../crds/src/kinds.ts';
 import { keyOf } from '../../operator/kube/store.ts';
 import type { LocatedDocument } from '../manifests/documents.ts';
 import type { Diagnostic } from '../manifests/problem.ts';
-import type { Manifest, ManifestSet } from '../manifests/read.ts';
+import type { KubeManifest, ManifestSet } from '../manifests/read.ts';
 import { firstVariable, substitute, type Variables } from '../manifests/variables.ts';
 import { closest } from '../suggest.ts';
 import { type ServerPod, serverPods } from './server-pods.ts';
@@ -37,17 +37,21 @@ function changesOllamaImage({ value }: LocatedDocument): boolean {
 }
 
 /** Kustomize may give either of them any namespace. */
-function mayShareNamespace({ namespace }: ServerPod, { metadata, namespaceGuessed }: Manifest): boolean {
+function mayShareNamespace({ namespace }: ServerPod, { metadata, namespaceGuessed }: KubeManifest): boolean {
   return namespace === undefined || Boolean(namespaceGuessed) || namespace === metadata.namespace;
 }
 
-function serves({ gate, services }: ServerPod, { metadata, spec }: Manifest): boolean {
+function serves({ gate, services }: ServerPod, { metadata, spec }: KubeManifest): boolean {
   if (gate) return gate.name === metadata.name;
   const service = backendSpec.safeParse(spec).data?.service;
   return service !== undefined && services.includes(service.name);
 }
 
-function checkLabel({ gate, namespace }: ServerPod, near: readonly Manifest[], all: readonly Manifest[]): Diagnostic[] {
+function checkLabel(
+  { gate, namespace }: ServerPod,
+  near: readonly KubeManifest[],
+  all: readonly KubeManifest[],
+): Diagnostic[] {
   const names = near.map(({ metadata }) => metadata.name);
   if (!gate || all.length === 0 || firstVariable(gate.name) || names.includes(gate.name)) return [];
   const meant = closest(gate.name, names);
@@ -62,7 +66,7 @@ function checkLabel({ gate, namespace }: ServerPod, near: readonly Manifest[], a
   return [{ ...gate.place, message, warning: !isCertain && !meant }];
 }
 
-function checkImage({ image }: ServerPod, served: readonly Manifest[]): Diagnostic[] {
+function checkImage({ image }: ServerPod, served: readonly KubeManifest[]): Diagnostic[] {
   const [, version, digest] = RELEASE.exec(image?.name ?? '') ?? [];
   if (!image || !version) return [];
   const problems = served.flatMap((backend) => {

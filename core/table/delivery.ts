@@ -34,7 +34,7 @@ export const delivery = z.object({
   preload: z.boolean(),
 });
 
-export type Delivery = z.output<typeof delivery>;
+export type DeliveryEntry = z.output<typeof delivery>;
 export type Peer = z.output<typeof peer>;
 
 export type FailureReason =

@@ -1,7 +1,7 @@
 import type { Descriptor } from '../../core/registry/manifest.ts';
 import { DeliveryError } from '../error.ts';
 import { installedOf } from '../ollama/installed.ts';
-import type { Server } from '../ollama/server.ts';
+import type { ManagedOllama } from '../ollama/server.ts';
 import type { BlobStates } from '../plan.ts';
 import type { Source } from '../sources/source.ts';
 import { keepBlobs } from '../steps.ts';
@@ -14,7 +14,7 @@ import { sum } from './room.ts';
 const NAMING_SHARE = 0.1;
 
 export interface ModelDownloadOptions {
-  server: Server;
+  server: ManagedOllama;
   wanted: Wanted;
   blobs: BlobStates;
   sources(): Promise<Source[]>;

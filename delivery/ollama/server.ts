@@ -18,7 +18,7 @@ const MAX_LIST_REST_MS = 500;
 /** A repair that cannot be ended, as on a full disk, copies a whole blob at each try. */
 const RESUME_RETRY_MS = 30_000;
 
-export interface ServerOptions {
+export interface ManagedOllamaOptions {
   ollama: OllamaApi;
   /** Opens Ollama's models folder. Without one, corruption and a full disk are not seen in advance. */
   store?: ((names: Safeguard, ollama: OllamaApi) => OllamaStore) | undefined;
@@ -27,7 +27,7 @@ export interface ServerOptions {
 }
 
 /** One Ollama: what all the models that are delivered to it share. */
-export class Server {
+export class ManagedOllama {
   readonly ollama: Pick<OllamaApi, 'version' | 'trial' | 'unload'>;
   readonly names: Safeguard;
   readonly store: OllamaStore | undefined;
@@ -43,7 +43,7 @@ export class Server {
   readonly #resume = shared(async () => this.#repairer?.resume());
   #resumeAt = 0;
 
-  constructor({ ollama, store, isDelivered }: ServerOptions) {
+  constructor({ ollama, store, isDelivered }: ManagedOllamaOptions) {
     this.ollama = ollama;
     this.names = new Safeguard(ollama, () => this.store);
     this.store = store?.(this.names, ollama);

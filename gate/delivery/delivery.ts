@@ -4,7 +4,7 @@ import type { Table } from '../../core/table/table.ts';
 import type { Tags } from '../../core/upstream/ollama-api.ts';
 import type { Logger } from '../../core/util/log.ts';
 import { counter, gauge, type Sample, Tally } from '../../core/util/metrics.ts';
-import type { Server } from '../../delivery/ollama/server.ts';
+import type { ManagedOllama as Server } from '../../delivery/ollama/server.ts';
 import { pinsByName } from '../../delivery/pins.ts';
 import { Reconciler, type Surroundings } from '../../delivery/reconciler.ts';
 import { PEER_PREFIX } from '../../delivery/sources/peers.ts';

@@ -9,7 +9,7 @@ import { canonicalName } from '../../core/table/model-name.ts';
 import { collectAsBytesPass } from '../../core/util/garbage.ts';
 import { quoted } from '../../core/util/text.ts';
 import { settledWithin } from '../../core/util/wait.ts';
-import type { Server } from '../../delivery/ollama/server.ts';
+import type { ManagedOllama as Server } from '../../delivery/ollama/server.ts';
 import { invalid, ProxyError } from '../../proxy/errors.ts';
 import type { Handler, HttpApi } from '../../proxy/listeners/http/api.ts';
 import type { Exchange } from '../../proxy/listeners/http/exchange.ts';

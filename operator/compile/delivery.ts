@@ -1,5 +1,5 @@
 import { digestOf } from '../../core/registry/manifest.ts';
-import type { Delivery, Peer } from '../../core/table/delivery.ts';
+import type { DeliveryEntry, Peer } from '../../core/table/delivery.ts';
 import type { Backend } from '../../core/table/table.ts';
 import type { RepositoryFilter } from './allowed-hosts.ts';
 import type { CompiledModel } from './model.ts';
@@ -21,7 +21,11 @@ export interface BlobSources {
 }
 
 /** What one backend's gate is told. Nothing, if the pin has no digest there. */
-export function compileDelivery(model: CompiledModel, backendId: string, sources: BlobSources): Delivery | undefined {
+export function compileDelivery(
+  model: CompiledModel,
+  backendId: string,
+  sources: BlobSources,
+): DeliveryEntry | undefined {
   const targets = model.value?.targets.filter(({ backend }) => backend === backendId) ?? [];
   const accepted = new Set(targets.flatMap(({ digests }) => digests ?? []));
   if (!model.delivery || accepted.size === 0) return undefined;

@@ -1,4 +1,4 @@
-import type { Delivery } from '../../core/table/delivery.ts';
+import type { DeliveryEntry } from '../../core/table/delivery.ts';
 import type { GatePolicy } from '../../core/table/gate.ts';
 import { canonicalName } from '../../core/table/model-name.ts';
 import type { Address, Backend, Model, Refusal } from '../../core/table/table.ts';
@@ -66,7 +66,7 @@ export function compileGateTable(
 /** Last and the smallest first, so that a large one costs no pin its serving. Returns the pins that had no room. */
 function addDeliveries(
   { models, refusals }: { models: Model[]; refusals: (Refusal & { entry?: Model })[] },
-  deliveries: ReadonlyMap<string, Delivery | undefined>,
+  deliveries: ReadonlyMap<string, DeliveryEntry | undefined>,
   maxBytes: number,
 ): string[] {
   const wanted = [...models, ...refusals.flatMap(({ entry }) => entry ?? [])].flatMap((entry) => {

@@ -4,7 +4,7 @@ import type { CompiledBackend } from '../compile/backend.ts';
 import type { Problem, Resolved } from '../compile/resources.ts';
 import type { GateWrite } from '../gates/reconciler.ts';
 import type { BackendProbe } from '../probes/probe.ts';
-import type { Delivery } from '../tables/snapshot.ts';
+import type { TablePresence } from '../tables/snapshot.ts';
 import {
   combine,
   conditionsOf,
@@ -34,7 +34,7 @@ export interface BackendFacts {
   notReady?: BackendProbe['notReady'];
   gateLabels?: GateLabels;
   /** One for each model that names it. */
-  deliveries: readonly Delivery[];
+  deliveries: readonly TablePresence[];
   /** The last write of its gate's table. */
   gateWrite?: GateWrite | undefined;
 }
@@ -82,7 +82,7 @@ function gateOverflow(write: GateWrite | undefined): Warning[] {
   return [{ reason: 'TableOverflow', message: clip(message, MAX_MESSAGE) }];
 }
 
-function gateDelivery({ failure }: GateWrite, { namespace }: StatusContext): Delivery {
+function gateDelivery({ failure }: GateWrite, { namespace }: StatusContext): TablePresence {
   const failures = failure === undefined ? [] : [{ namespace, message: failure }];
   return { namespaces: [namespace], failures, clashes: [], overflowedIn: [] };
 }
@@ -94,9 +94,9 @@ export function replicaFaults(replicas: readonly ReplicaStatus[]): Problem[] {
 }
 
 /** A table with no room is its models' concern: the backend is in it if any of them is. */
-function mergeDeliveries(deliveries: readonly Delivery[]): Omit<Delivery, 'clashes'> {
+function mergeDeliveries(deliveries: readonly TablePresence[]): Omit<TablePresence, 'clashes'> {
   const namespaces = new Set<string>();
-  const failures = new Map<string, Delivery['failures'][number]>();
+  const failures = new Map<string, TablePresence['failures'][number]>();
   for (const delivery of deliveries) {
     for (const namespace of delivery.namespaces) namespaces.add(namespace);
     for (const failure of delivery.failures) failures.set(failure.namespace, failure);

@@ -2,7 +2,7 @@ import { clip } from '../../core/util/text.ts';
 import type { Condition, Health, ModelStatus } from '../../crds/src/status.ts';
 import { compare } from '../compile/claims.ts';
 import type { Problem } from '../compile/resources.ts';
-import type { Delivery } from '../tables/snapshot.ts';
+import type { TablePresence } from '../tables/snapshot.ts';
 import { listed, MAX_LISTED, MAX_MESSAGE } from './health.ts';
 
 /** The Status column has to share a line with the others. */
@@ -80,7 +80,7 @@ export function combine(problems: readonly Problem[]): Problem {
   return { reason: problems[0]?.reason ?? 'Unknown', message: listed(messages, '; ') };
 }
 
-export function deliveryHealth({ namespaces, failures, overflowedIn }: Omit<Delivery, 'clashes'>): Health {
+export function deliveryHealth({ namespaces, failures, overflowedIn }: Omit<TablePresence, 'clashes'>): Health {
   if (failures.length > 0) {
     const messages = failures.map(({ namespace, message }) => `${namespace}: ${message}`).sort(compare);
     return { usable: false, reason: 'WriteFailed', message: `cannot write the table in ${listed(messages, '; ')}` };
@@ -92,14 +92,14 @@ export function deliveryHealth({ namespaces, failures, overflowedIn }: Omit<Deli
 }
 
 /** A consumer's full quota is that consumer's to mend, and holds up no shared pin. */
-export function pendingTable(delivery: Omit<Delivery, 'clashes'>, context: StatusContext): Pending | undefined {
+export function pendingTable(delivery: Omit<TablePresence, 'clashes'>, context: StatusContext): Pending | undefined {
   const isOwn = undeliveredIn(delivery, context)?.includes(context.namespace);
   return isOwn ? { ...deliveryHealth(delivery), terminal: false } : undefined;
 }
 
 /** Its own namespace comes first, so that a health check can tell its owner's trouble from a consumer's. */
 export function undeliveredIn(
-  { failures, overflowedIn }: Omit<Delivery, 'clashes'>,
+  { failures, overflowedIn }: Omit<TablePresence, 'clashes'>,
   { namespace: own }: StatusContext,
 ): string[] | undefined {
   const names = [...new Set([...failures.map(({ namespace }) => namespace), ...overflowedIn])];

@@ -1,7 +1,7 @@
 import type { MeshName } from '../../core/table/mesh.ts';
 import type { CompiledModel } from '../compile/model.ts';
 import type { BackendProbe } from '../probes/probe.ts';
-import type { Delivery } from '../tables/snapshot.ts';
+import type { TablePresence } from '../tables/snapshot.ts';
 
 /** What is known of a model on one of its backends. */
 export interface TargetFacts {
@@ -16,7 +16,7 @@ export interface ModelFacts {
   model: CompiledModel;
   /** In the order of `model.targets`. Undefined for one that did not compile. */
   targets: readonly (TargetFacts | undefined)[];
-  delivery: Delivery;
+  delivery: TablePresence;
   /** The meshes that its consumers' namespaces are in. */
   meshes?: readonly MeshName[] | undefined;
   /** Its repositories that are outside allowedRegistries. */

@@ -5,7 +5,7 @@ import { describeRows, isManifestList, judgePin, refusesOverflow, runsOnMlx } fr
 import { clip } from '../../core/util/text.ts';
 import type { TargetStatus, Warning } from '../../crds/src/status.ts';
 import { compare, describeConflict } from '../compile/claims.ts';
-import type { Delivery } from '../tables/snapshot.ts';
+import type { TablePresence } from '../tables/snapshot.ts';
 import { overflow } from './conditions.ts';
 import { deliveryWarnings } from './delivery-warnings.ts';
 import type { ModelFacts, TargetFacts } from './facts.ts';
@@ -24,7 +24,7 @@ export function warningsOf(facts: ModelFacts, targets: readonly TargetStatus[]):
 }
 
 /** One for each name lost, however many namespaces it was lost in. */
-export function describeClashes(clashes: Delivery['clashes']): Warning[] {
+export function describeClashes(clashes: TablePresence['clashes']): Warning[] {
   return [...Map.groupBy(clashes, ({ conflict }) => describeConflict(conflict))]
     .map(([conflict, places]) => `${conflict} (in ${listed(places.map(({ namespace }) => namespace).sort())})`)
     .sort(compare)

@@ -12,10 +12,10 @@ import type { Caches } from '../kube/caches.ts';
 import { ROUTES, type StoredNamespace, type StoredTable } from '../kube/objects.ts';
 import { deleteTable, isIntact, isInUse, writeTable } from './config-map.ts';
 import {
-  type Delivery,
   deliveryOf,
   isSnapshotOf,
   snapshotOf,
+  type TablePresence,
   type TableSnapshot,
   type TableWrite,
 } from './snapshot.ts';
@@ -57,7 +57,7 @@ export class TableReconciler extends EventEmitter<{ written: [models: Iterable<C
     return undefined;
   }
 
-  delivery(model: CompiledModel): Delivery | undefined {
+  delivery(model: CompiledModel): TablePresence | undefined {
     const consumers = this.affectedNamespaces(model)
       .filter((namespace) => this.#needsTable(namespace) && reaches(model, namespace, this.#options.sharedNamespaces))
       .map(({ name }) => name);

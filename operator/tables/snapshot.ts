@@ -22,7 +22,7 @@ export interface TableWrite {
 }
 
 /** Whether a model is in the tables of the namespaces that consume it. */
-export interface Delivery {
+export interface TablePresence {
   namespaces: string[];
   failures: { namespace: string; message: string }[];
   clashes: { namespace: string; conflict: ClaimConflict }[];
@@ -61,8 +61,8 @@ export function deliveryOf(
   model: CompiledModel,
   consumers: Iterable<string>,
   writes: ReadonlyMap<string, TableWrite>,
-): Delivery | undefined {
-  const delivery: Delivery = { namespaces: [], failures: [], clashes: [], overflowedIn: [] };
+): TablePresence | undefined {
+  const delivery: TablePresence = { namespaces: [], failures: [], clashes: [], overflowedIn: [] };
   for (const namespace of consumers) {
     const write = writes.get(namespace);
     if (!write?.snapshot.models.has(model)) return undefined;

@@ -7,14 +7,14 @@ import { itemsOf } from '../../manifests/lists.ts';
 import type { Diagnostic, Path } from '../../manifests/problem.ts';
 import { readResources, valueAt, withoutNulls } from '../../manifests/resources.ts';
 import { firstVariable } from '../../manifests/variables.ts';
-import type { Pin } from './plan.ts';
+import type { PinFields } from './plan.ts';
 
 export interface WrittenPin extends Pick<LocatedDocument, 'locationOf'> {
   name: string;
   namespace: unknown;
   /** Of the resource, in its document. */
   path: Path;
-  pin: Pin;
+  pin: PinFields;
 }
 
 // As they are written: a Flux variable's default may not be what the cluster has.

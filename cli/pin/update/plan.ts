@@ -6,7 +6,7 @@ import type { DeliverySpec } from '../../../crds/src/delivery.ts';
 import type { BackendRef, ModelSpec } from '../../../crds/src/pinned-model.ts';
 
 /** The fields that an update reads. */
-export type Pin = Pick<ModelSpec, 'model' | 'digest' | 'alsoAccept'> & {
+export type PinFields = Pick<ModelSpec, 'model' | 'digest' | 'alsoAccept'> & {
   delivery?: Pick<DeliverySpec, 'manifests' | 'repositories'> | undefined;
   backends: Pick<BackendRef, 'name' | 'model' | 'digest' | 'alsoAccept' | 'unverified'>[];
 };
@@ -35,7 +35,7 @@ export type Change =
  * The digests that follow a tag. One tag cannot be two digests, so where backends differ under one name, `spec.digest`
  * follows it and the others are `held`. With `backend`, only that one's digests count.
  */
-export function digestsOf(pin: Pin, backend?: string): { followed: Followed[]; held: Followed[] } {
+export function digestsOf(pin: PinFields, backend?: string): { followed: Followed[]; held: Followed[] } {
   const entries = pin.backends.flatMap((ref, index) => {
     const digest = ref.unverified ? undefined : (ref.digest ?? pin.digest);
     return digest ? { index, model: ref.model ?? pin.model, digest: bareDigest(digest), inherits: !ref.digest } : [];
@@ -60,7 +60,7 @@ export function digestsOf(pin: Pin, backend?: string): { followed: Followed[]; h
 }
 
 /** Each old digest goes first in its `alsoAccept`, which keeps `accept` of them. A dropped one takes its manifest along. */
-export function plan(pin: Pin, moves: readonly Move[], accept: number): { changes: Change[]; dropped: string[] } {
+export function plan(pin: PinFields, moves: readonly Move[], accept: number): { changes: Change[]; dropped: string[] } {
   const after = structuredClone(pin);
   const changes: Change[] = [];
   for (const { digest, to, backends, shared } of moves) {
@@ -93,7 +93,7 @@ export function plan(pin: Pin, moves: readonly Move[], accept: number): { change
 }
 
 /** Every digest that the pin has in a field. */
-export function namedDigests(pin: Pin): Set<string> {
+export function namedDigests(pin: PinFields): Set<string> {
   const written = [pin, ...pin.backends].flatMap(({ digest, alsoAccept = [] }) => [digest ?? [], alsoAccept].flat());
   return new Set(written.map(bareDigest));
 }

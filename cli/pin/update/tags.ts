@@ -3,7 +3,7 @@ import { lock, type ManifestSources } from '../lock.ts';
 import { requiresOf } from '../published.ts';
 import { observe, type ServerUrl } from '../server.ts';
 import { lockable, repositoryOf, resolveTag, splitName, upstreamOf } from '../upstream.ts';
-import { type Followed, namedDigests, type Pin } from './plan.ts';
+import { type Followed, namedDigests, type PinFields } from './plan.ts';
 import { lastReplacement } from './replaced.ts';
 
 export type TagSources = Omit<ManifestSources, 'server'> & { server?: ServerUrl | undefined };
@@ -18,7 +18,7 @@ export interface PresentTag {
 }
 
 /** Undefined if there is nobody to ask. */
-export type TagReader = (pin: Pin, followed: Followed) => Promise<PresentTag | undefined>;
+export type TagReader = (pin: PinFields, followed: Followed) => Promise<PresentTag | undefined>;
 
 /** A repository is asked once for each tag, so that pins of one tag move to one digest. */
 export function tagReader(sources: TagSources): TagReader {
@@ -37,7 +37,7 @@ export function tagReader(sources: TagSources): TagReader {
     return { digest, manifest: text, requires, where: repository };
   }
 
-  async function onServer(server: ServerUrl, pin: Pin, { model, digest }: Followed): Promise<PresentTag> {
+  async function onServer(server: ServerUrl, pin: PinFields, { model, digest }: Followed): Promise<PresentTag> {
     const { url } = server;
     const served = await observe(server, model);
     const rows = served.manifests?.map((row) => row.digest);

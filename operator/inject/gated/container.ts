@@ -18,9 +18,9 @@ import {
 import type { Pod } from '../pod.ts';
 import type { SidecarSettings } from '../settings.ts';
 import { DRAIN_MOUNT, DRAIN_VOLUME, type DrainPlan, GATE_LIFECYCLE } from './drain.ts';
-import type { Server } from './server.ts';
+import type { GatedServer } from './server.ts';
 import type { Shared } from './settings.ts';
-import type { Store } from './store.ts';
+import type { StoreMount } from './store.ts';
 
 const STATE_MOUNT: V1VolumeMount = { name: 'modelpin-state', mountPath: '/var/lib/modelpin/state' };
 const DOCKER_CONFIG_KEY = '.dockerconfigjson';
@@ -39,9 +39,9 @@ const SECRETS = [
 export interface Gate {
   backend: string;
   annotations: Annotations;
-  server: Server;
+  server: GatedServer;
   shared: Shared;
-  store: Store | undefined;
+  store: StoreMount | undefined;
   drain: DrainPlan;
   /** Where Ollama moves to, as HOST:PORT. */
   upstream: string;

@@ -18,7 +18,7 @@ import type { Surroundings } from '../surroundings.ts';
 import { conflictWarnings } from './conflicts.ts';
 import { type Gate, gateContainer, gateVolumes } from './container.ts';
 import { drainPatch, planDrain } from './drain.ts';
-import { findServer, type Server } from './server.ts';
+import { findServer, type GatedServer } from './server.ts';
 import { probeWarnings, sharedSettings } from './settings.ts';
 import { findStore } from './store.ts';
 
@@ -87,7 +87,7 @@ export function injectGate(pod: Pod, backend: string, settings: SidecarSettings,
   };
 }
 
-function obstacle(pod: Pod, server: Server, annotations: Annotations): string | undefined {
+function obstacle(pod: Pod, server: GatedServer, annotations: Annotations): string | undefined {
   if (pod.spec.hostNetwork) return "the pod is on the host's network, where the whole node could go round the gate";
   const containers = allContainers(pod);
   if (containers.some(({ name }) => name === GATE_NAME)) return `the pod has a container of its own named ${GATE_NAME}`;

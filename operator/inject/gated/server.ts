@@ -6,7 +6,7 @@ import { type Container, type Pod, tcpPorts } from '../pod.ts';
 const LOOPBACK = /^(?:https?:\/\/)?(?:(localhost|127(?:\.\d+){3})|\[::1\]|::1$)(?:[:/]|$)/;
 
 /** The Ollama that a gate is put before. */
-export interface Server {
+export interface GatedServer {
   container: Container;
   /** Where it listened, and the gate will. */
   port: number;
@@ -16,7 +16,7 @@ export interface Server {
   warnings: string[];
 }
 
-export function findServer(pod: Pod, annotations: Annotations): Resolved<Server> {
+export function findServer(pod: Pod, annotations: Annotations): Resolved<GatedServer> {
   const { value: container, problem } = chooseContainer(pod, annotations['gate-container']);
   if (problem) return { problem };
 

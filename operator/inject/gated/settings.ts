@@ -1,7 +1,7 @@
 import { ORIGIN_PATTERN } from '../../../core/pod/allow-list.ts';
 import { splitList } from '../../../core/util/text.ts';
 import { variable } from '../ollama.ts';
-import { literal, type Server } from './server.ts';
+import { type GatedServer, literal } from './server.ts';
 
 const MAX_PARALLEL = 1024;
 /** These need no credentials, and each asks Ollama. */
@@ -14,7 +14,7 @@ export interface Shared {
   warnings: string[];
 }
 
-export function sharedSettings({ container }: Server): Shared {
+export function sharedSettings({ container }: GatedServer): Shared {
   const warnings: string[] = [];
   const count = literal(container, 'OLLAMA_NUM_PARALLEL');
   const isCount = count !== undefined && /^\d*$/.test(count);
@@ -40,7 +40,7 @@ export function sharedSettings({ container }: Server): Shared {
 }
 
 /** Ollama's probes now reach the gate. */
-export function probeWarnings({ container, port }: Server): string[] {
+export function probeWarnings({ container, port }: GatedServer): string[] {
   const isGate = (target: number | string) =>
     target === port ||
     Boolean(container.ports?.some(({ name, containerPort }) => name === target && containerPort === port));

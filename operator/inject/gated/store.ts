@@ -3,7 +3,7 @@ import type { V1EnvVar, V1VolumeMount } from '@kubernetes/client-node';
 import { failed, type Resolved } from '../../compile/resources.ts';
 import { commandLine, isOllamaImage, variable } from '../ollama.ts';
 import type { Container } from '../pod.ts';
-import { literal, type Server } from './server.ts';
+import { type GatedServer, literal } from './server.ts';
 
 const MOUNT_PATH = '/var/lib/modelpin/store';
 const ADVICE = 'set annotation modelpin.dev/gate-store to the path of the models folder, or to none';
@@ -15,7 +15,7 @@ const NEVER_A_STORE = /^\/(?:tmp$|(?:dev|run|var\/run)\/)/;
 type Mount = NonNullable<Container['volumeMounts']>[number];
 
 /** How the gate reads Ollama's models. */
-export interface Store {
+export interface StoreMount {
   /** In the gate's container. */
   path: string;
   mount: V1VolumeMount;
@@ -24,7 +24,7 @@ export interface Store {
 }
 
 /** Undefined if the models are on no volume, where no other container can read them. */
-export function findStore(server: Server, annotation: string | undefined): Resolved<Store | undefined> {
+export function findStore(server: GatedServer, annotation: string | undefined): Resolved<StoreMount | undefined> {
   if (annotation === 'none') return { value: undefined };
   const { container } = server;
   const mounts = (container.volumeMounts ?? []).map((mount) => ({
@@ -56,7 +56,7 @@ export function findStore(server: Server, annotation: string | undefined): Resol
 }
 
 /** Ollama takes OLLAMA_MODELS, else .ollama/models in its home. The image and `envFrom` can set either unseen. */
-function locate(server: Server, mounts: Mount[]): { folder?: string; certain: boolean } {
+function locate(server: GatedServer, mounts: Mount[]): { folder?: string; certain: boolean } {
   const { container } = server;
   const [models, home] = [literal(container, 'OLLAMA_MODELS'), literal(container, 'HOME')];
   if (models === undefined || /\b(?:OLLAMA_MODELS|HOME)=/.test(commandLine(container))) return { certain: false };
@@ -70,7 +70,7 @@ function locate(server: Server, mounts: Mount[]): { folder?: string; certain: bo
 }
 
 /** Without HOME, the runtime takes it from the image's list of users, which cannot be read from here. */
-function homes(server: Server, mounts: Mount[]): string[] {
+function homes(server: GatedServer, mounts: Mount[]): string[] {
   if (isRoot(server)) return ['/root'];
   const found = mounts.flatMap(({ mountPath }) => {
     const [, above, home = above] = IN_HOME.exec(mountPath) ?? [];
@@ -79,7 +79,7 @@ function homes(server: Server, mounts: Mount[]): string[] {
   return [...new Set(found)];
 }
 
-function share(server: Server, { name, subPath, subPathExpr }: Mount, below: string): Resolved<Store> {
+function share(server: GatedServer, { name, subPath, subPathExpr }: Mount, below: string): Resolved<StoreMount> {
   // The gate is never root, so it mounts the models folder itself, past any parent that only root may enter. For
   // another user it must not: the kubelet would make a missing folder, as root, and Ollama could not write to it.
   const direct = isRoot(server);
@@ -107,7 +107,7 @@ function share(server: Server, { name, subPath, subPathExpr }: Mount, below: str
 }
 
 /** Ollama's own image runs as root. */
-function isRoot({ container, user: { runAsUser, runAsNonRoot } }: Server): boolean {
+function isRoot({ container, user: { runAsUser, runAsNonRoot } }: GatedServer): boolean {
   return runAsUser === undefined ? !runAsNonRoot && isOllamaImage(container.image ?? '') : runAsUser === 0;
 }
 

@@ -2,7 +2,7 @@
 import { createLogger } from '../../../core/util/log.ts';
 import { Turns } from '../../../core/util/turns.ts';
 import { DeliveryError } from '../../../delivery/error.ts';
-import { Server } from '../../../delivery/ollama/server.ts';
+import { ManagedOllama } from '../../../delivery/ollama/server.ts';
 import { Reconciler } from '../../../delivery/reconciler.ts';
 import { converge } from '../../../delivery/sync.ts';
 import { TagLock } from '../../../delivery/tag-lock.ts';
@@ -59,7 +59,7 @@ async function deliver(scene, run) {
   let table = new Map();
   const folder = server.open();
   const user = Object.assign(new Turns(1), { barred: 0 });
-  const delivery = new Server({
+  const delivery = new ManagedOllama({
     ollama: disturbed(scene, run, pinned, user),
     store: run.store ? folder.store : undefined,
     isDelivered: (name) => table.has(name.replace(/^.*\/library\//, '')),
