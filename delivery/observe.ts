@@ -15,7 +15,7 @@ export interface Observation {
   installed: Installed;
 }
 
-/** What it finds goes into `state`. */
+/** Also records its findings in `state`. */
 export async function observe(wanted: Wanted, state: DeliveryState, observer: Observer): Promise<Observation> {
   const { server, serving, trials, versionInUse } = observer;
   const { history } = state;
@@ -41,7 +41,7 @@ export async function observe(wanted: Wanted, state: DeliveryState, observer: Ob
   state.kept = installed.kept.filter(({ digest }) => !accepts(wanted, digest));
 
   if (swapping && acceptedBlobs(wanted).some(({ digest }) => digest === swapping.digest)) {
-    // It waits for the repair, as for another pin's download of the same blob.
+    // This fetch waits for the repair, as it would for another pin's download of the same blob.
     return { step: { kind: 'fetch', blobs: { missing: [swapping], corrupt: [] } }, installed };
   }
   const step = nextStep(wanted, installed, blobs, {

@@ -12,7 +12,7 @@ export interface PinOnServer {
   resource: string;
   model: string;
   digest: string;
-  /** With `digest`. */
+  /** Every digest that the pin accepts, including `digest`. */
   accepted: readonly string[];
   trial: Trial;
   /** The table gave it this name for clients too, as the oldest pin that claims it. */
@@ -26,7 +26,7 @@ export function isDelivered(pin: PinOnServer): pin is DeliveredPin {
   return pin.delivery !== undefined;
 }
 
-/** By canonical name, for each name that one of them delivers. */
+/** Groups the pins by canonical name, and leaves out the names that no pin delivers. */
 export function pinsByName(models: readonly Model[]): Map<string, PinOnServer[]> {
   const pins = models.flatMap(({ resource, names, targets, context: { tokens }, timeoutMs, delivery }) =>
     targets.flatMap(({ model, digests: accepted, runnerOptions }): PinOnServer[] => {

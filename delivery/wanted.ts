@@ -9,15 +9,15 @@ export interface Wanted {
   model: string;
   digest: string;
   manifest: Manifest | DeliveryError;
-  /** Those that are followed. They all pin one digest. */
+  /** The pins that delivery follows. They all pin one digest. */
   pins: DeliveredPin[];
   /** The other pins on the name. */
   others: PinOnServer[];
-  /** It is an earlier version, which stands in for the pinned one. */
+  /** Set for an earlier version that stands in for the pinned one. */
   isFallback?: boolean;
 }
 
-/** Of pins that disagree, the one that the server already follows stays, so that a newcomer harms only itself. */
+/** If pins disagree, the one whose digest the server already has wins, so a new pin cannot break an old one. */
 export function chooseWanted(all: readonly PinOnServer[], { rows, versions }: Installed): Wanted {
   const rank = ({ digest, named }: PinOnServer) =>
     4 * Number(has(rows, digest)) + 2 * Number(has(versions, digest)) + +named;
@@ -55,7 +55,7 @@ export function blobsOf({ manifest }: Wanted): Descriptor[] {
   return manifest instanceof DeliveryError ? [] : manifest.blobs;
 }
 
-/** Those of every accepted version, each once. */
+/** The blobs of every accepted version, each once. */
 export function acceptedBlobs(wanted: Wanted): Descriptor[] {
   const blobs = acceptedVersions(wanted).flatMap(blobsOf);
   return [...new Map(blobs.map((blob) => [blob.digest, blob])).values()];

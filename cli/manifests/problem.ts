@@ -14,7 +14,7 @@ export interface SourceLocation {
 export interface Diagnostic extends SourceLocation {
   path?: Path;
   message: string;
-  /** It may be fine in the cluster, which holds more than these files. */
+  /** The problem may not exist in the cluster, which holds more than these files. */
   warning?: boolean;
 }
 
@@ -22,7 +22,7 @@ export function formatPlace({ file, line, column }: SourceLocation): string {
   return [file, line, column].filter((part) => part !== undefined).join(':');
 }
 
-/** One line for each, in the form that editors and CI logs link: `file:line:column: field: cause`. */
+/** One line for each problem, in the form that editors and CI logs link: `file:line:column: field: cause`. */
 export function formatProblems(problems: readonly Diagnostic[]): string[] {
   const lines = problems
     .toSorted((a, b) => a.file.localeCompare(b.file) || (a.line ?? 0) - (b.line ?? 0))

@@ -21,7 +21,7 @@ export interface ManifestSet {
   manifests: KubeManifest[];
   problems: Diagnostic[];
   files: number;
-  /** Of any kind, from the files that mention our resources, a gate or Ollama. */
+  /** Documents of any kind, from the files that mention our resources, a gate or Ollama. */
   documents: ParsedDocument[];
   /** False if a problem may hide a resource, such as a syntax error or a missing name. */
   whole: boolean;

@@ -16,7 +16,7 @@ export interface DeclaredResource extends Pick<LocatedDocument, 'locationOf'> {
   kind: string;
   name: string;
   namespace: string | undefined;
-  /** With its defaults filled in; undefined if it is invalid, or needs a variable that has no value. */
+  /** The spec with its defaults filled in; undefined if it is invalid, or needs a variable that has no value. */
   spec: unknown;
   /** The spec, unchecked. */
   written: unknown;

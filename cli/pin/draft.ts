@@ -40,7 +40,7 @@ export interface DraftOptions {
   fields?: Pick<BackendSpec, 'auth' | 'tls'>;
 }
 
-/** One that was read from a registry has no runtime. */
+/** A model that was read from a registry has no runtime. */
 export type PinnableModel = Omit<ServedModel, 'runtime'> & { runtime?: string; lock?: Lock };
 
 interface Draft {
@@ -185,7 +185,7 @@ function addressHint(url: string): string {
     : `for a cluster, add ${host} to the operator's allowedHosts, or give --service NAMESPACE/NAME`;
 }
 
-/** It starts with `---`, so that several runs can append to one file. */
+/** The text starts with `---`, so that several runs can append to one file. */
 function resource(kind: string, name: string, namespace: string | undefined, spec: object): string {
   const document = { apiVersion: API_VERSION, kind, metadata: { name, namespace }, spec };
   return `---\n${stringify(document, STYLE)}`;

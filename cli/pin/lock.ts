@@ -26,7 +26,7 @@ export interface ManifestSources {
 interface Place {
   name: string;
   published?: boolean;
-  /** What it has under the model's name. */
+  /** The manifests that this place has under the model's name. */
   read(): Promise<string[]>;
 }
 

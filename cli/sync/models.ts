@@ -43,7 +43,7 @@ export function modelsFor(
   return { models, problems };
 }
 
-/** Of the entries with one name: any if they agree, and else one that has the spec's own digest. */
+/** Chooses among entries with the same model name: any if their digests agree, else one with the spec's own digest. */
 function chooseRef({ spec }: ModelManifest, refs: readonly BackendRef[]): BackendRef | undefined {
   const digests = new Set(refs.map((ref) => acceptedDigests(spec, ref)[0]));
   return digests.size === 1 ? refs[0] : refs.find(({ digest }) => digest === undefined);

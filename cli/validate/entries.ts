@@ -75,7 +75,7 @@ export function refsOf(model: ModelManifest) {
   });
 }
 
-/** With no name, a server stands for the backends that have its URL or, if none has, for all. */
+/** A server given with no backend's name stands for the backends that have its URL or, if none has, for all. */
 export function entriesFor({ url, backend }: ComparedServer, entries: readonly Entry[]): readonly Entry[] {
   if (backend) return entries.filter(({ id }) => id === backend || id.endsWith(`/${backend}`));
   const own = entries.filter((entry) => entry.url === url);

@@ -19,7 +19,7 @@ export const peer = z.object({
   address,
   auth: authSchema.optional(),
   tls: tlsSchema.optional(),
-  /** It may be shown the pod's token. */
+  /** The backend is meant to have a gate, so it may be shown the pod's token. */
   gate: z.boolean().optional(),
 });
 
@@ -116,7 +116,7 @@ export const deliveryReport = z.object({
   unpinned: z.array(unpinnedModel).optional(),
 });
 
-/** It has to reach Ollama's own port, as a gate passes no request for such a name. */
+/** The command has to reach Ollama's own port, as a gate passes no request for such a name. */
 export function removalCommand({ name, secondName }: Pick<UnpinnedModel, 'name' | 'secondName'>): string {
   return `ollama rm ${name}${secondName ? ` ${secondName}` : ''}`;
 }

@@ -10,7 +10,7 @@ export const PROTOCOL_NAMES = ['Ollama', 'OpenAI', 'JsonLines'] as const;
 export const OVERFLOW_ERRORS = ['Http413', 'Native'] as const;
 
 // Unknown keys are dropped, not refused: a newer operator may add what an older sidecar can do without.
-// What it cannot do without is listed in features.ts.
+// The features that must not be dropped are listed in features.ts.
 
 const count = z.int().min(1);
 /** The longest delay that a timer takes. */

@@ -67,7 +67,7 @@ async function readSecret(path: string): Promise<SecretFile> {
   }
 }
 
-/** That says nothing of the files, so the read fails as a whole and is tried again. */
+/** Running out of descriptors says nothing about the files, so the read fails as a whole and is tried again. */
 function isOutOfDescriptors(error: unknown): boolean {
   return codeOf(error) === 'EMFILE' || codeOf(error) === 'ENFILE';
 }

@@ -34,7 +34,7 @@ export class ModelDownload {
   outage: { error: DeliveryError; since: number } | undefined;
   readonly #options: ModelDownloadOptions;
   readonly #arrived = new Map<string, number>();
-  /** Of the blobs that no model uses yet, and that Ollama would therefore remove at its next start. */
+  /** The size of the blobs that no model uses yet, which Ollama would remove at its next start. */
   #unnamedBytes = 0;
   #nameAt = 0;
 

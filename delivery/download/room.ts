@@ -5,7 +5,7 @@ import { DeliveryError } from '../error.ts';
 import { indexOf, ownedBy } from '../ollama/installed.ts';
 import type { OllamaParts } from '../ollama/presence.ts';
 
-/** For manifests, and the last block of each file. */
+/** Room for manifests, and the last block of each file. */
 const SPARE_BYTES = 1024 * 1024;
 
 export interface Reservation {

@@ -60,7 +60,7 @@ export function ownerOf(name: string): string | undefined {
   return (VERSION.exec(canonical) ?? SCRATCH.exec(canonical))?.[2];
 }
 
-/** With no digits: Ollama takes a `26b` or `e4b` anywhere in a name for the model's size. */
+/** Spells hex digits as letters, since Ollama takes a `26b` or `e4b` anywhere in a name for the model's size. */
 function letters(hex: string, length: number): string {
   return [...hex.slice(0, length)].map((digit) => 'abcdefghijklmnop'[Number.parseInt(digit, 16)]).join('');
 }

@@ -26,7 +26,7 @@ export interface ManagedOllamaOptions {
   isDelivered(name: string): boolean;
 }
 
-/** One Ollama: what all the models that are delivered to it share. */
+/** The Ollama that models are delivered to, with the parts that all their deliveries share. */
 export class ManagedOllama {
   readonly ollama: Pick<OllamaApi, 'version' | 'trial' | 'unload'>;
   readonly names: Safeguard;
@@ -76,7 +76,7 @@ export class ManagedOllama {
     const hashed = await Promise.all(blobs.map(({ digest }) => store?.stateOf(digest) ?? 'absent'));
     const states = new Map(blobs.map((blob, at) => [blob, hashed[at]]));
     for (const blob of await this.present(blobs.filter((each) => states.get(each) === 'absent'))) {
-      // It may have arrived, or gone, only just now.
+      // The blob may have arrived, or gone, only just now.
       const state = (await store?.stateOf(blob.digest)) ?? 'sound';
       if (store && state === 'absent' && (await hasBlob(this.#parts, blob.digest))) throw store.whyAbsent(blob.digest);
       states.set(blob, state);

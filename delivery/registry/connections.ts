@@ -8,7 +8,7 @@ const IDLE_MS = 10_000;
 export class RegistryConnection {
   readonly client: Client;
   onLoopback = false;
-  /** It has carried a reply, so the server may have closed it since. */
+  /** The connection has carried a reply, so the server may have closed it since. */
   reused = false;
   readonly #closed = new AbortController();
 

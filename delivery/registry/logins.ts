@@ -61,7 +61,7 @@ export function secretsOfLogin({ basic, identityToken, registryToken }: Login = 
   return [basic, password, identityToken, registryToken].flatMap((secret) => secret || []);
 }
 
-/** It can stand in a header. */
+/** Whether the value is safe to send in a header. */
 export function isToken(value: unknown): value is string {
   return typeof value === 'string' && /^[!-~]+$/.test(value);
 }

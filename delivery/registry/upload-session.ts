@@ -36,7 +36,7 @@ export class UploadSession {
     return new UploadSession(send, destinationOf(opened, 'its upload', location), Number(least) || 0);
   }
 
-  /** Only on the registry's own origin, since no reply of the registry vouches for the URL now. */
+  /** Resumes only on the registry's own origin, since no reply of the registry vouches for the URL now. */
   static resume(send: Push, origin: string, place: UploadPlace): UploadSession | undefined {
     const url = new URL(place.url);
     if (url.origin !== origin) return undefined;

@@ -4,7 +4,7 @@ import type { Backend } from '../../core/table/table.ts';
 import type { RepositoryFilter } from './allowed-hosts.ts';
 import type { CompiledModel } from './model.ts';
 
-/** What one namespace has. */
+/** The gates and models of one namespace. */
 export interface Neighbourhood {
   namespace: string;
   /** The backends with `gate`, as `namespace/name`. */
@@ -45,7 +45,7 @@ export function compileDelivery(
 export function asPeer(id: string, backend: Backend | undefined, isOwn: boolean): Peer | undefined {
   if (backend?.protocol !== 'Ollama' || backend.suspend) return undefined;
   const { address, auth, tls, gate } = backend;
-  // Of a gate's own backend, only a Service has other replicas.
+  // A gate's own backend has other replicas to ask only if it is a Service.
   if (address.kind === 'socket' || (isOwn && address.kind === 'host')) return undefined;
   return { backend: id, address, auth, tls, gate: isOwn || gate };
 }

@@ -9,7 +9,7 @@ import { size } from './table.ts';
 
 type NeighbourFields = Pick<GatePolicy, 'namespace' | 'neighbours' | 'lends'>;
 
-/** As much as fits. The fields are absent when empty, so that a gate with no neighbour keeps its table. */
+/** Lists as many neighbours and blobs as fit. The fields are absent when empty, so that a gate with no neighbour keeps its table. */
 export function compileNeighbours(backendId: string, sources: BlobSources, maxBytes: number): NeighbourFields {
   if (!sources.neighbourhood) return {};
   const { namespace, gates, models } = sources.neighbourhood;

@@ -35,7 +35,7 @@ export class GateReconciler extends EventEmitter<{ written: [id: string] }> {
   readonly #options: Options;
   /** By namespace, then by gate. */
   readonly #writes = new Map<string, Map<string, GateWrite>>();
-  /** Likewise: the keys that each table had when it was first seen, so that a restart withdraws none. */
+  /** Indexed the same way: the keys that each table had when it was first seen, so that a restart withdraws none. */
   readonly #inherited = new Map<string, Map<string, Signer | undefined>>();
 
   constructor(options: Options) {
@@ -43,7 +43,7 @@ export class GateReconciler extends EventEmitter<{ written: [id: string] }> {
     this.#options = options;
   }
 
-  /** Those with a gate in use. */
+  /** The namespaces with a gate in use. */
   namespaces(): string[] {
     return [...this.#inherited.keys()];
   }
@@ -79,7 +79,7 @@ export class GateReconciler extends EventEmitter<{ written: [id: string] }> {
     return retry;
   }
 
-  /** Those that have a table come first, so that new ones cannot take their room. */
+  /** Gates that have a table come first, so that new ones cannot take their room. */
   async #gatesInUse(
     namespace: string,
     stored: StoredGateTables | undefined,

@@ -5,7 +5,7 @@ import * as z from 'zod';
 const strings = z.record(z.string(), z.string()).nullish();
 const named = z.array(z.object({ name: z.string().nullish() })).nullish();
 
-/** For what only helps to recognise a container. If it is malformed, that is the API server's to say. */
+/** A field that only helps to recognise a container. A malformed one is ignored, and left to the API server. */
 const hint = <T extends z.ZodType>(schema: T) => schema.optional().catch(undefined);
 const words = hint(z.array(z.coerce.string()));
 
@@ -57,7 +57,7 @@ const container = z.object({
   readinessProbe: probe,
 });
 
-/** Of a pod's owners, such as its ReplicaSet, only what tells them apart. */
+/** The uids of a pod's owners, such as its ReplicaSet. */
 export const ownersSchema = hint(z.array(z.object({ uid: z.string() })));
 
 export const volumesSchema = z

@@ -9,7 +9,7 @@ export interface Replica {
   name: string;
   /** Undefined if only the consuming pod can reach it. */
   url: string | undefined;
-  /** It gets no requests, and is asked only how its deliveries are going. */
+  /** Such a replica gets no requests, and is asked only how its deliveries are going. */
   notReady?: boolean;
 }
 

@@ -51,7 +51,7 @@ export class StampOrder implements ReadyKeys {
       for (const ids of place.values()) {
         for (const id of ids) {
           yield id;
-          // It was taken, so its namespace is now at the back, where the outer loop will meet it again.
+          // The pod was taken, so its namespace is now at the back, where the outer loop will meet it again.
           if (!ids.has(id)) break;
         }
       }

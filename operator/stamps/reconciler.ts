@@ -47,7 +47,7 @@ export class StampReconciler {
     // The kubelet should not fetch a table that is about to be replaced or repaired.
     if (!table.intact) return TABLE_RECHECK_MS;
 
-    // With the ConfigMap's version, as a repaired table has its old revision and must still get through.
+    // A stamp has the ConfigMap's version too, as a repaired table has its old revision and must still get through.
     const [first, second] = [`${table.revision}.${table.version}.1`, `${table.revision}.${table.version}.2`];
     if (pod.stamp === second) return this.#done(id);
 

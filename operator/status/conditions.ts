@@ -87,7 +87,7 @@ export function deliveryHealth({ namespaces, failures, overflowedIn }: Omit<Tabl
   }
   if (overflowedIn.length > 0) return { usable: false, ...overflow(overflowedIn) };
   if (namespaces.length === 0) return { usable: true, reason: 'NoConsumers', message: 'no table needs it' };
-  // With no count: that would rewrite every shared model whenever a namespace comes or goes.
+  // The message has no count, which would rewrite every shared model whenever a namespace comes or goes.
   return { usable: true, reason: 'Written', message: "every consumer's table is written" };
 }
 

@@ -12,7 +12,7 @@ function pathOf({ namespace, name }: { namespace: string; name: string }): strin
   return `/api/v1/namespaces/${namespace}/configmaps/${name}`;
 }
 
-/** By contents, not by the revision alone: whoever edits a table leaves its revision as it was. */
+/** Compares the contents too, since someone who edits a table leaves its revision as it was. */
 export function isIntact(stored: StoredTable | undefined, wanted: { revision: string; checksum: string }): boolean {
   if (!stored?.labelled || stored.immutable || hasStrayKeys(stored)) return false;
   return stored.checksum === wanted.checksum && stored.revision === wanted.revision;

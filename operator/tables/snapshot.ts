@@ -4,7 +4,7 @@ import type { CompiledModel } from '../compile/model.ts';
 import type { CompiledTable } from '../compile/table.ts';
 import { checksum } from '../kube/objects.ts';
 
-/** What is remembered of a compiled table. Its text is not: it can be compiled again if it needs repair. */
+/** A compiled table without its text, which can be compiled again if it needs repair. */
 export interface TableSnapshot {
   models: ReadonlySet<CompiledModel>;
   meshes: readonly MeshName[];

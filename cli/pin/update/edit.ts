@@ -76,7 +76,7 @@ export function nextEdit(source: Source, spec: Path, { at, key, value }: Change)
   return addField(text, beside?.map ?? parent, beside?.pair, json ? `"${key}"` : key, value, spell);
 }
 
-/** With the quotes and the prefix of `like`. */
+/** Writes a digest with the same quotes and prefix as `like`. */
 function spellDigest(digest: string, like: unknown, json: boolean): string {
   const { value, type } = isScalar(like) ? like : new Scalar('sha256:');
   const spelt = `${/^sha256:/i.exec(String(value))?.[0] ?? ''}${digest}`;

@@ -12,12 +12,12 @@ import type { PinFields } from './plan.ts';
 export interface WrittenPin extends Pick<LocatedDocument, 'locationOf'> {
   name: string;
   namespace: unknown;
-  /** Of the resource, in its document. */
+  /** Where the resource is in its document. */
   path: Path;
   pin: PinFields;
 }
 
-// As they are written: a Flux variable's default may not be what the cluster has.
+// The fields are read as written, since a Flux variable's default may not be what the cluster has.
 const digests = { digest: z.string().optional(), alsoAccept: z.array(z.string()).optional() };
 const fields = z.object({
   ...digests,

@@ -11,7 +11,7 @@ import { pinPaths } from './pins.ts';
 import type { Change } from './plan.ts';
 
 export interface PinChanges {
-  /** Of the resource, in its document. */
+  /** Where the resource is in its document. */
   path: Path;
   changes: readonly Change[];
 }

@@ -11,7 +11,7 @@ import { type PinChanges, rewrite } from './rewrite.ts';
 import { save } from './save.ts';
 import { type PresentTag, type TagReader, type TagSources, tagReader } from './tags.ts';
 
-/** As diff's, so that a job can tell a moved tag from a registry that is down. */
+/** The same exit codes as diff's, so that a job can tell a moved tag from a registry that is down. */
 export const EXIT = { moved: 1, error: 2 };
 
 /** A locked pin's servers stay on an earlier version while a roll is stuck, and further updates must not drop it. */

@@ -29,7 +29,7 @@ const LOW_PORTS_SYSCTL = 'net.ipv4.ip_unprivileged_port_start';
 
 const denied = (reason: string): Injection => ({ outcome: 'denied', reason });
 
-/** What puts the gate before the Ollama of a pod that has the gate's label. It is never left without one. */
+/** The patch that puts a gate before the Ollama of a labelled pod. A pod that cannot have a gate is denied. */
 export function injectGate(pod: Pod, backend: string, settings: SidecarSettings, around: Surroundings): Injection {
   if (!/^[a-z0-9]([a-z0-9.-]{0,61}[a-z0-9])?$/.test(backend))
     return denied(`label ${GATE_LABEL} must be the name of an InferenceBackend in the pod's namespace`);
@@ -135,7 +135,7 @@ function allowPort({ spec: { securityContext } }: Pod, port: number): Addition[]
     : [add('/spec/securityContext', { sysctls })];
 }
 
-/** Only where the namespace is known, as `modelpin inject` is often given one workload alone. */
+/** False unless the namespace is known, as `modelpin inject` is often given one workload alone. */
 function lacksBackend({ namespace, metadata, backends = [] }: Surroundings, name: string): boolean {
   if (!metadata) return false;
   return ![...backends].some(

@@ -4,7 +4,7 @@ import { variable } from '../ollama.ts';
 import { type GatedServer, literal } from './server.ts';
 
 const MAX_PARALLEL = 1024;
-/** These need no credentials, and each asks Ollama. */
+/** The gate answers these paths with no credentials, and asks Ollama for each. */
 const PROBE_PATHS = ['/', '/api/version', '/api/tags'];
 
 /** The settings of Ollama's that the gate has to share, as it now answers in Ollama's place. */
