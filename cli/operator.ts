@@ -9,8 +9,10 @@ import { createApi } from '../operator/kube/api.ts';
 import { loadClusterAccess } from '../operator/kube/config.ts';
 import { type ReplicaOptions, runReplica, type WebhookOptions } from '../operator/replica.ts';
 import { DEFAULT_STAMP_RATE } from '../operator/stamps/reconciler.ts';
+import { checkedBy, namespaces } from './arguments.ts';
+import { namespaceName } from './manifests/metadata.ts';
 import { type SidecarFlags, sidecarSettings, withSidecarFlags } from './sidecar-flags.ts';
-import { list, port } from './values.ts';
+import { list, port, upTo } from './values.ts';
 
 interface Flags extends SidecarFlags {
   kubeconfig?: string;
@@ -27,8 +29,6 @@ interface Flags extends SidecarFlags {
   healthPort?: number;
   webhookPort?: number;
 }
-
-const LABEL = /^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$/;
 
 const EXAMPLES = `
 The CRDs must be installed: kubectl apply -f crds/
@@ -78,9 +78,14 @@ export function command(): Command {
     )
     .addOption(new Option('--log-level <level>', 'the least that is logged').choices(LOG_LEVELS).default('info'))
     .option('--no-stamp', 'never patch pods; a changed table then takes a minute or more to reach them')
-    .option('--stamp-rate <number>', 'the most pod patches a second, in the whole cluster', rate, DEFAULT_STAMP_RATE)
+    .option(
+      '--stamp-rate <number>',
+      'the most pod patches a second, in the whole cluster',
+      upTo(1000),
+      DEFAULT_STAMP_RATE,
+    )
     .optionsGroup('In a cluster, as the chart sets them:')
-    .option('--namespace <name>', "the operator's own; turns on leader election there", namespaceName)
+    .option('--namespace <name>', "the operator's own; turns on leader election there", checkedBy(namespaceName))
     .option('--health-port <port>', 'serve /livez, /readyz and /metrics', port)
     .option('--webhook-port <port>', 'serve the injection webhook; needs --namespace and --sidecar-image', port);
   return withSidecarFlags(operator).addHelpText('after', EXAMPLES).action(run);
@@ -113,7 +118,7 @@ async function run(flags: Flags): Promise<void> {
     inCluster,
     webhook,
     dial: createDialer(),
-    credentials: credentials?.current,
+    credentials,
     probeIntervalMs: flags.probeInterval,
     stamp: flags.stamp,
     stampRate: flags.stampRate,
@@ -122,7 +127,6 @@ async function run(flags: Flags): Promise<void> {
     election: namespace === undefined ? undefined : { namespace, identity },
   };
   await runReplica(options, stopping.signal);
-  credentials?.stop();
   await api.close();
 }
 
@@ -139,25 +143,11 @@ function everyAddress(): string {
   return interfaceAddresses().some((address) => address.includes(':')) ? '::' : '0.0.0.0';
 }
 
-function namespaceName(text: string): string {
-  if (!LABEL.test(text)) throw new InvalidArgumentError(`${text} is not the name of a namespace.`);
-  return text;
-}
-
-function namespaces(text: string, earlier?: string[]): string[] {
-  return list(text, earlier).map(namespaceName);
-}
-
 function domain(text: string): string {
   const name = text.toLowerCase().replace(/^\.|\.$/g, '');
-  if (!name.split('.').every((label) => LABEL.test(label))) throw new InvalidArgumentError('Give a DNS name.');
+  if (name.split('.').some((label) => namespaceName.safeParse(label).error))
+    throw new InvalidArgumentError('Give a DNS name.');
   return name;
-}
-
-function rate(text: string): number {
-  if (!/^[1-9]\d*$/.test(text) || Number(text) > 1000)
-    throw new InvalidArgumentError('Give a whole number from 1 to 1000.');
-  return Number(text);
 }
 
 function interval(text: string): number {

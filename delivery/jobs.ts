@@ -5,7 +5,7 @@ import type { DownloadTimes } from './download/download.ts';
 import { ModelDownload } from './download/model-download.ts';
 import { DeliveryError } from './error.ts';
 import type { Version } from './ollama/installed.ts';
-import type { Server } from './ollama/server.ts';
+import type { ManagedOllama } from './ollama/server.ts';
 import type { DeliveredPin } from './pins.ts';
 import type { BlobStates, Job } from './plan.ts';
 import type { Source } from './sources/source.ts';
@@ -14,7 +14,7 @@ import { install, trial } from './steps.ts';
 import type { Wanted } from './wanted.ts';
 
 export interface JobSurroundings {
-  server: Server;
+  server: ManagedOllama;
   sources(pins: readonly DeliveredPin[]): Promise<Source[]>;
   /** Waits for a slot of the server, and resolves with what frees it. */
   slot?(model: string, signal: AbortSignal): Promise<() => void>;

@@ -3,19 +3,19 @@ import type { Descriptor } from '../core/registry/manifest.ts';
 import { DeliveryError } from './error.ts';
 import { type Installed, installedOf } from './ollama/installed.ts';
 import { ORIGINS, versionName } from './ollama/names.ts';
-import type { Server } from './ollama/server.ts';
+import type { ManagedOllama } from './ollama/server.ts';
 import { type Circumstances, isWhole, nextStep, type Step, TABLE_SKEW_MS } from './plan.ts';
 import type { DeliveryState } from './state.ts';
 import { acceptedBlobs, accepts, type Wanted } from './wanted.ts';
 
-export type Observer = Pick<Circumstances, 'serving' | 'trials'> & { server: Server; versionInUse(): boolean };
+export type Observer = Pick<Circumstances, 'serving' | 'trials'> & { server: ManagedOllama; versionInUse(): boolean };
 
 export interface Observation {
   step: Step;
   installed: Installed;
 }
 
-/** What it finds goes into `state`. */
+/** Also records its findings in `state`. */
 export async function observe(wanted: Wanted, state: DeliveryState, observer: Observer): Promise<Observation> {
   const { server, serving, trials, versionInUse } = observer;
   const { history } = state;
@@ -41,7 +41,7 @@ export async function observe(wanted: Wanted, state: DeliveryState, observer: Ob
   state.kept = installed.kept.filter(({ digest }) => !accepts(wanted, digest));
 
   if (swapping && acceptedBlobs(wanted).some(({ digest }) => digest === swapping.digest)) {
-    // It waits for the repair, as for another pin's download of the same blob.
+    // This fetch waits for the repair, as it would for another pin's download of the same blob.
     return { step: { kind: 'fetch', blobs: { missing: [swapping], corrupt: [] } }, installed };
   }
   const step = nextStep(wanted, installed, blobs, {
@@ -58,7 +58,7 @@ export async function observe(wanted: Wanted, state: DeliveryState, observer: Ob
 }
 
 /** Where Git has no manifest, the store's own tells whether the version there is whole. */
-function blobsToInspect({ store }: Server, { model, digest, manifest }: Wanted): Descriptor[] {
+function blobsToInspect({ store }: ManagedOllama, { model, digest, manifest }: Wanted): Descriptor[] {
   if (!(manifest instanceof DeliveryError)) return manifest.blobs;
   const names = [model, ...ORIGINS.map((origin) => versionName(model, digest, origin))];
   return names.flatMap((name) => store?.under(name) ?? []).find((each) => each.digest === digest)?.layers ?? [];

@@ -5,7 +5,7 @@ import type { Model } from '../core/table/table.ts';
 import { OllamaClient } from '../core/upstream/ollama-client.ts';
 import { createLogger } from '../core/util/log.ts';
 import { OllamaAdmin } from './ollama/ollama-admin.ts';
-import { Server } from './ollama/server.ts';
+import { ManagedOllama } from './ollama/server.ts';
 import { folderStore } from './ollama/store.ts';
 import { pinsByName } from './pins.ts';
 import { Reconciler, type Surroundings } from './reconciler.ts';
@@ -37,7 +37,7 @@ export async function syncModels(options: SyncOptions): Promise<SyncResult[]> {
   const groups = pinsByName(options.models);
   const ollama = new OllamaAdmin(new OllamaClient(url));
   const blobs = store === undefined ? undefined : new Blobs(store, []);
-  const server = new Server({
+  const server = new ManagedOllama({
     ollama,
     store: blobs && folderStore(blobs),
     isDelivered: (name) => groups.has(canonicalName(name)),

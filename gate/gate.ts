@@ -6,7 +6,7 @@ import { createDialer } from '../core/upstream/dialer.ts';
 import { type Network, SYSTEM_DNS } from '../core/upstream/network.ts';
 import { OllamaClient } from '../core/upstream/ollama-client.ts';
 import { OllamaAdmin } from '../delivery/ollama/ollama-admin.ts';
-import { Server } from '../delivery/ollama/server.ts';
+import { ManagedOllama } from '../delivery/ollama/server.ts';
 import { folderStore } from '../delivery/ollama/store.ts';
 import { RegistryClient } from '../delivery/registry/client.ts';
 import { sourcesOf } from '../delivery/sources/sources.ts';
@@ -63,7 +63,7 @@ export async function startGate(given: GateOptions): Promise<RunningProxy & { qu
 
   const weights = store === undefined ? undefined : new Weights({ store, stateDir, ollama, log });
   const admin = new OllamaAdmin(ollama);
-  const server = new Server({
+  const server = new ManagedOllama({
     ollama: admin,
     store: weights && folderStore(weights.blobs),
     isDelivered: (name) => delivery.of(name) !== undefined,

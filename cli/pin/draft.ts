@@ -1,5 +1,6 @@
 import { stringify } from 'yaml';
 import { isTooOld } from '../../core/registry/requires.ts';
+import { isThisMachine } from '../../core/upstream/address-guard.ts';
 import { hostAndPort } from '../../core/upstream/dialer.ts';
 import { refusesOverflow, short } from '../../core/upstream/pin.ts';
 import { modelName, versionRange } from '../../crds/src/fields.ts';
@@ -10,7 +11,7 @@ import { blockScalar } from '../manifests/exact-text.ts';
 import { KUBECTL_YAML } from '../manifests/yaml-schema.ts';
 import { printable } from '../printable.ts';
 import type { Lock } from './lock.ts';
-import { isThisMachine, nameForModel, nameForServer, unusedName } from './names.ts';
+import { nameForModel, nameForServer, unusedName } from './names.ts';
 import type { ServedModel } from './server.ts';
 
 /** Ollama's own default on modest hardware. */
@@ -39,7 +40,7 @@ export interface DraftOptions {
   fields?: Pick<BackendSpec, 'auth' | 'tls'>;
 }
 
-/** One that was read from a registry has no runtime. */
+/** A model that was read from a registry has no runtime. */
 export type PinnableModel = Omit<ServedModel, 'runtime'> & { runtime?: string; lock?: Lock };
 
 interface Draft {
@@ -184,7 +185,7 @@ function addressHint(url: string): string {
     : `for a cluster, add ${host} to the operator's allowedHosts, or give --service NAMESPACE/NAME`;
 }
 
-/** It starts with `---`, so that several runs can append to one file. */
+/** The text starts with `---`, so that several runs can append to one file. */
 function resource(kind: string, name: string, namespace: string | undefined, spec: object): string {
   const document = { apiVersion: API_VERSION, kind, metadata: { name, namespace }, spec };
   return `---\n${stringify(document, STYLE)}`;

@@ -1,16 +1,15 @@
 import { type Access, accessTo } from '../../core/upstream/access.ts';
 import type { Connection } from '../../core/upstream/connection.ts';
 import { readCredentials } from '../../core/upstream/credentials-dir.ts';
-import type { Dialer } from '../../core/upstream/dialer.ts';
 import { readCard, readTags, readVersion } from '../../core/upstream/ollama-api.ts';
 import { judgePin, runtimeDrift } from '../../core/upstream/pin.ts';
 import { PINNED_MODEL } from '../../crds/src/kinds.ts';
 import { blame } from '../manifests/cross-check.ts';
 import { count, type Diagnostic } from '../manifests/problem.ts';
-import type { Manifest } from '../manifests/read.ts';
+import type { KubeManifest } from '../manifests/read.ts';
 import { askServer } from '../pin/server.ts';
 import { printable } from '../printable.ts';
-import { type Entry, entriesFor, listEntries, type Server } from './entries.ts';
+import { type ComparedServer, type Entry, entriesFor, listEntries } from './entries.ts';
 
 export interface Comparison {
   problems: Diagnostic[];
@@ -20,9 +19,8 @@ export interface Comparison {
 
 /** Only these servers are dialled, never an address in the files: those may come from anyone's pull request. */
 export async function compareWith(
-  dial: Dialer,
-  servers: readonly Server[],
-  manifests: readonly Manifest[],
+  servers: readonly ComparedServer[],
+  manifests: readonly KubeManifest[],
   credentialsDir: string | undefined,
 ): Promise<Comparison> {
   const entries = listEntries(manifests);
@@ -33,8 +31,8 @@ export async function compareWith(
   for (const server of servers) {
     const chosen = entriesFor(server, entries);
     if (chosen.length === 0 && problems.length === 0) throw new Error(printable(nothingFor(server, entries)));
-    const ask = (connection: Connection) => compare(connection, server.url, chosen);
-    problems.push(...(await askServer(dial, server.url, ask, await accessFor(server, chosen, credentialsDir))));
+    const address = { url: server.url, ...(await accessFor(server, chosen, credentialsDir)) };
+    problems.push(...(await askServer(address, (connection) => compare(connection, server.url, chosen))));
     for (const entry of chosen) compared.add(entry);
   }
   const rest = backendsOf(entries.filter((entry) => !compared.has(entry)));
@@ -45,7 +43,7 @@ export async function compareWith(
 
 /** Only a backend that the command names lends its `auth` and `tls`, so the files cannot choose a credential. */
 async function accessFor(
-  { url, backend }: Server,
+  { url, backend }: ComparedServer,
   entries: readonly Entry[],
   folder?: string,
 ): Promise<Access | undefined> {
@@ -85,7 +83,7 @@ async function compare(connection: Connection, url: string, entries: readonly En
   return problems;
 }
 
-function nothingFor({ url, backend }: Server, entries: readonly Entry[]): string {
+function nothingFor({ url, backend }: ComparedServer, entries: readonly Entry[]): string {
   return entries.length === 0
     ? `nothing to compare with ${url}: no PinnedModel in these files uses an Ollama backend`
     : `no PinnedModel uses an Ollama backend named ${backend}: they use ${backendsOf(entries)}`;

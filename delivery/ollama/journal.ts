@@ -2,18 +2,18 @@
 import { hash } from 'node:crypto';
 import { buffer } from 'node:stream/consumers';
 import * as z from 'zod';
+import { hexDigest } from '../../core/registry/digest.ts';
 import { digestOf } from '../../core/registry/manifest.ts';
 import { parseObject } from '../../core/util/json.ts';
 import { isDisposable } from './installed.ts';
 import { ORIGINS, ownerOf, REPAIR_OWNER, scratchPath, scratchPathOf, TRANSIT_OWNER, versionName } from './names.ts';
-import type { OllamaApi } from './ollama-admin.ts';
-import type { Safeguard } from './safeguard.ts';
+import { type OllamaParts, present } from './presence.ts';
 import { holderOf } from './scratch.ts';
-import type { Store } from './store.ts';
+import type { OllamaStore } from './store.ts';
 
 const RECORD_TYPE = 'application/vnd.modelpin.repair.v1+json';
 
-const sized = z.object({ digest: z.string().regex(/^[0-9a-f]{64}$/), size: z.int().min(0) });
+const sized = z.object({ digest: hexDigest, size: z.int().min(0) });
 /** `blobs` are those of the manifest in `text`. */
 const entry = z.object({ name: z.string(), text: z.string(), blobs: z.array(sized) });
 /** `copy` is the replacement for `blob`, with more bytes after it. */
@@ -22,11 +22,7 @@ const recordSchema = z.object({ blob: sized, copy: sized, names: z.array(entry) 
 export type RepairRecord = z.output<typeof recordSchema>;
 export type Entry = z.output<typeof entry>;
 
-export interface JournalParts {
-  ollama: OllamaApi;
-  names: Safeguard;
-  store: Store;
-}
+export type JournalParts = OllamaParts & { store: OllamaStore };
 
 export class Journals {
   readonly #parts: JournalParts;
@@ -35,14 +31,14 @@ export class Journals {
     this.#parts = parts;
   }
 
-  /** Returns its name. It keeps every blob of the recorded models, but for the one that is being replaced. */
+  /** Returns the journal's name. The journal keeps every blob of the recorded models, but for the one that is being replaced. */
   async write(record: RepairRecord): Promise<string> {
     const { ollama, names } = this.#parts;
     const bytes = Buffer.from(JSON.stringify(record));
     const layer = { mediaType: RECORD_TYPE, digest: hash('sha256', bytes), size: bytes.length };
     await ollama.upload(layer.digest, bytes);
     const others = record.names.flatMap(({ blobs }) => blobs).filter(({ digest }) => digest !== record.blob.digest);
-    const text = holderOf(await this.present([record.copy, ...others]), layer);
+    const text = holderOf(await present(this.#parts, [record.copy, ...others]), layer);
     return names.putManifest(scratchPath(REPAIR_OWNER, layer.digest), text);
   }
 
@@ -70,13 +66,6 @@ export class Journals {
     await names.remove(journal);
   }
 
-  async present<T extends { digest: string }>(blobs: readonly T[]): Promise<T[]> {
-    const { ollama, store } = this.#parts;
-    const present: T[] = [];
-    for (const blob of blobs) if (store.has(blob.digest) ?? (await ollama.hasBlob(blob.digest))) present.push(blob);
-    return present;
-  }
-
   /** False if a model that may exist nowhere else still lacks its name. */
   async #putBack({ name, text, blobs }: Entry): Promise<boolean> {
     const { names, store } = this.#parts;
@@ -85,10 +74,10 @@ export class Journals {
     const taken = store.under(name).some(({ layers }) => layers);
     if (holds(name) || (taken && ORIGINS.some((origin) => holds(versionName(name, digest, origin))))) return true;
 
-    const present = await this.present(blobs);
+    const found = await present(this.#parts, blobs);
     const path = scratchPathOf(name);
-    if (path) await names.putManifest(path, holderOf(present));
-    else if (present.length === blobs.length) {
+    if (path) await names.putManifest(path, holderOf(found));
+    else if (found.length === blobs.length) {
       const scratch = await names.putManifest(scratchPath(TRANSIT_OWNER, digest), text);
       const place = taken ? versionName(name, digest, 'replaced') : name;
       // If this fails, the scratch model stays, as it may be all that keeps the new blob.

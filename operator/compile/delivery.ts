@@ -1,10 +1,10 @@
 import { digestOf } from '../../core/registry/manifest.ts';
-import type { Delivery, Peer } from '../../core/table/delivery.ts';
+import type { DeliveryEntry, Peer } from '../../core/table/delivery.ts';
 import type { Backend } from '../../core/table/table.ts';
 import type { RepositoryFilter } from './allowed-hosts.ts';
 import type { CompiledModel } from './model.ts';
 
-/** What one namespace has. */
+/** The gates and models of one namespace. */
 export interface Neighbourhood {
   namespace: string;
   /** The backends with `gate`, as `namespace/name`. */
@@ -21,7 +21,11 @@ export interface BlobSources {
 }
 
 /** What one backend's gate is told. Nothing, if the pin has no digest there. */
-export function compileDelivery(model: CompiledModel, backendId: string, sources: BlobSources): Delivery | undefined {
+export function compileDelivery(
+  model: CompiledModel,
+  backendId: string,
+  sources: BlobSources,
+): DeliveryEntry | undefined {
   const targets = model.value?.targets.filter(({ backend }) => backend === backendId) ?? [];
   const accepted = new Set(targets.flatMap(({ digests }) => digests ?? []));
   if (!model.delivery || accepted.size === 0) return undefined;
@@ -41,7 +45,7 @@ export function compileDelivery(model: CompiledModel, backendId: string, sources
 export function asPeer(id: string, backend: Backend | undefined, isOwn: boolean): Peer | undefined {
   if (backend?.protocol !== 'Ollama' || backend.suspend) return undefined;
   const { address, auth, tls, gate } = backend;
-  // Of a gate's own backend, only a Service has other replicas.
+  // A gate's own backend has other replicas to ask only if it is a Service.
   if (address.kind === 'socket' || (isOwn && address.kind === 'host')) return undefined;
   return { backend: id, address, auth, tls, gate: isOwn || gate };
 }

@@ -1,4 +1,5 @@
 // How the gates of one namespace get blobs from each other, whichever backends a pin names.
+import { HEX_DIGEST } from '../../core/registry/digest.ts';
 import { digestOf } from '../../core/registry/manifest.ts';
 import type { Peer } from '../../core/table/delivery.ts';
 import { blobKey, type GatePolicy } from '../../core/table/gate.ts';
@@ -8,7 +9,7 @@ import { size } from './table.ts';
 
 type NeighbourFields = Pick<GatePolicy, 'namespace' | 'neighbours' | 'lends'>;
 
-/** As much as fits. The fields are absent when empty, so that a gate with no neighbour keeps its table. */
+/** Lists as many neighbours and blobs as fit. The fields are absent when empty, so that a gate with no neighbour keeps its table. */
 export function compileNeighbours(backendId: string, sources: BlobSources, maxBytes: number): NeighbourFields {
   if (!sources.neighbourhood) return {};
   const { namespace, gates, models } = sources.neighbourhood;
@@ -38,7 +39,7 @@ function blobsByBackend(model: CompiledModel): Map<string, string[]> {
   const blobs = new Map<string, string[]>();
   for (const { backend, digests } of model.value?.targets ?? []) {
     const texts = (digests ?? []).map((digest) => manifests.get(digest) ?? '');
-    const keys = (texts.join().match(/(?<="sha256:)[0-9a-f]{64}(?=")/g) ?? []).map(blobKey);
+    const keys = (texts.join().match(new RegExp(`(?<="sha256:)${HEX_DIGEST}(?=")`, 'g')) ?? []).map(blobKey);
     blobs.set(backend, [...(blobs.get(backend) ?? []), ...keys]);
   }
   known.set(model, blobs);

@@ -4,23 +4,15 @@ import { GATES_CONFIG_MAP } from '../../core/table/gate.ts';
 import { messageOf } from '../../core/util/errors.ts';
 import type { RepositoryFilter } from '../compile/allowed-hosts.ts';
 import type { GateTable } from '../compile/gate-table.ts';
-import { hasStatus, metadataOnly, namespaceIsGone } from '../kube/api.ts';
+import { hasStatus, listMetadata, namespaceIsGone } from '../kube/api.ts';
 import { checksum, type Wire } from '../kube/objects.ts';
-import { keyOf } from '../kube/store.ts';
+import { keyOf, namespaceOf } from '../kube/store.ts';
 import { deleteTable, isIntact, writeConfigMap } from '../tables/config-map.ts';
 import { CONFLICT_RETRY_MS, type CurrentTable, type TableReconcilerOptions } from '../tables/reconciler.ts';
 import { compileGate } from './compile.ts';
 import type { KeyReader } from './key-reader.ts';
 import { type Signer, trusted } from './keys.ts';
-import {
-  checksumOfAll,
-  comparedWith,
-  GATE_PODS,
-  gateId,
-  keyOfGate,
-  namespaceOf,
-  type StoredGateTables,
-} from './objects.ts';
+import { checksumOfAll, comparedWith, GATE_PODS, gateId, keyOfGate, type StoredGateTables } from './objects.ts';
 import { isInPlace } from './pruning.ts';
 import { compileShares, MAX_GATES } from './share.ts';
 
@@ -43,7 +35,7 @@ export class GateReconciler extends EventEmitter<{ written: [id: string] }> {
   readonly #options: Options;
   /** By namespace, then by gate. */
   readonly #writes = new Map<string, Map<string, GateWrite>>();
-  /** Likewise: the keys that each table had when it was first seen, so that a restart withdraws none. */
+  /** Indexed the same way: the keys that each table had when it was first seen, so that a restart withdraws none. */
   readonly #inherited = new Map<string, Map<string, Signer | undefined>>();
 
   constructor(options: Options) {
@@ -51,7 +43,7 @@ export class GateReconciler extends EventEmitter<{ written: [id: string] }> {
     this.#options = options;
   }
 
-  /** Those with a gate in use. */
+  /** The namespaces with a gate in use. */
   namespaces(): string[] {
     return [...this.#inherited.keys()];
   }
@@ -87,7 +79,7 @@ export class GateReconciler extends EventEmitter<{ written: [id: string] }> {
     return retry;
   }
 
-  /** Those that have a table come first, so that new ones cannot take their room. */
+  /** Gates that have a table come first, so that new ones cannot take their room. */
   async #gatesInUse(
     namespace: string,
     stored: StoredGateTables | undefined,
@@ -116,13 +108,12 @@ export class GateReconciler extends EventEmitter<{ written: [id: string] }> {
 
   /** Asks the API server itself, before a table goes: the cache may not have heard of a pod that is about to start. */
   async #gatesOfPods(namespace: string): Promise<string[]> {
-    const { items } = await this.#options.api.call<{ items: Wire[] | null }>({
-      method: 'GET',
-      path: `/api/v1/namespaces/${namespace}/pods`,
-      query: { ...GATE_PODS.selector },
-      accept: metadataOnly('PartialObjectMetadataList'),
-    });
-    return (items ?? []).flatMap((pod) => GATE_PODS.trim(pod).gate ?? []);
+    const pods = await listMetadata<Wire>(
+      this.#options.api,
+      `/api/v1/namespaces/${namespace}/pods`,
+      GATE_PODS.selector,
+    );
+    return pods.flatMap((pod) => GATE_PODS.trim(pod).gate ?? []);
   }
 
   async #write(namespace: string, ids: string[], cached: StoredGateTables | undefined): Promise<number | undefined> {

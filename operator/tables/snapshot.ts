@@ -4,7 +4,7 @@ import type { CompiledModel } from '../compile/model.ts';
 import type { CompiledTable } from '../compile/table.ts';
 import { checksum } from '../kube/objects.ts';
 
-/** What is remembered of a compiled table. Its text is not: it can be compiled again if it needs repair. */
+/** A compiled table without its text, which can be compiled again if it needs repair. */
 export interface TableSnapshot {
   models: ReadonlySet<CompiledModel>;
   meshes: readonly MeshName[];
@@ -22,7 +22,7 @@ export interface TableWrite {
 }
 
 /** Whether a model is in the tables of the namespaces that consume it. */
-export interface Delivery {
+export interface TablePresence {
   namespaces: string[];
   failures: { namespace: string; message: string }[];
   clashes: { namespace: string; conflict: ClaimConflict }[];
@@ -61,8 +61,8 @@ export function deliveryOf(
   model: CompiledModel,
   consumers: Iterable<string>,
   writes: ReadonlyMap<string, TableWrite>,
-): Delivery | undefined {
-  const delivery: Delivery = { namespaces: [], failures: [], clashes: [], overflowedIn: [] };
+): TablePresence | undefined {
+  const delivery: TablePresence = { namespaces: [], failures: [], clashes: [], overflowedIn: [] };
   for (const namespace of consumers) {
     const write = writes.get(namespace);
     if (!write?.snapshot.models.has(model)) return undefined;

@@ -1,5 +1,6 @@
 // The edits to a YAML or JSON text that make one field of a pin read as it should. All else stays as it was written.
 import { type Document, isMap, isNode, isScalar, isSeq, type Pair, Scalar, type YAMLMap } from 'yaml';
+import { HEX_DIGEST } from '../../../core/registry/digest.ts';
 import { bareDigest } from '../../../core/upstream/ollama-api.ts';
 import { fieldOf, follow } from '../../manifests/documents.ts';
 import { blockScalar, flowScalar, jsonScalar } from '../../manifests/exact-text.ts';
@@ -10,6 +11,7 @@ import {
   type Edit,
   endOf,
   lineStart,
+  put,
   startOf,
 } from '../../manifests/layout.ts';
 import type { Path } from '../../manifests/problem.ts';
@@ -55,7 +57,7 @@ export function nextEdit(source: Source, spec: Path, { at, key, value }: Change)
     if (!isScalar(node) || read(node) === value) return undefined;
     const [from, to] = [startOf(node), endOf(node)];
     const block = node.type?.startsWith('BLOCK');
-    return { from, to, text: block ? text.slice(from, to).replace(/[0-9a-f]{64}/i, value) : spell(value) };
+    return { from, to, text: block ? text.slice(from, to).replace(new RegExp(HEX_DIGEST, 'i'), value) : spell(value) };
   }
 
   if (isSeq(node) && node.items.length > 0) {
@@ -74,7 +76,7 @@ export function nextEdit(source: Source, spec: Path, { at, key, value }: Change)
   return addField(text, beside?.map ?? parent, beside?.pair, json ? `"${key}"` : key, value, spell);
 }
 
-/** With the quotes and the prefix of `like`. */
+/** Writes a digest with the same quotes and prefix as `like`. */
 function spellDigest(digest: string, like: unknown, json: boolean): string {
   const { value, type } = isScalar(like) ? like : new Scalar('sha256:');
   const spelt = `${/^sha256:/i.exec(String(value))?.[0] ?? ''}${digest}`;
@@ -160,8 +162,4 @@ function gapOf(text: string, collection: Collection): string {
 function endOfLine(text: string, offset: number): number {
   const end = text.indexOf('\n', offset - 1);
   return end === -1 ? text.length : end;
-}
-
-function put(offset: number, text: string): Edit {
-  return { from: offset, to: offset, text };
 }

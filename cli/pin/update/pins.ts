@@ -1,22 +1,23 @@
 import * as z from 'zod';
-import { formatPath, isObject } from '../../../core/util/json.ts';
+import { formatPath } from '../../../core/util/json.ts';
 import { deliverySpec } from '../../../crds/src/delivery.ts';
 import { PINNED_MODEL } from '../../../crds/src/kinds.ts';
 import type { LocatedDocument } from '../../manifests/documents.ts';
+import { itemsOf } from '../../manifests/lists.ts';
 import type { Diagnostic, Path } from '../../manifests/problem.ts';
 import { readResources, valueAt, withoutNulls } from '../../manifests/resources.ts';
 import { firstVariable } from '../../manifests/variables.ts';
-import type { Pin } from './plan.ts';
+import type { PinFields } from './plan.ts';
 
 export interface WrittenPin extends Pick<LocatedDocument, 'locationOf'> {
   name: string;
   namespace: unknown;
-  /** Of the resource, in its document. */
+  /** Where the resource is in its document. */
   path: Path;
-  pin: Pin;
+  pin: PinFields;
 }
 
-// As they are written: a Flux variable's default may not be what the cluster has.
+// The fields are read as written, since a Flux variable's default may not be what the cluster has.
 const digests = { digest: z.string().optional(), alsoAccept: z.array(z.string()).optional() };
 const fields = z.object({
   ...digests,
@@ -29,12 +30,8 @@ const fields = z.object({
 });
 
 /** Where a document has PinnedModels: itself, or the items of a List. */
-export function pinPaths(value: unknown): Path[] {
-  if (!isObject(value)) return [];
-  if (!Array.isArray(value.items) || !String(value.kind).endsWith('List')) {
-    return value.kind === PINNED_MODEL.kind ? [[]] : [];
-  }
-  return value.items.flatMap((item, index) => pinPaths(item).map((path) => ['items', index, ...path]));
+export function pinPaths(document: unknown): Path[] {
+  return itemsOf(document).flatMap(({ value, path }) => (valueAt(value, ['kind']) === PINNED_MODEL.kind ? [path] : []));
 }
 
 /** The pins that can be updated, and why each other one cannot. */

@@ -11,7 +11,7 @@ import { type PinChanges, rewrite } from './rewrite.ts';
 import { save } from './save.ts';
 import { type PresentTag, type TagReader, type TagSources, tagReader } from './tags.ts';
 
-/** As diff's, so that a job can tell a moved tag from a registry that is down. */
+/** The same exit codes as diff's, so that a job can tell a moved tag from a registry that is down. */
 export const EXIT = { moved: 1, error: 2 };
 
 /** A locked pin's servers stay on an earlier version while a roll is stuck, and further updates must not drop it. */
@@ -150,12 +150,12 @@ function checkRuntimes(
   runtimes: readonly PinnedRuntime[],
 ): void {
   const names = backends.map((index) => pin.backends[index]?.name);
-  const own = runtimes.filter((each) => names.includes(each.backend) && each.namespace === namespace);
-  const old = own.find(({ runtimeVersion }) => requires && rulesOut(runtimeVersion, requires));
+  const own = runtimes.filter(({ metadata }) => names.includes(metadata.name) && metadata.namespace === namespace);
+  const old = own.find(({ spec }) => requires && rulesOut(spec.runtimeVersion, requires));
   if (!old) return;
   throw new Error(
-    `its tag has moved to ${short(digest)}, which needs Ollama ${requires}, but backend ${old.backend} has ` +
-      `runtimeVersion ${old.runtimeVersion}: upgrade Ollama first`,
+    `its tag has moved to ${short(digest)}, which needs Ollama ${requires}, but backend ${old.metadata.name} has ` +
+      `runtimeVersion ${old.spec.runtimeVersion}: upgrade Ollama first`,
   );
 }
 

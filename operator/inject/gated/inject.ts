@@ -12,13 +12,13 @@ import {
   appendMissing,
   type Injection,
 } from '../patch.ts';
-import { allContainers, type Container, type Pod } from '../pod.ts';
+import { allContainers, type Container, type Pod, placeOf, tcpPorts } from '../pod.ts';
 import type { SidecarSettings } from '../settings.ts';
 import type { Surroundings } from '../surroundings.ts';
 import { conflictWarnings } from './conflicts.ts';
 import { type Gate, gateContainer, gateVolumes } from './container.ts';
 import { drainPatch, planDrain } from './drain.ts';
-import { findServer, type Server, tcpPorts } from './server.ts';
+import { findServer, type GatedServer } from './server.ts';
 import { probeWarnings, sharedSettings } from './settings.ts';
 import { findStore } from './store.ts';
 
@@ -29,7 +29,7 @@ const LOW_PORTS_SYSCTL = 'net.ipv4.ip_unprivileged_port_start';
 
 const denied = (reason: string): Injection => ({ outcome: 'denied', reason });
 
-/** What puts the gate before the Ollama of a pod that has the gate's label. It is never left without one. */
+/** The patch that puts a gate before the Ollama of a labelled pod. A pod that cannot have a gate is denied. */
 export function injectGate(pod: Pod, backend: string, settings: SidecarSettings, around: Surroundings): Injection {
   if (!/^[a-z0-9]([a-z0-9.-]{0,61}[a-z0-9])?$/.test(backend))
     return denied(`label ${GATE_LABEL} must be the name of an InferenceBackend in the pod's namespace`);
@@ -87,7 +87,7 @@ export function injectGate(pod: Pod, backend: string, settings: SidecarSettings,
   };
 }
 
-function obstacle(pod: Pod, server: Server, annotations: Annotations): string | undefined {
+function obstacle(pod: Pod, server: GatedServer, annotations: Annotations): string | undefined {
   if (pod.spec.hostNetwork) return "the pod is on the host's network, where the whole node could go round the gate";
   const containers = allContainers(pod);
   if (containers.some(({ name }) => name === GATE_NAME)) return `the pod has a container of its own named ${GATE_NAME}`;
@@ -101,10 +101,8 @@ function obstacle(pod: Pod, server: Server, annotations: Annotations): string | 
 
 function patchFor(gate: Gate, pod: Pod, settings: SidecarSettings): Addition[] {
   const { container, port } = gate.server;
-  const initContainers = pod.spec.initContainers ?? [];
-  const index = initContainers.indexOf(container);
-  const path =
-    index < 0 ? `/spec/containers/${pod.spec.containers.indexOf(container)}` : `/spec/initContainers/${index}`;
+  const [list, index] = placeOf(pod, container);
+  const path = `/spec/${list}/${index}`;
   return [
     ...appendMissing(pod, 'volumes', gateVolumes(gate)),
     ...addPullSecrets(pod, settings.pullSecrets),
@@ -112,7 +110,11 @@ function patchFor(gate: Gate, pod: Pod, settings: SidecarSettings): Addition[] {
     ...drainPatch(path, container, gate.drain),
     ...allowPort(pod, port),
     // Just before Ollama, so that the pod's init containers have prepared the store, and may use Ollama's port.
-    addInitContainer(pod, index < 0 ? initContainers.length : index, gateContainer(gate, pod, settings)),
+    addInitContainer(
+      pod,
+      list === 'containers' ? (pod.spec.initContainers?.length ?? 0) : index,
+      gateContainer(gate, pod, settings),
+    ),
   ];
 }
 
@@ -133,7 +135,7 @@ function allowPort({ spec: { securityContext } }: Pod, port: number): Addition[]
     : [add('/spec/securityContext', { sysctls })];
 }
 
-/** Only where the namespace is known, as `modelpin inject` is often given one workload alone. */
+/** False unless the namespace is known, as `modelpin inject` is often given one workload alone. */
 function lacksBackend({ namespace, metadata, backends = [] }: Surroundings, name: string): boolean {
   if (!metadata) return false;
   return ![...backends].some(
