@@ -18,8 +18,8 @@ Examples:
   OLLAMA_HOST=127.0.0.1:11435 ollama serve &
   modelpin gate -f pins/ --upstream 127.0.0.1:11435 --store ~/.ollama/models
 
-  # With a key for each caller, over TLS
-  modelpin gate -f pins/ --upstream 127.0.0.1:11435 --keys-dir keys/ --tls-cert tls.crt --tls-key tls.key`;
+  # For the whole network, with a key for each caller, over TLS
+  modelpin gate -f pins/ --upstream 127.0.0.1:11435 --listen :: --keys-dir keys/ --tls-cert tls.crt --tls-key tls.key`;
 
 export function command(): Command {
   const gate = new Command('gate')

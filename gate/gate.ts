@@ -13,11 +13,14 @@ import { sourcesOf } from '../delivery/sources/sources.ts';
 import { checkBrowsers } from '../proxy/listeners/http/access.ts';
 import { adminRoutes, createAdmin } from '../proxy/listeners/http/admin.ts';
 import { createApp } from '../proxy/listeners/http/app.ts';
-import { EVERY_ADDRESS, Listeners, type ProxyOptions, type RunningProxy } from '../proxy/listeners/listeners.ts';
+import { Listeners, type ProxyOptions, type RunningProxy } from '../proxy/listeners/listeners.ts';
 import type { ProxyState } from '../proxy/pipeline/context.ts';
 import { SharedState } from '../proxy/pipeline/state.ts';
+import { Connections } from './callers/connections.ts';
+import { Crashes } from './callers/crashes.ts';
 import { identify } from './callers/identify.ts';
 import type { Keys } from './callers/keys.ts';
+import { limitCallers, MAX_CONNECTIONS } from './callers/limits.ts';
 import { Usage } from './callers/usage.ts';
 import { Delivery, type DeliveryOptions } from './delivery/delivery.ts';
 import { preload, trialTurn } from './delivery/turns.ts';
@@ -47,18 +50,18 @@ export interface GateOptions extends ProxyOptions, Partial<Omit<Network, 'dial'>
   downloadTimes?: DeliveryOptions['downloadTimes'];
 }
 
-export async function startGate(given: GateOptions): Promise<RunningProxy & { queue: FairQueue }> {
-  const options = { ...given, host: given.host ?? EVERY_ADDRESS };
+export async function startGate(options: GateOptions): Promise<RunningProxy & { queue: FairQueue }> {
   const { store, stateDir, log, certificate, keys = () => undefined } = options;
   const { registry = new RegistryClient(), dns = SYSTEM_DNS, credentials, gateToken } = options;
   const listeners = new Listeners();
   const dial = createDialer({ listeners: listeners.addresses, resolve: dns.addresses });
   const ollama = new OllamaClient(options.upstream, dial);
-  const usage = new Usage();
+  const [usage, crashes, connections] = [new Usage(), new Crashes(), new Connections(MAX_CONNECTIONS.app)];
   const queue = new FairQueue({
     parallel: options.parallel,
     concurrency: () => Object.values(state.loaded?.spec.backends ?? {})[0]?.concurrency ?? 1,
     loaded: async () => (await ollama.loaded()).map(({ name }) => name),
+    runsAlone: (caller, model) => crashes.isSuspect(caller, model),
   });
 
   const weights = store === undefined ? undefined : new Weights({ store, stateDir, ollama, log });
@@ -80,7 +83,7 @@ export async function startGate(given: GateOptions): Promise<RunningProxy & { qu
     downloadTimes: options.downloadTimes,
   });
 
-  const backend = new LocalBackend({ url: options.upstream, dial, queue, delivery, faults });
+  const backend = new LocalBackend({ url: options.upstream, dial, queue, crashes, delivery, faults });
   const state: ProxyState = new SharedState('gate', backend, options);
   const drain = options.drain && new Drain(options.drain, log);
   const load = (table: Table): void => {
@@ -93,8 +96,14 @@ export async function startGate(given: GateOptions): Promise<RunningProxy & { qu
     for (const part of [delivery, weights, admin, ollama, drain]) part?.close();
   };
 
-  const apis = gateApis(state, { ollama, queue, delivery, faults });
-  const middlewares = [markAsGate, checkBrowsers(options), ...(drain ? [drain.middleware] : []), identify(keys, usage)];
+  const apis = gateApis(state, { ollama, queue, crashes, delivery, faults });
+  const middlewares = [
+    markAsGate,
+    checkBrowsers(options),
+    ...(drain ? [drain.middleware] : []),
+    identify(keys, usage),
+    limitCallers(connections),
+  ];
   if (options.table) load(options.table);
   const running = await listeners
     .open(state, options, {
@@ -104,7 +113,13 @@ export async function startGate(given: GateOptions): Promise<RunningProxy & { qu
         [SERVER_READY_PATH]: serverReadiness(state, ollama, delivery),
         ...drain?.routes,
       }),
-      prepare: (listener) => certificate && acceptTls(listener, certificate),
+      prepare: {
+        app(listener) {
+          if (certificate) acceptTls(listener, certificate);
+          connections.watch(listener);
+        },
+        admin: (listener) => new Connections(MAX_CONNECTIONS.admin).watch(listener),
+      },
     })
     .catch((error: unknown) => {
       close();

@@ -16,6 +16,7 @@ export interface Asked {
 }
 
 export interface Asker {
+  anonymous: boolean;
   namespace: string | undefined;
   asked: Asked;
 }
@@ -47,8 +48,9 @@ export function passes(table: RouteTable): boolean {
 
 export function resolve(table: RouteTable, name: string | undefined, asker: Asker): Route {
   const { terms } = asker.asked;
+  const usable = (each: Route) => mayUse(table, each, asker);
   const meant = meanings(table, name, asker);
-  const route = (meant.length > 0 ? meant : [table.resolve(name)]).find((each) => mayUse(table, each, asker.namespace));
+  const route = (meant.length > 0 ? meant : [table.resolve(name, usable)]).find(usable);
   if (!route) {
     throw new ProxyError('forbidden', `namespace ${asker.namespace} is not among the consumers of this model`);
   }
@@ -63,11 +65,11 @@ export function resolve(table: RouteTable, name: string | undefined, asker: Aske
   };
 }
 
-/** Every name that a pin answers to, with the route that it means to this caller. */
+/** Every name of a pin that this caller may use, with the route that it means. */
 export function namedRoutes(table: RouteTable, asker: Asker): { name: string; route: Route }[] {
   const names = table.routes.flatMap(({ model }) => [...model.names, ...model.targets.map((target) => target.model)]);
   return [...new Map(names.map((name) => [canonicalName(name), name])).values()].flatMap((name) => {
-    const [route] = meanings(table, name, asker);
+    const route = meanings(table, name, asker).find((each) => mayUse(table, each, asker));
     return route ? { name, route } : [];
   });
 }
@@ -91,13 +93,14 @@ function meanings(table: RouteTable, name: string | undefined, { asked }: Asker)
   return onServer.toSorted((a, b) => score(b) - score(a) || b.model.context.tokens - a.model.context.tokens);
 }
 
-/** Whether a namespace may use any pin here, and with that the server's other models. */
-export function isConsumer(table: RouteTable, namespace: string | undefined): boolean {
-  return table.routes.length === 0 || table.routes.some((route) => mayUse(table, route, namespace));
+/** Whether a caller may use any pin here, and with that the server's other models. */
+export function isConsumer(table: RouteTable, asker: Asker): boolean {
+  if (table.spec.gate?.callers !== 'Authenticated') return true;
+  return !asker.anonymous && (table.routes.length === 0 || table.routes.some((route) => mayUse(table, route, asker)));
 }
 
-function mayUse(table: RouteTable, route: Route, namespace: string | undefined): boolean {
-  return table.spec.gate?.callers !== 'Authenticated' || isConsumerOf(table, route, namespace);
+export function mayUse(table: RouteTable, route: Route, { anonymous, namespace }: Asker): boolean {
+  return table.spec.gate?.callers !== 'Authenticated' || (!anonymous && isConsumerOf(table, route, namespace));
 }
 
 /** A key's holder belongs to no namespace, and may use every pin. */

@@ -8,7 +8,7 @@ const command = new Command('gate').requiredOption('--table <file>', "the gate's
 const flags = withGateFlags(command).parse().opts<GateFlags & { table: string }>();
 
 try {
-  await runGate(tableFile(flags.table), flags);
+  await runGate(tableFile(flags.table), flags, true);
 } catch (error) {
   process.stderr.write(`modelpin: ${messageOf(error)}\n`, () => process.exit(1));
 }

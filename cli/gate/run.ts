@@ -8,6 +8,7 @@ import { userStateDir } from '../../core/util/state-dir.ts';
 import { followKeys } from '../../gate/callers/keys.ts';
 import { startGate } from '../../gate/gate.ts';
 import { certificateFiles } from '../../gate/tls.ts';
+import { EVERY_ADDRESS } from '../../proxy/listeners/listeners.ts';
 import { followRegistry, type RegistryFlags, withRegistryProxyFlags } from '../registry-flags.ts';
 import { durationOption, host, type ServeFlags, withProxyFlags } from '../serve/options.ts';
 import { runProxy } from '../serve/run.ts';
@@ -41,11 +42,15 @@ export function withGateFlags(command: Command): Command {
     .option('--gate-token-file <file>', "holds the pod's service-account token, to show to peers")
     .option('--drain-dir <folder>', "where a pod's preStop hooks and the gate tell each other of a drain")
     .addOption(durationOption('--drain-delay', 'how long a drain still takes new callers', `${DEFAULT_DELAY_SECONDS}s`))
-    .option('--listen <address>', "the gate's address (default: all)", host);
+    .option('--listen <address>', "the gate's address (default: all in a pod, else 127.0.0.1 and ::1)", host);
   return withProxyFlags(withRegistryProxyFlags(command));
 }
 
-export async function runGate(source: TableSource, flags: GateFlags): Promise<void> {
+export async function runGate(
+  source: TableSource,
+  flags: GateFlags,
+  inPod = Boolean(process.env.KUBERNETES_SERVICE_HOST),
+): Promise<void> {
   const { upstream, store, stateDir = store && defaultStateDir(store, upstream), parallel, tlsCert, tlsKey } = flags;
   if (!tlsCert !== !tlsKey) throw new Error('give both --tls-cert and --tls-key, or neither');
   if (store && existsSync(join(store, 'models/blobs')) && !existsSync(join(store, 'blobs'))) {
@@ -62,7 +67,16 @@ export async function runGate(source: TableSource, flags: GateFlags): Promise<vo
     };
     const { drainDir: folder, drainDelay: delayMs, drainTimeout: timeoutMs } = flags;
     const drain = folder === undefined ? undefined : { folder, delayMs, timeoutMs };
-    return startGate({ ...options, upstream, store, stateDir, parallel, drain, ...own });
+    return startGate({
+      ...options,
+      host: flags.listen ?? (inPod ? EVERY_ADDRESS : undefined),
+      upstream,
+      store,
+      stateDir,
+      parallel,
+      drain,
+      ...own,
+    });
   });
 }
 

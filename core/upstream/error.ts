@@ -49,6 +49,8 @@ interface Details {
   inputOnly?: boolean | undefined;
   /** Another tag launched the runner during the call. The next try has it unloaded. */
   wrongRunner?: boolean;
+  /** The runner died, and the request is to be tried once more, alone. */
+  runsAgain?: boolean;
   overflow?: Overflow | undefined;
   /** A gate's own error code, which the client gets too. */
   code?: string | undefined;

@@ -102,13 +102,19 @@ export async function readTags(connection: HttpClient): Promise<Tags> {
 
 /** Gives `last` again if the server's bytes are the same, as they nearly always are, and spares parsing them. */
 export async function readTagList(connection: HttpClient, last?: TagList): Promise<TagList> {
-  let { status, body: bytes } = await readReply(connection, TAGS);
+  let { status, body: bytes, headers } = await readReply(connection, TAGS);
   for (const wait of LIST_RETRIES_MS) {
     if (status !== 500) break;
     await sleep(wait);
-    ({ status, body: bytes } = await readReply(connection, TAGS));
+    ({ status, body: bytes, headers } = await readReply(connection, TAGS));
   }
   if (status !== 200) throw statusError(status, TAGS.path);
+  // A gate answers a stranger so that probes pass, but its empty list says nothing of its models.
+  if (headers['www-authenticate'])
+    throw new UpstreamError(
+      'credential-refused',
+      'its gate lists models only for a caller that shows a key or a token',
+    );
   if (last?.bytes.equals(bytes)) return last;
   const tags = new Map<string, Listing[]>();
   const named = entriesOf(TAGS, bytes, namedEntry);

@@ -39,7 +39,7 @@ export async function readReply(
   client: HttpClient,
   request: HttpRequest,
   { timeoutMs = CHECK_TIMEOUT_MS, maxBytes = CHECK_MAX_BYTES, charge }: ReplyLimits = {},
-): Promise<{ status: number; body: Buffer }> {
+): Promise<{ status: number; body: Buffer; headers: UpstreamResponse['headers'] }> {
   const late = () =>
     new UpstreamError('unreachable', `no answer to ${routeOf(request)} within ${formatDuration(timeoutMs)}`);
   const timer = Number.isFinite(timeoutMs) ? startReplyTimeout(() => client.close(late()), timeoutMs) : undefined;
@@ -53,7 +53,7 @@ export async function readReply(
         throw new UpstreamError('error', `${routeOf(request)} answered over ${maxBytes} bytes`);
     }
     const whole = body.take();
-    return { status: response.status, body: client.credential?.redactReply(whole) ?? whole };
+    return { status: response.status, body: client.credential?.redactReply(whole) ?? whole, headers: response.headers };
   } finally {
     clearTimeout(timer);
   }

@@ -4,7 +4,7 @@ import type { Route, RouteTable } from '../../proxy/routing/route-table.ts';
 import type { Outcome } from '../../proxy/telemetry/access-log.ts';
 import type { RequestRecord } from '../../proxy/telemetry/record.ts';
 import type { Identity } from '../queue/next.ts';
-import { type Asked, type Asker, resolve } from '../resolve.ts';
+import { type Asked, type Asker, mayUse, resolve } from '../resolve.ts';
 import type { Usage } from './usage.ts';
 
 /** Who sent one request to the gate. */
@@ -14,6 +14,8 @@ export class GateCaller implements Caller, Identity, Asker {
   readonly priority: number;
   readonly namespace: string | undefined;
   readonly asked: Asked;
+  /** Throws if the gate would no longer let it in, as when its key has been removed. */
+  checkLogin: () => void = () => {};
   readonly #usage: Usage;
 
   constructor(
@@ -34,7 +36,12 @@ export class GateCaller implements Caller, Identity, Asker {
   }
 
   resolve(table: RouteTable, name: string | undefined): Route {
+    this.checkLogin();
     return resolve(table, name, this);
+  }
+
+  mayUse(table: RouteTable, route: Route): boolean {
+    return mayUse(table, route, this);
   }
 
   ended(route: string, record: RequestRecord, outcome: Outcome): void {

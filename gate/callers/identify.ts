@@ -1,5 +1,6 @@
 // Who asks. Nobody is trusted for coming from loopback: a mesh or a proxy in the pod arrives that way.
 import type { IncomingHttpHeaders } from 'node:http';
+import { DELIVERY_PATH } from '../../core/table/delivery.ts';
 import { DEFAULT_CALLER_PRIORITY, type GatePolicy } from '../../core/table/gate.ts';
 import { ACCEPT_HEADER, NAMES_HEADER, readTerms, TERMS_HEADER } from '../../core/upstream/gate-terms.ts';
 import { messageOf } from '../../core/util/errors.ts';
@@ -7,7 +8,8 @@ import { invalid, ProxyError } from '../../proxy/errors.ts';
 import { offeredTokens } from '../../proxy/listeners/http/access.ts';
 import type { Middleware } from '../../proxy/listeners/http/api.ts';
 import type { Asked } from '../resolve.ts';
-import { GateCaller } from './caller.ts';
+import { callerOf, GateCaller } from './caller.ts';
+import { anonymousAt } from './connections.ts';
 import type { Keys } from './keys.ts';
 import { TokenVerifier } from './tokens.ts';
 import { PROBE_ROUTES, type Usage } from './usage.ts';
@@ -44,8 +46,7 @@ export function identify(keys: Keys, usage: Usage): Middleware {
   return (next, route) => async (exchange, params, query) => {
     const { request, context, state } = exchange;
     const asked = askedBy(request.headers);
-    const address = request.socket.remoteAddress?.replace(/^::ffff:/, '');
-    const anonymous = { name: `anonymous/${address}`, label: 'anonymous', priority: DEFAULT_CALLER_PRIORITY };
+    const anonymous = { ...anonymousAt(request.socket), priority: DEFAULT_CALLER_PRIORITY };
     context.caller = new GateCaller(anonymous, asked, usage);
     const open = PROBE_ROUTES.has(route);
     if (open && !state.loaded) return next(exchange, params, query);
@@ -55,15 +56,26 @@ export function identify(keys: Keys, usage: Usage): Middleware {
       throw invalid('Modelpin-Pin: this gate cannot read it');
 
     const login = await logIn(request.headers, policy);
-    if ('kind' in login) {
-      const { kind, name } = login;
-      const rule = policy.priorities.find((each) => (kind === 'key' ? each.keys : each.namespaces).includes(name));
-      const [label, priority] = [`${kind}/${name}`, rule?.priority ?? DEFAULT_CALLER_PRIORITY];
-      const namespace = kind === 'namespace' ? name : undefined;
-      context.caller = new GateCaller({ name: label, label, priority, namespace }, asked, usage);
-    } else if (policy.callers === 'Authenticated' && !open) throw new ProxyError('unauthorized', login.problem);
+    if ('kind' in login) context.caller = new GateCaller(identityOf(login, policy), asked, usage);
+    const caller = callerOf(context);
+    const key = 'kind' in login && login.kind === 'key' ? offeredTokens(request.headers).find(keys) : undefined;
+    caller.checkLogin = () => {
+      if (state.table.spec.gate?.callers !== 'Authenticated') return;
+      if ('problem' in login) throw new ProxyError('unauthorized', login.problem);
+      if (key && keys(key) !== login.name) throw new ProxyError('unauthorized', 'the key has been removed');
+    };
+    // A probe shows no credential. It learns that the server is up, and the name of no model.
+    const isProbe = open && route !== `GET ${DELIVERY_PATH}` && offeredTokens(request.headers).length === 0;
+    if (!isProbe) caller.checkLogin();
+    else if (policy.callers === 'Authenticated') exchange.reply.headers['WWW-Authenticate'] = 'Bearer';
     return next(exchange, params, query);
   };
+}
+
+function identityOf({ kind, name }: Extract<Login, { kind: string }>, { priorities }: GatePolicy) {
+  const rule = priorities.find((each) => (kind === 'key' ? each.keys : each.namespaces).includes(name));
+  const [label, priority] = [`${kind}/${name}`, rule?.priority ?? DEFAULT_CALLER_PRIORITY];
+  return { name: label, label, priority, namespace: kind === 'namespace' ? name : undefined };
 }
 
 function askedBy(headers: IncomingHttpHeaders): Asked {

@@ -1,10 +1,9 @@
 import { DELIVERY_PATH } from '../../core/table/delivery.ts';
 import { counter, gauge, type Sample, Tally } from '../../core/util/metrics.ts';
 import type { Outcome } from '../../proxy/telemetry/access-log.ts';
-import { countable } from '../../proxy/telemetry/metrics.ts';
 import type { RequestRecord } from '../../proxy/telemetry/record.ts';
 
-/** What the kubelet, the operator and a sidecar's first question ask. These need no credential, and are not counted. */
+/** What the kubelet, the operator and a sidecar's first question ask. These are not counted. */
 export const PROBE_ROUTES: ReadonlySet<string> = new Set([
   'GET /',
   'GET /api/version',
@@ -33,11 +32,11 @@ export class Usage {
 
   add(label: string, route: string, record: RequestRecord, outcome: Outcome): void {
     if (PROBE_ROUTES.has(route)) return;
-    const { ending, streamedTokens, queueMs, serverMs } = record;
+    const { tokens, queueMs, serverMs } = record;
     const usage = this.#of(label);
     usage.requests.add(outcome);
-    usage.tokens.add('prompt', countable(ending?.promptTokens));
-    usage.tokens.add('output', countable(ending ? ending.outputTokens : streamedTokens));
+    usage.tokens.add('prompt', tokens.prompt);
+    usage.tokens.add('output', tokens.output);
     usage.queueSeconds += queueMs / 1000;
     usage.serverSeconds += serverMs / 1000;
   }
@@ -56,7 +55,7 @@ export class Usage {
       ),
       counter(
         'modelpin_gate_tokens_total',
-        'Tokens of prompts and answers. A stream that did not end counts its pieces.',
+        'Tokens of prompts and answers. Those of a call that did not end are estimated.',
         all.flatMap(([labels, { tokens }]) => tokens.samples('kind', labels)),
       ),
       counter(

@@ -1,4 +1,3 @@
-import { canonicalName } from '../../core/table/model-name.ts';
 import type { Dialer } from '../../core/upstream/dialer.ts';
 import { UpstreamError } from '../../core/upstream/error.ts';
 import type { Inference } from '../../proxy/inference.ts';
@@ -6,16 +5,18 @@ import { Attempt } from '../../proxy/pipeline/attempt.ts';
 import type { Attempts } from '../../proxy/pipeline/attempts.ts';
 import type { RequestContext } from '../../proxy/pipeline/context.ts';
 import type { Backends, Lease } from '../../proxy/pipeline/lease.ts';
-import { ServerLease } from '../../proxy/pipeline/server-lease.ts';
+import { promptBytes } from '../../proxy/pipeline/prompt-size.ts';
 import { SharedRunner } from '../../proxy/pipeline/shared-runner.ts';
 import { ollama, ollamaByTag } from '../../proxy/protocols/ollama/session.ts';
 import { Endpoint } from '../../proxy/routing/endpoint.ts';
 import type { ModelEndpoint } from '../../proxy/routing/model-endpoint.ts';
 import { callerOf } from '../callers/caller.ts';
+import type { Crashes } from '../callers/crashes.ts';
 import type { Claim, FairQueue, Turn } from '../queue/fair-queue.ts';
 import { chooseTarget } from '../queue/target.ts';
 import { NotReady } from '../store/check.ts';
 import { PinChecker, type PinSources } from './check.ts';
+import { LocalLease } from './lease.ts';
 
 /** How long a request that may not wait for a slot waits for its model: to look at files, and to put a tag back. */
 const GRACE_MS = { elsewhere: 100, otherwise: 2000 };
@@ -24,15 +25,18 @@ export interface LocalBackendOptions extends PinSources {
   url: string;
   dial: Dialer;
   queue: FairQueue;
+  crashes: Crashes;
 }
 
 /** The gate's own Ollama. A request waits in one queue for its slot, its hashes and its tag together. */
 export class LocalBackend implements Backends<RequestContext> {
   readonly #queue: FairQueue;
+  readonly #crashes: Crashes;
   readonly #sources: PinSources;
   readonly #endpoints: [Endpoint];
 
-  constructor({ url, dial, queue, ...sources }: LocalBackendOptions) {
+  constructor({ url, dial, queue, crashes, ...sources }: LocalBackendOptions) {
+    this.#crashes = crashes;
     this.#queue = queue;
     this.#sources = sources;
     this.#endpoints = [new Endpoint({ url }, { protocol: sources.faults ? ollamaByTag : ollama, dial })];
@@ -64,6 +68,7 @@ export class LocalBackend implements Backends<RequestContext> {
       };
       const attempt = new Attempt(context, attempts, endpoint, { release, isWanted: turn.isWanted });
       try {
+        this.#checkCaller(context, attempts, endpoint);
         await attempt.verify(checker.verify);
         // Only the check of the pin tells which version answers, and so with whom it may not run.
         again.runner = await SharedRunner.of(context.state, attempt.connection, request);
@@ -72,7 +77,8 @@ export class LocalBackend implements Backends<RequestContext> {
         continue;
       }
       if (!again.runner || turn.share(again.runner)) {
-        return new ServerLease(attempt, request, new PinChecker(this.#sources, accepted, 'question').verify);
+        const { verify } = new PinChecker(this.#sources, accepted, 'question');
+        return new LocalLease(attempt, request, verify, { crashes: this.#crashes, turn, isReplay: attempts.isReplay });
       }
       attempt.abandon();
     }
@@ -111,6 +117,7 @@ export class LocalBackend implements Backends<RequestContext> {
   ): Promise<{ endpoint: ModelEndpoint; turn: Turn | undefined }> {
     const first = chooseTarget(context, attempts);
     if (!first) throw attempts.exhausted();
+    this.#checkCaller(context, attempts, first);
     let endpoint = first;
     const caller = callerOf(context);
     const { resource, queue } = attempts.route.model;
@@ -120,23 +127,31 @@ export class LocalBackend implements Backends<RequestContext> {
     const isBlocked = () => checker.isBlocked(endpoint.target);
     const claim: Claim = {
       caller,
-      model: canonicalName(endpoint.target.spec.model),
+      model: endpoint.target.serverName,
       queue: { name: resource, size: queue.size, timeoutMs: queue.timeoutMs },
       signal: context.signal,
       background,
       retrying: attempts.begun,
       graceMs: hasElsewhere || (queue.size === 0 && !background) ? graceMs : undefined,
       isBlocked,
-      follow() {
+      follow: () => {
+        this.#checkCaller(context, attempts, endpoint);
         const target = chooseTarget(context, attempts, endpoint);
         if (!target || (more.slotless && !isBlocked())) return undefined;
-        if (target !== endpoint) [endpoint, claim.model] = [target, canonicalName(target.target.spec.model)];
+        if (target !== endpoint) [endpoint, claim.model] = [target, target.target.serverName];
         return claim.model;
       },
       ...more,
     };
     const turn = await context.queued(this.#queue.take(claim));
     return { endpoint, turn };
+  }
+
+  /** Throws if the caller's key has gone, or if its prompts crash this model. */
+  #checkCaller(context: RequestContext, { request }: Attempts, { target }: ModelEndpoint): void {
+    const caller = callerOf(context);
+    caller.checkLogin();
+    if (request) this.#crashes.check(caller.name, target.serverName, () => promptBytes(request));
   }
 
   /** Throws unless another try may do better. */

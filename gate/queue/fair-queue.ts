@@ -18,6 +18,8 @@ export interface QueueLimits {
   concurrency(): number;
   /** The names in the server's /api/ps. Without it, no model goes first for being loaded. */
   loaded?: (() => Promise<string[]>) | undefined;
+  /** Whether a caller's requests may not run beside any other for that model. */
+  runsAlone?(caller: string, model: string): boolean;
 }
 
 export interface Claim {
@@ -43,6 +45,8 @@ export interface Claim {
 }
 
 export interface Turn extends Slot {
+  /** No other request for its model has run at the same time. */
+  ranAlone: boolean;
   /** Says how the request uses its runner. If false, it has to give up the slot and queue again with that `runner`. */
   share(runner: RunnerUse): boolean;
 }
@@ -162,16 +166,20 @@ export class FairQueue {
         parallel: this.#limits.parallel,
         running: this.#running,
         usedMs: (work) => this.#shares.usedMs(work, now),
+        runsAlone: ({ caller, model }) => this.#limits.runsAlone?.(caller.name, model) ?? false,
         models: this.#models,
       });
       if (!choice) return;
       for (const line of choice.startable) line.passedOver = passedOverAfter(line, choice.next);
       const [next] = choice.next.waiters;
       this.#lines.remove(next);
+      const beside = this.#running.filter(({ model }) => model === next.model);
+      for (const { turn } of beside) if (turn) turn.ranAlone = false;
       this.#running.push(next);
       this.#shares.started(next, now);
       this.#models.started(next.model, now);
       next.turn = {
+        ranAlone: beside.length === 0,
         release: () => this.#release(next),
         share: (runner) => this.#share(next, runner),
         isWanted: () => this.#startable().some(({ priority }) => priority !== BACKGROUND),

@@ -42,6 +42,8 @@ export interface Load {
   running: readonly Work[];
   /** The server time that its caller has had, running requests included. */
   usedMs(work: Work): number;
+  /** Whether its caller has to have the model to itself. */
+  runsAlone(work: Work): boolean;
   models: {
     isLoaded(model: string): boolean;
     /** The models that loading this one has been seen to unload. */
@@ -56,7 +58,9 @@ export function chooseNext<W extends Waiting>(
   waiting: readonly W[],
   load: Load,
 ): { next: W; startable: W[] } | undefined {
-  const { running, parallel } = load;
+  const { running, parallel, runsAlone } = load;
+  const conflict = (a: Work, b: Work) =>
+    clash(a.runner, b.runner) || (a.model === b.model && (runsAlone(a) || runsAlone(b)));
   const hasSlot = ({ model }: W) => running.filter((other) => other.model === model).length < parallel;
   const wanted = new Map<string, number>();
   for (const { model, priority } of waiting) wanted.set(model, Math.min(priority, wanted.get(model) ?? BACKGROUND));
@@ -64,9 +68,9 @@ export function chooseNext<W extends Waiting>(
   for (let left = startable; ; ) {
     const next = first(left, load);
     if (!next) return undefined;
-    if (!running.some(({ runner }) => clash(runner, next.runner))) return { next, startable };
+    if (!running.some((other) => conflict(other, next))) return { next, startable };
     // It keeps its turn on those weights, or a stream of requests that overlap would never let it in.
-    left = left.filter((other) => other !== next && !clash(other.runner, next.runner));
+    left = left.filter((other) => other !== next && !conflict(other, next));
   }
 }
 

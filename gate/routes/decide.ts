@@ -110,8 +110,13 @@ function listed(body: JsonObject, field: string): { field: string; name: string 
 }
 
 /** Go takes the last of two spellings, or merges them. With only one, there is one way to read the body. */
-function fieldOf(object: JsonObject, field: string): unknown {
+export function keyOf(object: JsonObject, field: string): string | undefined {
   const [key, second] = Object.keys(object).filter((key) => fold(key) === field);
   if (second !== undefined) throw invalid(`${field}: is given in two spellings`);
+  return key;
+}
+
+export function fieldOf(object: JsonObject, field: string): unknown {
+  const key = keyOf(object, field);
   return key === undefined ? undefined : object[key];
 }

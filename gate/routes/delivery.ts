@@ -20,22 +20,25 @@ import type { RouteParts } from './parts.ts';
 import { checkConsumer } from './pass.ts';
 
 /** Each takes a share of the disk that the server loads its own models from. */
-const MAX_SENDING = 8;
+const MAX_SENDING = { all: 16, caller: 8 };
 /** The operator waits 3 s for a report, which has to come also while Ollama is slow. */
 const LIST_WAIT_MS = 1500;
 const READ_BYTES = 256 * 1024;
 
 export function deliveryRoutes(parts: RouteParts): HttpApi['routes'] {
   return {
-    [`GET ${DELIVERY_PATH}`]: async (exchange) => exchange.reply.json(await report(exchange, parts)),
+    [`GET ${DELIVERY_PATH}`]: async (exchange) => exchange.sendWithinBudget(await report(exchange, parts)),
     [`GET ${BLOBS_PATH}/*`]: sendBlob(parts.faults?.weights.blobs),
     [`GET ${MANIFESTS_PATH}/*`]: (exchange, params) => sendManifest(exchange, String(params['*']), parts),
   };
 }
 
 /** Delivery looks only every few seconds, so the gate's own refusals have the last word. */
-async function report({ state }: Exchange, { delivery, ollama, faults }: RouteParts): Promise<DeliveryReport> {
+async function report({ state, context }: Exchange, { delivery, ollama, faults }: RouteParts): Promise<DeliveryReport> {
   if (state.revision === undefined) return { pins: delivery.reports() };
+  if (state.table.spec.gate?.callers === 'Authenticated' && callerOf(context).namespace !== undefined) {
+    throw new ProxyError('forbidden', 'the report names every model, so it needs a key');
+  }
   const listing = ollama.tags().catch(() => undefined);
   const tags = (await settledWithin(listing, LIST_WAIT_MS)) ? await listing : undefined;
   const models = tags ? delivery.unpinned(tags) : [];
@@ -55,7 +58,7 @@ async function report({ state }: Exchange, { delivery, ollama, faults }: RoutePa
 }
 
 function sendBlob(blobs: Blobs | undefined): Handler {
-  let sending = 0;
+  const sending: string[] = [];
   return async (exchange, params) => {
     const name = String(params['*']);
     const digest = /^sha256:([0-9a-f]{64})$/.exec(name)?.[1];
@@ -67,9 +70,12 @@ function sendBlob(blobs: Blobs | undefined): Handler {
     const start = range === undefined ? 0 : Number(/^bytes=(\d+)-$/.exec(range)?.[1]);
     const { path, size } = blob.stamp;
     if (!(start < size)) throw invalid(`Range: must be bytes=N-, with N below ${size}`);
-    if (sending >= MAX_SENDING) throw new ProxyError('busy', `${MAX_SENDING} blobs are being sent already`);
+    const { name: caller } = callerOf(exchange.context);
+    if (sending.length >= MAX_SENDING.all || sending.filter((each) => each === caller).length >= MAX_SENDING.caller) {
+      throw new ProxyError('busy', `${sending.length} blobs are being sent already`);
+    }
 
-    sending += 1;
+    sending.push(caller);
     try {
       const file = await open(path).catch(() => Promise.reject(noBlob()));
       const partial = range && { 'Content-Range': `bytes ${start}-${size - 1}/${size}` };
@@ -80,7 +86,7 @@ function sendBlob(blobs: Blobs | undefined): Handler {
       bytes.pause().on('data', (chunk) => passed(chunk.length));
       await exchange.reply.pipe(range ? 206 : 200, headers, bytes);
     } finally {
-      sending -= 1;
+      sending.splice(sending.indexOf(caller), 1);
     }
   };
 }
@@ -118,7 +124,7 @@ function noBlob(): ProxyError {
 }
 
 async function sendManifest(exchange: Exchange, name: string, { ollama, faults }: RouteParts): Promise<void> {
-  const { state, context, reply } = exchange;
+  const { state, context } = exchange;
   const unpinned = passes(state.table) && !isPinned(state.table, name);
   if (unpinned) {
     checkConsumer(exchange);
@@ -129,5 +135,5 @@ async function sendManifest(exchange: Exchange, name: string, { ollama, faults }
   const listed = ((await ollama.tags()).get(canonicalName(model)) ?? []).map(({ digest }) => digest);
   const [manifest, second] = (faults && asListed(lookUp(faults.weights.path, model), listed)) ?? [];
   if (!manifest || second) throw new ProxyError('not_found', `this gate cannot read the manifest of ${quoted(name)}`);
-  reply.send(MANIFEST_TYPE, manifest.text);
+  exchange.sendWithinBudget(manifest.text, MANIFEST_TYPE);
 }

@@ -11,7 +11,7 @@ import type { Handler } from '../../proxy/listeners/http/api.ts';
 import type { Exchange } from '../../proxy/listeners/http/exchange.ts';
 import type { RouteTable } from '../../proxy/routing/route-table.ts';
 import { callerOf } from '../callers/caller.ts';
-import { isPinned, namedRoutes, passes } from '../resolve.ts';
+import { isConsumer, isPinned, namedRoutes, passes } from '../resolve.ts';
 import { checkName } from './decide.ts';
 import type { RouteParts } from './parts.ts';
 import { isRemote, type Row, type Visibility, visibleRows } from './rows.ts';
@@ -64,18 +64,18 @@ export function listRoutes({ ollama, delivery, faults }: RouteParts) {
       const details = { ...listing.details, context_length: window };
       return { ...listing, name, model: name, details, capabilities, trained_tokens: trainedTokens };
     });
-    exchange.reply.json({ models });
+    exchange.sendWithinBudget({ models });
   };
 
   const ps: Handler = async (exchange) => {
     const loaded = Map.groupBy(await ollama.loaded(), ({ name }) => canonicalName(name));
     const rows = visible(exchange, loaded, () => false);
-    exchange.reply.json({ models: rows.map(({ name, listing }) => ({ ...listing, name, model: name })) });
+    exchange.sendWithinBudget({ models: rows.map(({ name, listing }) => ({ ...listing, name, model: name })) });
   };
 
   const models: Handler = async (exchange) => {
     const byName = new Map((await installed(exchange)).map((row) => [row.name, row]));
-    exchange.reply.json({ object: 'list', data: [...byName].map(([id, row]) => openAiEntry(exchange, id, row)) });
+    exchange.sendWithinBudget({ object: 'list', data: [...byName].map(([id, row]) => openAiEntry(exchange, id, row)) });
   };
 
   const model: Handler = async (exchange, params) => {
@@ -85,7 +85,7 @@ export function listRoutes({ ollama, delivery, faults }: RouteParts) {
     else exchange.context.resolve(id);
     const row = (await installed(exchange)).find(({ name }) => canonicalName(name) === canonicalName(id));
     if (!row) throw new ProxyError('not_found', `model ${quoted(id)} not found`);
-    exchange.reply.json(openAiEntry(exchange, id, row));
+    exchange.sendWithinBudget(openAiEntry(exchange, id, row));
   };
 
   const version: Handler = async ({ reply }) => reply.json({ version: await ollama.version() });
@@ -100,9 +100,10 @@ function visible<T extends Listing>(
   byName: ReadonlyMap<string, readonly T[]>,
   isRefused: Visibility['isRefused'],
 ): Row<T>[] {
+  const passesOthers = passes(table) && isConsumer(table, callerOf(context));
   return visibleRows(byName, {
     pinned: namedRoutes(table, callerOf(context)),
-    passes: (name) => passes(table) && !isPinned(table, name) && !isCloudName(name),
+    passes: (name) => passesOthers && !isPinned(table, name) && !isCloudName(name),
     isRefused,
   });
 }

@@ -1,4 +1,5 @@
 import type { OllamaClient } from '../../core/upstream/ollama-client.ts';
+import type { Crashes } from '../callers/crashes.ts';
 import type { Delivery } from '../delivery/delivery.ts';
 import type { FairQueue } from '../queue/fair-queue.ts';
 import type { StoreFaults } from '../store/faults.ts';
@@ -7,6 +8,7 @@ import type { StoreFaults } from '../store/faults.ts';
 export interface RouteParts {
   ollama: OllamaClient;
   queue: FairQueue;
+  crashes: Crashes;
   delivery: Delivery;
   /** Undefined with no store. */
   faults: StoreFaults | undefined;

@@ -9,6 +9,7 @@ import { invalid, ProxyError } from '../../proxy/errors.ts';
 import type { Handler, Middleware } from '../../proxy/listeners/http/api.ts';
 import type { Exchange } from '../../proxy/listeners/http/exchange.ts';
 import { callerOf } from '../callers/caller.ts';
+import { guardUnpinned } from '../ollama/guard-unpinned.ts';
 import { unpinnedUse } from '../ollama/runner-use.ts';
 import { isConsumer, isPinned, passes } from '../resolve.ts';
 import { decide, leavesServer, type Passage, type RouteRule, RULES } from './decide.ts';
@@ -20,6 +21,7 @@ import { TokenCount } from './token-count.ts';
 const BLOB_DIGEST = /^sha256[:-][0-9a-f]{64}$/;
 /** A turn that came this soon was not waited for, and the list from before it is still new. */
 const AT_ONCE_MS = 5;
+const BYTES_PER_TOKEN = 4;
 
 /** Takes what concerns no pin off a route, and leaves the rest to its `ordinary` handler. */
 export function passUnpinned(parts: RouteParts): Middleware {
@@ -31,7 +33,12 @@ export function passUnpinned(parts: RouteParts): Middleware {
 }
 
 /** A route whose body names models. `route` is its own method and path, never the client's spelling of them. */
-function passNamed(route: string, rule: RouteRule, ordinary: Handler, { ollama, queue, faults }: RouteParts): Handler {
+function passNamed(
+  route: string,
+  rule: RouteRule,
+  ordinary: Handler,
+  { ollama, queue, crashes, faults }: RouteParts,
+): Handler {
   const [method, path] = route.split(' ') as [HttpRequest['method'], string];
 
   async function check({ reads }: Passage): Promise<Tags> {
@@ -48,6 +55,50 @@ function passNamed(route: string, rule: RouteRule, ordinary: Handler, { ollama, 
     return tags;
   }
 
+  const requestOf = ({ body }: Passage) => ({ method, path, body: JSON.stringify(body) });
+
+  /** Waits its turn, and is counted. False if the name was pinned meanwhile, and nothing has been sent. */
+  async function infer(exchange: Exchange, passage: Passage, tags: Tags, stillPasses: () => boolean): Promise<boolean> {
+    const { state, context } = exchange;
+    const [caller, model] = [callerOf(context), canonicalName(passage.subject)];
+    await guardUnpinned(passage.body, passage.subject, ollama);
+    const request = requestOf(passage);
+    const follow = (): string => {
+      caller.checkLogin();
+      crashes.check(caller.name, model, () => request.body.length);
+      return model;
+    };
+    const runner = await unpinnedUse(ollama, state.launches, tags, passage.subject, passage.runner);
+    const {
+      signal,
+      options: { background },
+    } = context;
+    const askedAt = performance.now();
+    const turn = await context.queued(queue.turn({ caller, model: follow(), background, runner, signal, follow }));
+    const [startedAt, count] = [performance.now(), new TokenCount()];
+    context.slot = turn;
+    try {
+      if (startedAt - askedAt > AT_ONCE_MS) await check(passage);
+      if (!stillPasses()) return false;
+      checkConsumer(exchange);
+      follow();
+      await relay(exchange, ollama, request, count);
+      return true;
+    } finally {
+      const { promptTokens, outputTokens } = count.ending;
+      // Ollama counts the prompt only at the end of an answer.
+      const abandoned = signal.aborted || count.pieces > 0 ? Math.ceil(request.body.length / BYTES_PER_TOKEN) : 0;
+      context.spent(promptTokens ?? abandoned, outputTokens);
+      // Nothing runs such a request again, so the second crash under a suspect stops it.
+      const again = crashes.isSuspect(caller.name, model);
+      if (count.crashed) crashes.suspect(caller.name, model);
+      if (count.crashed && turn.ranAlone) crashes.charge(caller.name, model, request.body.length, again);
+      context.serverMs += performance.now() - startedAt;
+      context.slot = undefined;
+      turn.release();
+    }
+  }
+
   return async (exchange, params, query) => {
     const { state, context } = exchange;
     if (!passes(state.table)) return ordinary(exchange, params, query);
@@ -61,34 +112,10 @@ function passNamed(route: string, rule: RouteRule, ordinary: Handler, { ollama, 
     checkConsumer(exchange);
     context.unpinned = true;
     const tags = await check(passage);
-    const runner = rule.infers
-      ? await unpinnedUse(ollama, state.launches, tags, passage.subject, passage.runner)
-      : undefined;
-
-    const askedAt = performance.now();
-    const { signal, options } = context;
-    const claim = {
-      caller: callerOf(context),
-      model: canonicalName(passage.subject),
-      background: options.background,
-      runner,
-      signal,
-    };
-    const slot = rule.infers ? await context.queued(queue.turn(claim)) : undefined;
-    context.slot = slot;
-    const startedAt = performance.now();
-    try {
-      if (startedAt - askedAt > AT_ONCE_MS) await check(passage);
-      // A table that came meanwhile may have pinned the name.
-      if (decideNow()) {
-        const request = { method, path, body: JSON.stringify(passage.body) };
-        return await relay(exchange, ollama, request, slot && new TokenCount());
-      }
-    } finally {
-      if (slot) context.serverMs += performance.now() - startedAt;
-      context.slot = undefined;
-      slot?.release();
-    }
+    // A table that comes meanwhile may pin the name.
+    const stillPasses = () => decideNow() !== undefined;
+    if (!rule.infers && stillPasses()) return relay(exchange, ollama, requestOf(passage));
+    if (rule.infers && (await infer(exchange, passage, tags, stillPasses))) return;
     context.unpinned = false;
     return ordinary(exchange, params, query);
   };
@@ -120,7 +147,7 @@ function passBlob(ordinary: Handler, { ollama }: RouteParts): Handler {
 }
 
 export function checkConsumer({ state, context }: Exchange): void {
-  const { namespace } = callerOf(context);
-  if (isConsumer(state.table, namespace)) return;
-  throw new ProxyError('forbidden', `namespace ${namespace} is not among the consumers of any model here`);
+  const caller = callerOf(context);
+  if (isConsumer(state.table, caller)) return;
+  throw new ProxyError('forbidden', `namespace ${caller.namespace} is not among the consumers of any model here`);
 }

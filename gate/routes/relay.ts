@@ -28,7 +28,7 @@ export function relay(
     const watch = count && watchDeadlines(exchange, connection);
     try {
       const response = await connection.send(request);
-      await (response.status === 200 ? stream(exchange, response, count) : sendWhole(exchange, response));
+      await (response.status === 200 ? stream(exchange, response, count) : sendWhole(exchange, response, count));
     } catch (error) {
       // A stream that ended in good order would pass for a whole answer.
       if (reply.status) reply.destroy();
@@ -78,7 +78,6 @@ async function stream(exchange: Exchange, response: UpstreamResponse, count: Tok
   for (let chunk = await response.read(); chunk; chunk = await response.read()) {
     const text = decoder.write(chunk);
     count?.add(text);
-    context.streamedTokens = count?.pieces ?? 0;
     if (!reply.write(type, text)) await waitForReader(reply, context);
   }
   context.ending = count?.ending;
@@ -86,12 +85,17 @@ async function stream(exchange: Exchange, response: UpstreamResponse, count: Tok
   else reply.send(type, '');
 }
 
-async function sendWhole({ reply }: Exchange, response: UpstreamResponse): Promise<void> {
+async function sendWhole(
+  { reply }: Exchange,
+  response: UpstreamResponse,
+  count: TokenCount | undefined,
+): Promise<void> {
   let body = Buffer.alloc(0);
   for (let chunk = await response.read(); chunk; chunk = await response.read()) {
     body = Buffer.concat([body, chunk]);
     if (body.length > MAX_ERROR_BYTES) throw new UpstreamError('error', `its error is over ${MAX_ERROR_BYTES} bytes`);
   }
+  count?.add(body.toString());
   reply.send(typeOf(response), body.toString(), response.status);
 }
 

@@ -1,4 +1,5 @@
 import type { Ending } from '../../proxy/inference.ts';
+import { RUNNER_DIED } from '../../proxy/protocols/ollama/failure.ts';
 
 /** Quotes inside a JSON string are escaped, so what a model writes as text matches none of these. */
 const FIELDS = new RegExp(
@@ -10,6 +11,7 @@ const FIELDS = new RegExp(
   ].join('|'),
   'g',
 );
+const ERROR = /"(?:error|message)":"((?:[^"\\]|\\.){0,500})/;
 /** Longer than any match. */
 const OVERLAP = 48;
 const FINISHES = new Map<string, Ending['finish']>([
@@ -23,6 +25,8 @@ const FINISHES = new Map<string, Ending['finish']>([
 export class TokenCount {
   /** Pieces of text, of a token or more each. */
   pieces = 0;
+  /** Ollama said that the runner died. */
+  crashed = false;
   #prompt: number | undefined;
   #output: number | undefined;
   #finish: Ending['finish'] = 'stop';
@@ -37,6 +41,7 @@ export class TokenCount {
       else if (reason) this.#finish = FINISHES.get(reason) ?? 'stop';
       else this.pieces += 1;
     }
+    this.crashed ||= more.includes('"error":') && RUNNER_DIED.test(ERROR.exec(more)?.[1] ?? '');
     this.#tail = text.slice(-OVERLAP);
   }
 

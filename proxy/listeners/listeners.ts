@@ -40,8 +40,8 @@ export interface Handlers {
   app: RequestListener;
   admin: RequestListener;
   socket?: SocketListener | undefined;
-  /** Is given each server of the app port before it listens. */
-  prepare?(server: Server): void;
+  /** Each is given a port's server before it listens. */
+  prepare?: Record<'app' | 'admin', (server: Server) => void>;
 }
 
 /** A process's ports and socket, opened and closed together. */
@@ -66,10 +66,16 @@ export class Listeners {
     };
     try {
       const hosts = host === EVERY_ADDRESS ? [undefined] : host ? [host] : ['127.0.0.1', '::1'];
-      const port = await this.#app.open(handlers.app, hosts, options.port, '--port', handlers.prepare);
+      const port = await this.#app.open(handlers.app, hosts, options.port, '--port', handlers.prepare?.app);
       await socket?.open();
       // Last, so that a passed startup probe means that the app's first call will connect.
-      const adminPort = await this.#admin.open(handlers.admin, [adminHost], options.adminPort, '--admin-port');
+      const adminPort = await this.#admin.open(
+        handlers.admin,
+        [adminHost],
+        options.adminPort,
+        '--admin-port',
+        handlers.prepare?.admin,
+      );
       return { port, adminPort, state, stop };
     } catch (error) {
       await stop(0);

@@ -10,7 +10,7 @@ import type { Plan } from '../protocols/protocol.ts';
 import type { Route } from '../routing/route-table.ts';
 import { type Capacity, checkContent } from './capacity.ts';
 import type { Answer } from './lease.ts';
-import { promptBytes } from './prompt-size.ts';
+import { fewestTokens, promptBytes } from './prompt-size.ts';
 import { refusal } from './refusal.ts';
 
 /** An embedding input passes through no template, and gains only the tokenizer's marks at either end. */
@@ -54,6 +54,7 @@ export function admit(
     admission,
     contextTokens: tokens,
     window,
+    bytes,
     outputTokens,
     sampling: capacity.runtime ? safeSampling(sampling, tokens, isConstrained(request)) : sampling,
     format: request.kind === 'embedding' ? undefined : safeFormat(request.format, capacity.runtime, outputTokens),
@@ -75,10 +76,25 @@ export function admitUnasked(
 ): void {
   try {
     if (inFull) admit(request, { model }, { refusesOverflow: true });
-    else checkUnload(request, model);
+    else {
+      checkUnload(request, model);
+      checkCouldFit(request, model);
+    }
   } catch (error) {
     throw error instanceof UpstreamError ? new ProxyError(refusal([error.kind]).code, error.message) : error;
   }
+}
+
+/** Ollama takes seconds to refuse thousands of messages or megabytes of text, so what no tokenizer could fit stays here. */
+function checkCouldFit(request: Inference, { context: { tokens } }: Model): void {
+  // An embedding's error names the input, and its pin may have that cut.
+  if (request.kind === 'embedding' || promptBytes(request) <= tokens) return;
+  const fewest = Math.max(fewestTokens(request), request.kind === 'chat' ? request.messages.length : 0);
+  if (fewest <= tokens) return;
+  throw new UpstreamError(
+    'overflow',
+    `the prompt of at least ${fewest} tokens is too long for the window of ${tokens} tokens`,
+  );
 }
 
 function checkUnload(request: Inference, { allowUnload, resource }: Model): void {

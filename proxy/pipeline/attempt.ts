@@ -1,5 +1,6 @@
 import { UpstreamError } from '../../core/upstream/error.ts';
-import type { PinCheck } from '../protocols/protocol.ts';
+import type { Ending, Inference } from '../inference.ts';
+import type { PinCheck, Plan } from '../protocols/protocol.ts';
 import type { ModelEndpoint } from '../routing/model-endpoint.ts';
 import type { Route } from '../routing/route-table.ts';
 import type { DigestStats } from '../routing/target-stats.ts';
@@ -9,6 +10,7 @@ import type { Attempts } from './attempts.ts';
 import type { RequestContext } from './context.ts';
 import type { Slot } from './lease.ts';
 import { PinnedConnection, type Verifier } from './pinned-connection.ts';
+import { totalBytes } from './prompt-size.ts';
 
 /** One try on one endpoint. It owns a slot and a connection, and records how the try went. */
 export class Attempt {
@@ -57,6 +59,33 @@ export class Attempt {
     this.context.streamed(this.head, pieces);
   }
 
+  /** Counts the tokens of a call that has ended. A request may make several, as for a forced tool call. */
+  ended(ending: Ending, request: Inference, plan: Plan, ms: number): void {
+    const { prompt: promptTokens, output: outputTokens } = this.#spend(ending.promptTokens, ending.outputTokens);
+    if (promptTokens > 0)
+      this.connection.endpoint.target.stats.rates.add({
+        bytes: totalBytes(request, plan),
+        promptTokens,
+        outputTokens,
+        ms,
+      });
+  }
+
+  /** Estimates the tokens of a call that broke off after `pieces` of output. */
+  brokeOff(request: Inference, plan: Plan, pieces: number, ms: number): void {
+    const { server, target } = this.connection.endpoint;
+    // It may only have waited in the server's own queue.
+    if (server.queues && pieces === 0) return;
+    const { rates } = target.stats;
+    const isEmbedding = request.kind === 'embedding';
+    const prompt = Math.min(
+      rates.promptTokens(totalBytes(request, plan)),
+      plan.window * (isEmbedding ? request.inputs.length : 1),
+    );
+    const unseen = isEmbedding || request.stream ? 0 : Math.min(rates.outputTokens(ms), plan.outputTokens);
+    this.#spend(prompt, pieces || unseen);
+  }
+
   /** Ends the try. With no `failure`, it gave the answer. */
   release(failure?: unknown): void {
     if (failure !== undefined) this.span?.failed(failure);
@@ -78,6 +107,14 @@ export class Attempt {
     if (slot) context.serverMs += performance.now() - connection.startedAt;
     context.slot = undefined;
     slot?.release();
+  }
+
+  #spend(promptTokens: number | undefined, outputTokens: number | undefined): { prompt: number; output: number } {
+    const spent = this.context.spent(promptTokens, outputTokens);
+    const { tokens } = this.connection.endpoint.target.stats;
+    tokens.add('prompt', spent.prompt);
+    tokens.add('output', spent.output);
+    return spent;
   }
 
   #failed(error: UpstreamError): void {

@@ -66,6 +66,11 @@ export class Attempts {
     return this.#tried.length > 0;
   }
 
+  /** Whether a runner has died under the request. */
+  get isReplay(): boolean {
+    return this.#tried.some(({ details }) => details?.runsAgain);
+  }
+
   /** Goes on by the newest table, and returns whether that is a new one. Throws if the pin has gone. */
   follow(): boolean {
     const { route } = this.#context;
@@ -157,6 +162,7 @@ export class Attempts {
       return tries.length < BALANCED_TRIES;
     }
     if (tries.every(({ details }) => details?.wrongRunner)) return tries.length < WRONG_RUNNER_TRIES;
+    if (tries.at(-1)?.details?.runsAgain) return true;
     // Its backoff puts it last, so this second try happens only when no other is up.
     return tries.length < (tries[0]?.details?.dropped ? 2 : 1);
   }

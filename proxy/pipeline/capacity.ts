@@ -1,7 +1,7 @@
 import type { Sampling } from '../../core/table/sampling.ts';
 import { UpstreamError } from '../../core/upstream/error.ts';
 import { isObject } from '../../core/util/json.ts';
-import { audioFormat, hasToolHistory, type Inference, mediaOf } from '../inference.ts';
+import { audioFormat, type Completion, hasToolHistory, type Inference, mediaOf } from '../inference.ts';
 import { loopsOnItself } from '../protocols/ollama/schema/loop.ts';
 
 /** What a server and its copy of the model can do. What is undefined is not known, and not held against it. */
@@ -53,11 +53,15 @@ export function checkContent(request: Inference, { stop }: Sampling, capacity: C
       'messages: the model has no tools, and would not see their tool calls and results',
     );
   }
-  // Ollama crashes on either of these, and failover would take the request on to crash every other backend.
-  if (request.kind !== 'embedding' && isObject(request.format) && loopsOnItself(request.format)) {
+  if (request.kind !== 'embedding') checkCrashes(request, vocabulary);
+}
+
+/** Ollama crashes on either of these, and failover would take the request on to crash every other backend. */
+export function checkCrashes({ format, context }: Pick<Completion, 'format' | 'context'>, vocabulary?: number): void {
+  if (isObject(format) && loopsOnItself(format)) {
     throw new UpstreamError('rejected', 'the schema of the output refers to itself with no object or array in between');
   }
-  if (request.kind === 'completion' && vocabulary && request.context?.some((id) => id >= vocabulary)) {
+  if (vocabulary && context?.some((id) => id >= vocabulary)) {
     throw new UpstreamError(
       'rejected',
       'context: holds a token id that this model lacks, so it came from another model',

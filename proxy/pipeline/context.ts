@@ -22,6 +22,7 @@ export interface Caller {
   readonly anonymous: boolean;
   /** The route that a model's name means to this caller. Throws if it may not use that. */
   resolve(table: RouteTable, name: string | undefined): Route;
+  mayUse(table: RouteTable, route: Route): boolean;
   /** Charges it for a request that has ended. */
   ended(route: string, record: RequestRecord, outcome: Outcome): void;
 }
@@ -65,6 +66,7 @@ export class RequestContext implements RequestRecord {
   firstTokenMs: number | undefined;
   ending: Ending | undefined;
   streamedTokens = 0;
+  readonly tokens = { prompt: 0, output: 0 };
   unpinned = false;
   queueMs = 0;
   serverMs = 0;
@@ -144,6 +146,12 @@ export class RequestContext implements RequestRecord {
     return route;
   }
 
+  /** For an error: the names that this caller may use. */
+  describeNames(): string {
+    const { table } = this.state;
+    return table.describeNames((route) => this.caller?.mayUse(table, route) ?? true);
+  }
+
   /** The route for that name, by the newest table. */
   get route(): Route {
     return this.#resolved?.table === this.state.table ? this.#resolved.route : this.resolve(this.asked);
@@ -154,6 +162,14 @@ export class RequestContext implements RequestRecord {
     this.head = head;
     this.firstTokenMs ??= this.elapsedMs;
     this.streamedTokens += pieces;
+  }
+
+  /** Counts what one call has cost, whether or not it gave the answer. */
+  spent(promptTokens: number | undefined, outputTokens: number | undefined): { prompt: number; output: number } {
+    const [prompt, output] = [countable(promptTokens), countable(outputTokens)];
+    this.tokens.prompt += prompt;
+    this.tokens.output += output;
+    return { prompt, output };
   }
 
   succeeded(head: Head, ending: Ending, failures: readonly AttemptFailure[]): void {
@@ -199,4 +215,9 @@ function onlyOn(route: Route, name: string): Route {
   if (targets.length > 0) return { ...route, targets };
   const names = route.targets.map(({ backend }) => backend.name).join(', ');
   throw invalid(`${route.model.model} has no backend ${quoted(name)}, only ${names}`);
+}
+
+/** The number is a backend's, and one absurd value would spoil a counter for good. */
+function countable(tokens = 0): number {
+  return Number.isSafeInteger(tokens) && tokens > 0 ? tokens : 0;
 }

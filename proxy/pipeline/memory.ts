@@ -67,12 +67,14 @@ export class MemoryReservation {
   take(bytes: number, what: 'body' | 'answer' = 'body', tooLarge?: (message: string) => Error): void {
     const { limit, held, reserved, program } = this.budget;
     const [ceiling, used] = this.#bytes + bytes > SMALL_BYTES ? [(limit * 7) / 8, held] : [limit, reserved];
-    if (this.#bytes + bytes > ceiling) {
-      const message = `the ${what} would not fit the ${program}'s memory for ${what === 'body' ? 'requests' : 'answers'} (${limit} bytes)`;
+    const share = this.owner === undefined ? Number.POSITIVE_INFINITY : limit / 2;
+    if (this.#bytes + bytes > Math.min(ceiling, share)) {
+      const room = share < ceiling ? `one caller's half of the ${program}'s` : `the ${program}'s`;
+      const message = `the ${what} would not fit ${room} memory for ${what === 'body' ? 'requests' : 'answers'} (${Math.min(limit, share)} bytes)`;
       throw tooLarge?.(message) ?? new ProxyError(`${what}_too_large`, message);
     }
     const owned = (this.owner && this.budget.byOwner.get(this.owner)) || 0;
-    if (owned > this.#bytes && owned + bytes > limit / 2) {
+    if (owned + bytes > share) {
       throw new ProxyError(
         'busy',
         `this caller's requests hold their share of the ${program}'s memory (${limit / 2} bytes)`,

@@ -25,6 +25,11 @@ export function promptBytes(request: Inference): number {
   }
 }
 
+/** As `promptBytes`, which `plan` has already, but over all the inputs of an embedding. */
+export function totalBytes(request: Inference, plan: { bytes: number }): number {
+  return request.kind === 'embedding' ? sum(request.inputs, bytes) : plan.bytes;
+}
+
 function chatBytes({ messages, tools = [] }: Chat): number {
   return sum(messages, messageBytes) + Math.max(sum(tools, toolBytes), inlinedBytes(tools));
 }

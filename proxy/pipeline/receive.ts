@@ -28,6 +28,8 @@ export async function receive(
   let mayHold = plan.tight;
   let held: Output[] = [];
   let timer: NodeJS.Timeout | undefined;
+  let [pieces, ended] = [0, false];
+  const startedAt = performance.now();
 
   function pass(to: Emit, more: Output[]): Promise<void> | undefined {
     const outputs = buffer.pass(held.length > 0 ? held.splice(0).concat(more) : more);
@@ -38,6 +40,7 @@ export async function receive(
 
   function write(outputs: Output[]): Promise<void> | undefined {
     attempt.answered();
+    pieces += outputs.length;
     const holds = mayHold && outputs.length === 1;
     mayHold = false;
     if (emit && !holds) return pass(emit, outputs);
@@ -53,10 +56,15 @@ export async function receive(
     const { traceparent } = span ?? context.options;
     const result = await send({ request, plan, backend: connection.backend, traceparent, meter: buffer, write });
     attempt.answered();
+    attempt.ended(result.ending, request, plan, performance.now() - startedAt);
+    ended = true;
     buffer.keep(held);
     return buffer.finish(result, plan);
   } finally {
     clearTimeout(timer);
+    // A server that refuses a prompt has evaluated none of it.
+    if (!ended && (pieces > 0 || context.signal.aborted))
+      attempt.brokeOff(request, plan, pieces, performance.now() - startedAt);
   }
 }
 

@@ -69,6 +69,8 @@ export interface Plan {
   contextTokens: number;
   /** `contextTokens`, or the trained length if that is known to be less. */
   window: number;
+  /** The prompt's size, with a frame around each message. For an embedding, that of its longest input. */
+  bytes: number;
   /** Zero for an embedding. */
   outputTokens: number;
   sampling: Sampling;

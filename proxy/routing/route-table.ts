@@ -58,15 +58,15 @@ export class RouteTable {
     return found && 'targets' in found ? found : undefined;
   }
 
-  /** The route for a name as a client spells it; for no name, the default model's. */
-  resolve(name: string | undefined): Route {
+  /** The route for a name as a client spells it; for no name, the default model's. An error lists those `shown`. */
+  resolve(name: string | undefined, shown?: (route: Route) => boolean): Route {
     const found = this.#entry(name);
     if (!found) {
       const problem =
         name === undefined
           ? 'no model was named (give "model" in a body, or ?model=NAME in a GET), and none has default: true'
           : `model ${quoted(name)} is not pinned`;
-      throw new ProxyError('model_not_pinned', `${problem}; ${this.describeNames()}`);
+      throw new ProxyError('model_not_pinned', `${problem}; ${this.describeNames(shown)}`);
     }
     if ('reason' in found) {
       throw new ProxyError('backend_unavailable', `PinnedModel ${found.resource} cannot serve: ${found.reason}`);
@@ -74,8 +74,8 @@ export class RouteTable {
     return found;
   }
 
-  describeNames(): string {
-    const names = this.routes.flatMap(({ model }) => model.names);
+  describeNames(shown: (route: Route) => boolean = () => true): string {
+    const names = this.routes.filter(shown).flatMap(({ model }) => model.names);
     if (names.length === 0) return 'no model is pinned here';
     const more = names.length - NAMES_IN_A_MESSAGE;
     return `pinned here: ${names.slice(0, NAMES_IN_A_MESSAGE).join(', ')}${more > 0 ? ` and ${more} more` : ''}`;

@@ -10,12 +10,15 @@ export class RouteTarget {
   backend: Backend;
   /** Equal for targets that can share connections. */
   readonly upstreamKey: string;
+  /** The model's canonical name on the server. */
+  readonly serverName: string;
   readonly stats: TargetStats;
 
   constructor(spec: Target, backend: Backend, upstreamKey: string, stats: TargetStats) {
     this.spec = spec;
     this.backend = backend;
     this.upstreamKey = upstreamKey;
+    this.serverName = canonicalName(spec.model);
     this.stats = stats;
   }
 
@@ -26,6 +29,6 @@ export class RouteTarget {
 
   /** Whether a row of a server's list would answer for it. */
   matches({ digest, name }: Listing): boolean {
-    return this.spec.digests?.includes(digest) ?? canonicalName(name) === canonicalName(this.spec.model);
+    return this.spec.digests?.includes(digest) ?? canonicalName(name) === this.serverName;
   }
 }

@@ -13,10 +13,35 @@ export class DigestStats {
   readonly duration = new Histogram(DURATION_SECONDS);
 }
 
+/** Until a model has answered, a token is taken to be four bytes, as in English. */
+const FIRST_GUESS = { bytes: 4, promptTokens: 1, ms: 1, outputTokens: 0 };
+
+/** A server counts tokens only at the end of an answer. Those of a call that ends early follow from earlier calls. */
+export class TokenRates {
+  readonly #sums = { ...FIRST_GUESS };
+
+  add(call: typeof FIRST_GUESS): void {
+    const sums = this.#sums;
+    sums.bytes += call.bytes;
+    sums.promptTokens += call.promptTokens;
+    sums.ms += call.ms;
+    sums.outputTokens += call.outputTokens;
+  }
+
+  promptTokens(bytes: number): number {
+    return Math.ceil((bytes * this.#sums.promptTokens) / this.#sums.bytes);
+  }
+
+  outputTokens(ms: number): number {
+    return Math.round((ms * this.#sums.outputTokens) / this.#sums.ms);
+  }
+}
+
 /** What has happened to one pin on one backend. */
 export class TargetStats {
   readonly failures = new Tally<UpstreamErrorKind>();
   readonly tokens = new Tally<'prompt' | 'output'>();
+  readonly rates = new TokenRates();
   /** The key is empty for an unverified backend. */
   readonly digests = new Map<string, DigestStats>();
 

@@ -93,7 +93,7 @@ function ofAttempts(routes: readonly Route[]): string[] {
     ),
     counter(
       'modelpin_tokens_total',
-      'Tokens of prompts and answers, as the backend counted them. A stream that did not end counts its pieces.',
+      'Tokens of prompts and answers, as the backend counted them. Those of a call that did not end are estimated.',
       all.flatMap(([labels, { tokens }]) => tokens.samples('kind', labels)),
     ),
   ];

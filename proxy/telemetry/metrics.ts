@@ -57,17 +57,10 @@ export class Metrics {
       counts.firstToken ??= new Histogram(FIRST_TOKEN_SECONDS);
       counts.firstToken.observe(record.firstTokenMs / 1000);
     }
-    head?.target.stats.tokens.add('output', countable(ending ? ending.outputTokens : record.streamedTokens));
     // A refusal is quick, and would make an outage look like a gain in speed.
     if (!head || !ending) return;
     counts.duration ??= new Histogram(DURATION_SECONDS);
     counts.duration.observe(record.elapsedMs / 1000);
     if (record.failures.length > 0) counts.failovers += 1;
-    head.target.stats.tokens.add('prompt', countable(ending.promptTokens));
   }
-}
-
-/** The number is a backend's, and one absurd value would spoil a counter for good. */
-export function countable(tokens = 0): number {
-  return Number.isSafeInteger(tokens) && tokens > 0 ? tokens : 0;
 }

@@ -33,7 +33,7 @@ export interface RequestRecord {
   readonly firstTokenMs: number | undefined;
   /** Only a whole answer has one. */
   readonly ending: Ending | undefined;
-  /** The pieces that a backend streamed, of a token or more each. They stand in for the count of an ending. */
-  readonly streamedTokens: number;
+  /** Over all its calls. Those of a call that did not end are estimated. */
+  readonly tokens: { prompt: number; output: number };
   readonly failures: readonly AttemptFailure[];
 }

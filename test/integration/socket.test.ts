@@ -59,7 +59,7 @@ describe('the socket', () => {
     const [line] = await exchangeLines(proxy.socket, { prompt: 'hi' });
     expect(line).not.toContain('text');
     expect(JSON.parse(line)).toEqual({
-      error: `tiny: no answer but errors; a: /api/generate answered 500: ${words}; b: /api/generate answered 500: ${words}`,
+      error: `tiny: every backend returned an error; a: /api/generate answered 500: ${words}; b: /api/generate answered 500: ${words}`,
       code: 'backend_error',
       tokens: 0,
       tps: 0,

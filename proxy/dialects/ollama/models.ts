@@ -81,14 +81,13 @@ async function sendCard({ context, reply }: Exchange, verbose: boolean): Promise
 /** Apps pull at start-up to make sure of their model. That is answered by checking the pin. */
 export const pull: Handler = async (exchange) => {
   const { model, stream } = decode(namedBody, await exchange.json());
-  const { table } = exchange.state;
   try {
     exchange.context.resolve(model);
   } catch (error) {
     if (!(error instanceof ProxyError && error.code === 'model_not_pinned')) throw error;
     throw new ProxyError(
       'forbidden',
-      `model ${quoted(model)} is not pinned, and is not pulled; ${table.describeNames()}`,
+      `model ${quoted(model)} is not pinned, and is not pulled; ${exchange.context.describeNames()}`,
     );
   }
   await inspect(exchange.context, () => {});

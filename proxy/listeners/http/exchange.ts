@@ -8,9 +8,11 @@ import { infer } from '../../pipeline/pipeline.ts';
 import { readJson } from '../read-json.ts';
 import { readBody } from './body.ts';
 import type { Encoder, StreamEncoder } from './encoder.ts';
-import { Reply } from './reply.ts';
+import { JSON_TYPE, Reply } from './reply.ts';
 import { waitForReader } from './slow-reader.ts';
 
+/** The kernel takes this much at once, so it is not held. A probe's reply then passes while the budget is full. */
+const SMALL_REPLY_BYTES = 4096;
 const TRACEPARENT = /^00-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}$/;
 
 /** The HTTP side of one request. Whatever happens, it is answered once and logged once. */
@@ -64,6 +66,13 @@ export class Exchange {
     const json = this.#json ?? readJson(await this.body(), this.state.limits.jsonDepth, this.context.memory);
     this.#json = keep ? json : undefined;
     return json;
+  }
+
+  /** Sends a body that may be large. Many at once have to fit the memory budget, like any other answers. */
+  sendWithinBudget(body: object | string, contentType = JSON_TYPE): void {
+    const text = typeof body === 'string' ? body : JSON.stringify(body);
+    if (text.length > SMALL_REPLY_BYTES) this.context.memory.take(text.length, 'answer');
+    this.reply.send(contentType, text);
   }
 
   /** Answers the client, in a stream if the encoder has one. */

@@ -24,6 +24,7 @@ export class Reply {
   readonly headers: OutgoingHttpHeaders = {};
   readonly #response: ServerResponse;
   readonly #context: RequestContext;
+  #closed: Promise<boolean> | undefined;
   #pinger: NodeJS.Timeout | undefined;
 
   constructor(response: ServerResponse, context: RequestContext) {
@@ -84,18 +85,13 @@ export class Reply {
 
   /** Resolves when the response or its connection is gone, with whether the response had been ended. */
   closed(): Promise<boolean> {
-    const response = this.#response;
-    return new Promise((resolve) => {
-      // A pipelined response that waits behind another has no socket yet, and on Node 22 hears nothing of its end.
-      const socket = response.socket ? undefined : response.req.socket.setMaxListeners(0);
-      const close = (): void => {
-        socket?.off('close', close);
+    this.#closed ??= new Promise((resolve) => {
+      this.#response.once('close', () => {
         clearInterval(this.#pinger);
-        resolve(response.writableEnded);
-      };
-      response.once('close', close);
-      socket?.once('close', close);
+        resolve(this.#response.writableEnded);
+      });
     });
+    return this.#closed;
   }
 
   destroy(): void {

@@ -1,11 +1,13 @@
 import { once } from 'node:events';
 import { createServer, type RequestListener, type Server } from 'node:http';
-import type { AddressInfo } from 'node:net';
+import type { AddressInfo, Socket } from 'node:net';
 import type { Listener } from '../../../core/upstream/address-guard.ts';
 import { codeOf, messageOf } from '../../../core/util/errors.ts';
 
 /** Longer than clients keep an idle connection, so that none is closed just as a request sets out on it. */
 const KEEP_ALIVE_MS = 15 * 60_000;
+/** Node reads all the requests that a client sends ahead, and keeps each. */
+const MAX_PIPELINED = 32;
 
 /** A process's HTTP listeners, opened and closed together. */
 export class HttpServers {
@@ -25,7 +27,7 @@ export class HttpServers {
       // Bodies have their own deadline, which answers in the client's dialect.
       const server = createServer(
         { keepAliveTimeout: KEEP_ALIVE_MS, requestTimeout: 0, headersTimeout: 30_000 },
-        handler,
+        oneAtATime(handler),
       );
       prepare?.(server);
       try {
@@ -52,4 +54,19 @@ export class HttpServers {
     this.stopAccepting();
     for (const server of this.#servers) server.closeAllConnections();
   }
+}
+
+/** Starts a pipelined request only when the one before has been sent, so that a connection holds at most one answer. */
+function oneAtATime(handler: RequestListener): RequestListener {
+  const waiting = new WeakMap<Socket, { count: number }>();
+  return (request, response) => {
+    if (response.socket) return handler(request, response);
+    const ahead = waiting.get(request.socket) ?? { count: 0 };
+    waiting.set(request.socket, ahead);
+    if (++ahead.count > MAX_PIPELINED) return void request.socket.destroy();
+    return void response.once('socket', () => {
+      ahead.count -= 1;
+      if (!request.socket.destroyed) handler(request, response);
+    });
+  };
 }

@@ -17,7 +17,7 @@ const OUTPUT_AT_FAULT =
   /^(error parsing tool call|failed to parse XML|XML syntax error|invalid character|unexpected end of JSON)/i;
 const RUNNER_AT_FAULT = /\b(embedding request|runner|server status|EOF)\b/i;
 /** The runner died while it had the request, and not while it loaded the model. */
-const RUNNER_DIED =
+export const RUNNER_DIED =
   /\b(runner has unexpectedly stopped|encountered while running the model|embedding request.*\bEOF)\b/i;
 
 /** The error behind an error status, or behind an error line in a 200. */

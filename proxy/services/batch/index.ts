@@ -1,17 +1,17 @@
 import { ProxyError } from '../../errors.ts';
 import type { HttpApi } from '../../listeners/http/api.ts';
 import type { Exchange } from '../../listeners/http/exchange.ts';
-import { JSON_TYPE } from '../../listeners/http/reply.ts';
 import type { ProxyState } from '../../pipeline/context.ts';
 import { describeError, Job } from './job.ts';
 import { decodeBatch, type Item } from './request.ts';
 import { JobStore } from './store.ts';
-import { runJob } from './worker.ts';
+import { ItemTurns, runJob } from './worker.ts';
 
 const PATH = '/api/v1/batch';
 
 export function batch(state: ProxyState): HttpApi {
   const store = new JobStore(state);
+  const turns = new ItemTurns();
   state.closed.addEventListener('abort', () => {
     for (const job of store.all()) store.remove(job);
   });
@@ -22,7 +22,9 @@ export function batch(state: ProxyState): HttpApi {
     store.add(job, context.caller?.name);
     // The store accounts for the items from here on.
     context.memory.release();
-    const done = runJob({ state, job, options: context.options, dryRun }).then(() => store.finished(job));
+    const done = runJob({ state, job, options: context.options, dryRun, turns }).then(() =>
+      job.cancelled.signal.aborted ? store.remove(job) : store.finished(job),
+    );
     reply.headers.Location = `${PATH}/${job.id}`;
     if (/(^|[\s,])respond-async($|[\s,;])/i.test(String(request.headers.prefer))) {
       reply.headers['Preference-Applied'] = 'respond-async';
@@ -32,8 +34,10 @@ export function batch(state: ProxyState): HttpApi {
     signal.addEventListener('abort', () => store.remove(job));
     await done;
     signal.throwIfAborted();
-    if (job.cancelled.signal.aborted) throw new ProxyError('not_found', `batch ${job.id} was cancelled`);
-    send(exchange, job);
+    const { aborted, reason } = job.cancelled.signal;
+    if (aborted)
+      throw reason instanceof ProxyError ? reason : new ProxyError('not_found', `batch ${job.id} was cancelled`);
+    exchange.sendWithinBudget(job);
   }
 
   return {
@@ -43,9 +47,10 @@ export function batch(state: ProxyState): HttpApi {
       [`GET ${PATH}`]: (exchange) => {
         const { caller } = exchange.context;
         // Behind an Ingress all anonymous callers are one, so only a job's id leads to it.
-        send(exchange, { batches: caller?.anonymous ? [] : store.of(caller?.name) });
+        exchange.sendWithinBudget({ batches: caller?.anonymous ? [] : store.of(caller?.name) });
       },
-      [`GET ${PATH}/:id`]: (exchange, { id }) => send(exchange, store.get(String(id), exchange.context.caller?.name)),
+      [`GET ${PATH}/:id`]: (exchange, { id }) =>
+        exchange.sendWithinBudget(store.get(String(id), exchange.context.caller?.name)),
       [`DELETE ${PATH}/:id`]: ({ reply, context }, { id }) => {
         const job = store.get(String(id), context.caller?.name);
         store.remove(job);
@@ -64,11 +69,4 @@ async function readJob(exchange: Exchange): Promise<{ job: Job; dryRun: boolean 
   const mostTokens = ({ model, request }: Item) =>
     dryRun ? 0 : Math.min(request.outputTokens, table.find(model)?.model.context.maxOutputTokens ?? 0);
   return { job: new Job(items, mostTokens), dryRun };
-}
-
-/** Each reader gets a copy of the results, so many at once have to fit the memory budget like any other answer. */
-function send({ reply, context }: Exchange, body: object): void {
-  const text = JSON.stringify(body);
-  context.memory.take(text.length, 'answer');
-  reply.send(JSON_TYPE, text);
 }

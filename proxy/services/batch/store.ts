@@ -37,10 +37,11 @@ export class JobStore {
 
   add(job: Job, owner: string | undefined): void {
     const { batchBytes } = this.#limits;
-    if (job.bytes > batchBytes) {
+    const share = owner === undefined ? batchBytes : batchBytes / 2;
+    if (job.bytes > share) {
       throw new ProxyError(
         'body_too_large',
-        `the batch and its answers need ${job.bytes} bytes, and the store has ${batchBytes}: split it`,
+        `the batch and its answers need ${job.bytes} bytes, and ${owner === undefined ? 'the store' : "one caller's half of the store"} has ${share}: split it`,
       );
     }
     if (this.all().reduce((total, { bytes }) => total + bytes, job.bytes) > batchBytes) {
@@ -49,8 +50,7 @@ export class JobStore {
         `the store of batches is full: DELETE those that you have read, or wait; ${this.#lifetime()}`,
       );
     }
-    const own = owner === undefined ? [] : this.of(owner);
-    if (own.length > 0 && own.reduce((total, { bytes }) => total + bytes, job.bytes) > batchBytes / 2) {
+    if (this.of(owner).reduce((total, { bytes }) => total + bytes, job.bytes) > share) {
       throw new ProxyError(
         'busy',
         "this caller's batches fill their half of the store: DELETE those that you have read",

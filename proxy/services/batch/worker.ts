@@ -1,5 +1,8 @@
-import { setImmediate as nextTurn } from 'node:timers/promises';
-import type { ProxyError } from '../../errors.ts';
+import { setMaxListeners } from 'node:events';
+import { setImmediate as nextTurn, setTimeout as sleep } from 'node:timers/promises';
+import { backoffDelay } from '../../../core/util/backoff.ts';
+import { Turns } from '../../../core/util/turns.ts';
+import { ProxyError } from '../../errors.ts';
 import type { ProxyState } from '../../pipeline/context.ts';
 import { RequestContext, type RequestOptions } from '../../pipeline/context.ts';
 import { rehearse } from '../../pipeline/inspect.ts';
@@ -7,19 +10,34 @@ import { infer } from '../../pipeline/pipeline.ts';
 import { describeError, type ItemResult, type Job } from './job.ts';
 import type { Item } from './request.ts';
 
+/** The items that one caller has under way, over all its batches. */
 const MAX_WIDTH = 256;
+const BUSY_BACKOFF = { firstMs: 250, maxMs: 10_000 };
+
+export class ItemTurns {
+  readonly #byCaller = new Map<string | undefined, { turns: Turns; users: number }>();
+
+  async run<T>(caller: string | undefined, work: () => Promise<T>): Promise<T> {
+    const own = this.#byCaller.get(caller) ?? { turns: new Turns(MAX_WIDTH), users: 0 };
+    this.#byCaller.set(caller, own);
+    own.users += 1;
+    return own.turns.run(work).finally(() => --own.users === 0 && this.#byCaller.delete(caller));
+  }
+}
 
 export interface Work {
   state: ProxyState;
   job: Job;
   options: RequestOptions;
   dryRun: boolean;
+  turns: ItemTurns;
 }
 
 /** Resolves when every item has its result, or the job has been cancelled. Each model goes at its own pace. */
 export function runJob(work: Work): Promise<unknown> {
   const running = new Set<RequestContext>();
   const { signal } = work.job.cancelled;
+  setMaxListeners(0, signal);
   signal.addEventListener('abort', () => {
     for (const context of running) context.abort(signal.reason);
   });
@@ -40,20 +58,34 @@ async function runItems(
     for (const index of queue) {
       const item = job.pending(index);
       if (!item || job.cancelled.signal.aborted) return;
-      const context = new RequestContext(state, { ...work.options, background: true });
-      running.add(context);
-      const result = await context.run(
-        'batch item',
-        () => runItem(work, context, item),
-        (error) => failure(item, error),
-      );
-      running.delete(context);
+      const result = await work.turns.run(work.options.caller?.name, () => settle(work, item, running));
       if (result) job.settle(index, result);
       // Items that fail or finish without any I/O would otherwise hold up every other request.
       await nextTurn();
     }
   }
   await Promise.all(Array.from({ length: Math.min(await slotsOf(state, model), indexes.length) }, worker));
+}
+
+/** An item that finds no room is tried again, since a batch may wait for ever. Undefined if the job is cancelled. */
+async function settle(work: Work, item: Item, running: Set<RequestContext>): Promise<ItemResult | undefined> {
+  const { state, job, options } = work;
+  const { signal } = job.cancelled;
+  for (let tries = 1; !signal.aborted; tries++) {
+    const context = new RequestContext(state, { ...options, background: true });
+    running.add(context);
+    const outcome = await context.run<ItemResult | ProxyError>(
+      'batch item',
+      () => runItem(work, context, item),
+      (error) => error,
+    );
+    running.delete(context);
+    if (!(outcome instanceof ProxyError)) return outcome;
+    if (outcome.code === 'unauthorized' && options.caller) job.cancelled.abort(outcome);
+    else if (outcome.code !== 'busy') return failure(item, outcome);
+    else await sleep(backoffDelay(tries, BUSY_BACKOFF), undefined, { signal }).catch(() => {});
+  }
+  return undefined;
 }
 
 /** The route is looked up for each item, so a pin that is changed or revoked takes effect within a job. */

@@ -68,7 +68,7 @@ function resolve(exchange: Exchange, { name }: Params, policy: RoutePolicy): Rou
     if (!(error instanceof ProxyError)) throw error;
     if (error.code === 'invalid_request') throw invalid('Modelpin-Backend names no backend of this model');
     if (error.code !== 'model_not_pinned') throw error;
-    throw new ProxyError(error.code, `no such model; ${exchange.state.table.describeNames()}`);
+    throw new ProxyError(error.code, `no such model; ${exchange.context.describeNames()}`);
   }
 }
 

@@ -12,6 +12,7 @@ import { defaultResource, detectResources, envDetector, resourceFromAttributes }
 import { BasicTracerProvider, BatchSpanProcessor } from '@opentelemetry/sdk-trace-base';
 import { messageOf } from '../../../core/util/errors.ts';
 import type { Logger } from '../../../core/util/log.ts';
+import { secretText } from '../../../core/util/secrets.ts';
 import { type ExportProtocol, otlpSetting } from './environment.ts';
 import { type ErrorType, traceRequest } from './spans.ts';
 import type { Tracer } from './tracer.ts';
@@ -40,7 +41,7 @@ export function startTracer(protocol: ExportProtocol, log: Logger, errorType: Er
 function agentOptions(): AgentOptions {
   const file = (suffix: string) => {
     const path = otlpSetting(process.env, suffix)?.value;
-    return path === undefined ? undefined : readFileSync(path);
+    return path === undefined ? undefined : secretText(readFileSync(path), path);
   };
   return {
     keepAlive: true,
