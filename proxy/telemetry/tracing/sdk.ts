@@ -12,7 +12,7 @@ import { defaultResource, detectResources, envDetector, resourceFromAttributes }
 import { BasicTracerProvider, BatchSpanProcessor } from '@opentelemetry/sdk-trace-base';
 import { messageOf } from '../../../core/util/errors.ts';
 import type { Logger } from '../../../core/util/log.ts';
-import { secretText } from '../../../core/util/secrets.ts';
+import { secretText } from '../../../core/util/secret-files.ts';
 import { type ExportProtocol, otlpSetting } from './environment.ts';
 import { type ErrorType, traceRequest } from './spans.ts';
 import type { Tracer } from './tracer.ts';
