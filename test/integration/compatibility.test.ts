@@ -18,6 +18,18 @@ import { scratch } from '../support/serve.ts';
 const DIFFERENCES = {
   '0.2/injection': [[/serviceAccountToken\.expirationSeconds: /, 'tokens last a day, to outlast an API-server outage']],
   '0.2/status': [[/^sidecars: has withoutGateToken$/, 'only sidecars of release 0.1 had no token']],
+  '0.2/gate-http': [
+    [
+      /^gated GET \/api\/tags \((nobody|wrong key|outsider)\): (body\.models\[\]|mentions)/,
+      'a stranger learns no name',
+    ],
+    [/^gated GET \/health \(outsider\): mentions/, 'nor does it from an error'],
+    [/^gated GET \/api\/tags \(wrong key\): status 200/, 'a wrong key is a 401 on every route'],
+    [/^gate with no --listen: listens on every address/, 'outside a pod it keeps to loopback'],
+  ],
+  '0.2/delivery-http': [
+    [/^GET \/modelpin\/delivery \(nobody\): /, 'the report names models, so it needs a credential'],
+  ],
 };
 
 const lost = (release, name, observed) =>

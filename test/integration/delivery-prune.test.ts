@@ -154,6 +154,8 @@ test('a model stays while a request runs on it', async () => {
   const models = [pin(v1), { ...pin(v2), model: 'other' }];
   const gate = await start({ models, gate: PRUNE }, undefined, relay.url);
   await Promise.all([converged(gate, v1), converged(gate, v2, 1)]);
+  // A first request has the model unloaded after its hashing, by the same route.
+  await gate.generate(ASK);
   holdsNext = true;
   const answer = gate.generate(ASK);
   await arrived.promise;

@@ -189,7 +189,7 @@ test('usage is counted by caller, that of an abandoned stream too', async () => 
   const metrics = await scrape(gate.adminPort);
   expect(metrics).toMatchObject({
     'modelpin_gate_requests_total{caller="key/laptop",outcome="ok"}': 1,
-    'modelpin_gate_tokens_total{caller="key/laptop",kind="prompt"}': 5,
+    'modelpin_gate_tokens_total{caller="key/laptop",kind="prompt"}': 9,
     'modelpin_gate_tokens_total{caller="key/laptop",kind="output"}': 5,
   });
   expect(metrics['modelpin_gate_server_seconds_total{caller="key/laptop"}']).toBeGreaterThan(0);

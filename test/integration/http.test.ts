@@ -253,8 +253,9 @@ describe('the other routes', () => {
     socket.write(
       `POST /api/generate HTTP/1.1\r\nHost: localhost\r\nContent-Length: ${body.length}\r\n\r\n${body}`.repeat(2),
     );
-    await waitFor('both prompts', () => proxy.ollama.prompts().length === 2);
+    await waitFor('the first prompt', () => proxy.ollama.prompts().length === 1);
     await once(socket.destroy(), 'close');
-    await waitFor('both to end', () => proxy.logs.length === 2 && proxy.state.memory.held === 0, 5000);
+    await proxy.state.idle();
+    expect([proxy.logs.length, proxy.state.memory.held, proxy.ollama.prompts().length]).toEqual([1, 0, 1]);
   });
 });
