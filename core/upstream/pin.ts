@@ -1,4 +1,5 @@
 import satisfies from 'semver/functions/satisfies.js';
+import { LruMap } from 'toad-cache';
 import { canonicalName, digestInName, isCloudName } from '../table/model-name.ts';
 import type { Listing, Tags } from './ollama-api.ts';
 
@@ -123,6 +124,13 @@ export function abbreviator(digests: readonly string[]): (digest: string) => str
   };
 }
 
+/** By version and range. Every request asks several times, and parsing both is slow. */
+const matches = new LruMap<Map<string, boolean>>(64);
+
 export function runtimeMatches(runtime: string, range: string): boolean {
-  return runtime === range || satisfies(runtime, range, { includePrerelease: true });
+  const known = matches.get(runtime) ?? new Map<string, boolean>();
+  if (known.size === 0) matches.set(runtime, known);
+  const found = known.get(range) ?? (runtime === range || satisfies(runtime, range, { includePrerelease: true }));
+  known.set(range, found);
+  return found;
 }

@@ -7,14 +7,24 @@ import { run } from '../../scripts/lab/process.ts';
 import { toolPath } from '../../scripts/lab/tools.ts';
 import { cores, cpuSeconds, inRounds, memoryMib } from './measure.ts';
 import { startLiteLlm, startPortkey } from './peers.ts';
-import { STREAM_TOKENS, startPlainProxy, startSidecar, startStub } from './servers.ts';
+import { STREAM_TOKENS, startGate, startPlainProxy, startSidecar, startStub } from './servers.ts';
 
 const CONNECTIONS = 32;
 /** On one core, V8 takes this long to compile the hot code. */
 const WARM_UP_SECONDS = 20;
 const OPENAI = '/v1/chat/completions';
 /** Results are kept by name, so no further peer may take one of these. */
-export const OWN_SUBJECTS = ['nginx', 'modelpin', 'modelpin, OpenAI API', 'baseline', 'Portkey', 'LiteLLM'];
+export const OWN_SUBJECTS = [
+  'nginx',
+  'modelpin',
+  'modelpin, OpenAI API',
+  'modelpin, to a gate',
+  'modelpin and a gate',
+  'baseline',
+  'baseline, to a gate',
+  'Portkey',
+  'LiteLLM',
+];
 const HEADERS = { 'content-type': 'application/json', authorization: 'Bearer none' };
 
 function body(stream) {
@@ -64,12 +74,18 @@ async function load({ name, url, path, headers = {} }, { connections, seconds, s
 export async function measureProxies({ rounds, seconds, peers, baseline, others }) {
   const core = cores().proxy;
   const stub = await startStub(cores().load);
-  const resources = { backends: { gpu: { url: stub.url } } };
+  // A real gate shares its core with wrk and the stub, and is then the limit. The stub of one shows the sidecar's own rate.
+  const gateStub = await startStub(cores().load, { gate: true });
+  const gate = await startGate(stub, {}, [], { core: cores().load, parallel: 8 });
+  const before = ({ url }, bundle) => startSidecar(core, { backends: { gpu: { url } } }, bundle);
   const subjects = [
     { name: 'nginx', path: '/api/chat', ...(await startPlainProxy(core, stub)) },
-    { name: 'modelpin', path: '/api/chat', ...(await startSidecar(core, resources)) },
-    { name: 'modelpin, OpenAI API', path: OPENAI, ...(await startSidecar(core, resources)) },
-    ...(baseline ? [{ name: 'baseline', path: '/api/chat', ...(await startSidecar(core, resources, baseline)) }] : []),
+    { name: 'modelpin', path: '/api/chat', ...(await before(stub)) },
+    { name: 'modelpin, OpenAI API', path: OPENAI, ...(await before(stub)) },
+    { name: 'modelpin, to a gate', path: '/api/chat', ...(await before(gateStub)) },
+    { name: 'modelpin and a gate', path: '/api/chat', ...(await before(gate)) },
+    ...(baseline ? [{ name: 'baseline', path: '/api/chat', ...(await before(stub, baseline)) }] : []),
+    ...(baseline ? [{ name: 'baseline, to a gate', path: '/api/chat', ...(await before(gateStub, baseline)) }] : []),
     ...(peers ? [{ name: 'Portkey', path: OPENAI, ...(await startPortkey(core, stub)) }] : []),
     ...(peers ? [{ name: 'LiteLLM', path: OPENAI, ...(await startLiteLlm(core, stub)) }] : []),
     ...others.map(({ name, url }) => ({ name, url, path: '' })),
@@ -91,7 +107,7 @@ export async function measureProxies({ rounds, seconds, peers, baseline, others 
     const { medianMs } = await load(subject, { connections: 1, seconds: Math.ceil(seconds / 2) });
     return { perSecond, medianMs, ...(pid && { cpuMicros, idleMib, loadedMib: Math.max(...samples) }) };
   });
-  await Promise.all([stub, ...subjects].map((server) => server.stop?.()));
+  await Promise.all([stub, gateStub, gate, ...subjects].map((server) => server.stop?.()));
   return results;
 }
 

@@ -10,6 +10,9 @@ function measures({ proxies, streams, start, firstToken, affinity, gate, downloa
       [`Median latency at 1 connection, over ${base}'s`, ratio(proxies, base, 'medianMs')],
     );
   }
+  for (const base of ['baseline', 'baseline, to a gate'].filter((name) => proxies?.[name])) {
+    rows.push([`Requests/s to a gate, over those of: ${base}`, ratio(proxies, base, 'perSecond', 'modelpin, to a gate')]);
+  }
   for (const peer of ['Portkey', 'LiteLLM'].filter((name) => proxies?.[name])) {
     rows.push([
       `Requests/s on the OpenAI API, over ${peer}'s`,

@@ -1,6 +1,7 @@
 import { mkdirSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { SIDECAR_ENVIRONMENT, sidecarNodeFlags } from '../../core/pod/node-flags.ts';
+import { GATE_PROTOCOL } from '../../core/table/gate.ts';
 import { tempDir } from '../../scripts/lab/cleanup.ts';
 import { freePort } from '../../scripts/lab/ports.ts';
 import { startProcess } from '../../scripts/lab/process.ts';
@@ -73,11 +74,34 @@ export async function startNginx(core, http, files = {}) {
   return startPinned(core, port, [nginx, '-p', path, '-c', 'nginx.conf', '-e', 'stderr']);
 }
 
-/** A backend that costs next to nothing. If it streams, each token is a write of its own, as from a model. */
-export function startStub(core, { streams = false } = {}) {
+/** What a gate adds to an answer. */
+const GATE_HEADERS = {
+  'Modelpin-Gate': GATE_PROTOCOL,
+  'Modelpin-Digest': DIGEST,
+  'Modelpin-Model': 'tiny',
+  'Modelpin-Backend': 'gpu',
+  'Modelpin-Runtime': '0.24.0',
+};
+const GATE_FIELDS = {
+  inference_provenance: {
+    model: 'tiny',
+    model_digest: DIGEST,
+    verified: 'weights',
+    runtime: '0.24.0',
+    options: { num_ctx: 4096, num_predict: 1024 },
+  },
+};
+
+/**
+ * A backend that costs next to nothing. If it streams, each token is a write of its own, as from a model. With `gate`,
+ * it answers as a gate does.
+ */
+export function startStub(core, { streams = false, gate = false } = {}) {
+  const replies = gate ? { ...REPLIES, '/api/chat': { ...REPLIES['/api/chat'], ...GATE_FIELDS } } : REPLIES;
+  const headers = Object.entries(gate ? GATE_HEADERS : {}).map(([name, value]) => `add_header ${name} ${value};`);
   const line = (frame) => `${JSON.stringify({ ...head, ...frame })}\n`;
   const token = line({ message: { role: 'assistant', content: ' word' }, done: false });
-  const locations = Object.entries(REPLIES).map(([path, reply]) =>
+  const locations = Object.entries(replies).map(([path, reply]) =>
     streams && path === '/api/chat'
       ? `location = ${path} { error_page 405 =200 /stream; return 405; }`
       : `location = ${path} { return 200 '${JSON.stringify(reply)}'; }`,
@@ -86,7 +110,7 @@ export function startStub(core, { streams = false } = {}) {
   const stream = token.repeat(STREAM_TOKENS) + line({ message: { role: 'assistant', content: '' }, ...end });
   return startNginx(
     core,
-    (site) => `server { ${site} ${locations.join('\n')} ${piecemeal} location / { return 404; } }`,
+    (site) => `server { ${site} ${headers.join(' ')} ${locations.join('\n')} ${piecemeal} location / { return 404; } }`,
     { stream },
   );
 }
@@ -114,17 +138,18 @@ export async function startSidecar(core, resources, bundle) {
   return startPinned(core, port, loggingTo(log, command), { env });
 }
 
-/** The shipped gate before a real Ollama, with its store. Each of `callers` has its name as its key. */
-export async function startGate(ollama, resources, callers = []) {
+/** The shipped gate before an Ollama, with its store if it has one. Each of `callers` has its name as its key. */
+export async function startGate(ollama, resources, callers = [], { core, parallel = 1 } = {}) {
   const [{ path }, port] = [tempDir('gate'), await freePort()];
   const [table, keys, log] = ['table.json', 'keys', 'log'].map((name) => join(path, name));
   writeFileSync(table, gateTableText(resources));
   mkdirSync(keys);
   for (const name of callers) writeFileSync(join(keys, name), name);
   const listeners = ['--listen=127.0.0.1', `--port=${port}`, '--admin-port=0'];
-  const flags = [`--table=${table}`, `--upstream=${ollama.url}`, `--store=${ollama.store}`, `--keys-dir=${keys}`];
+  const flags = [`--table=${table}`, `--upstream=${ollama.url}`, `--keys-dir=${keys}`, `--parallel=${parallel}`];
+  if (ollama.store) flags.push(`--store=${ollama.store}`);
   const command = [process.execPath, ...sidecarNodeFlags(), join(ROOT, 'dist/gate.js'), ...listeners, ...flags];
-  return { ...(await startPinned(undefined, port, loggingTo(log, command), { env: SIDECAR_ENVIRONMENT })), log };
+  return { ...(await startPinned(core, port, loggingTo(log, command), { env: SIDECAR_ENVIRONMENT })), log };
 }
 
 /** To a file, so that reading a log costs the benchmark nothing. */

@@ -7,11 +7,11 @@ import type { PinCheck } from '../protocol.ts';
 /** The name that means the very manifest that was checked. Undefined where the model has to be asked for by its tag. */
 export function digestName({ digest, runtime, listing }: PinCheck): string | undefined {
   // Among a name's several manifests, the choice is Ollama's.
-  if (!digest || !runtime || !listing || listing.siblings) return undefined;
+  if (!digest || !runtime || !listing || listing.siblings || !readsDigests(runtime)) return undefined;
   // Ollama renders these two by their names, and reads sizes such as `26b` in a digest too.
   const byName =
     /^gemma4/.test(String(listing.details?.family)) || /(^|\/)deepseek-r1:/.test(canonicalName(listing.name));
-  return !byName && readsDigests(runtime) ? `sha256-${digest}` : undefined;
+  return byName ? undefined : `sha256-${digest}`;
 }
 
 /** A manifest that an older Ollama wrote is no blob, and is found by its tag alone. */
