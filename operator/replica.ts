@@ -1,5 +1,4 @@
 import { once } from 'node:events';
-import type { AddressInfo } from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { WEBHOOK_NAME } from './certificates/objects.ts';
 import { CertificateReconciler } from './certificates/reconciler.ts';
@@ -33,7 +32,7 @@ export interface WebhookOptions {
 }
 
 /**
- * One operator process, until the signal aborts. Every replica serves the webhook; the one that holds the Lease also
+ * Runs one operator process until the signal aborts. Every replica serves the webhook; the holder of the Lease also
  * reconciles. Throws on losing the Lease, and the process must then exit: that is the surest way to stop writing.
  */
 export async function runReplica(options: ReplicaOptions, signal: AbortSignal): Promise<void> {
@@ -42,15 +41,10 @@ export async function runReplica(options: ReplicaOptions, signal: AbortSignal): 
   const isReady = () => !signal.aborted && (webhook?.isReady() ?? true);
   let leader: Operator | undefined;
   const metrics = () =>
-    replicaMetrics({ leading: leader !== undefined, webhook: webhook?.facts() }) + (leader?.metrics() ?? '');
+    replicaMetrics(leader !== undefined, webhook?.reviews, webhook?.certificates.expires) + (leader?.metrics() ?? '');
   const health =
     healthPort === undefined ? undefined : await startHealthServer({ host, port: healthPort }, isReady, metrics);
-  if (health || webhook) {
-    log.info(
-      { healthPort: (health?.address() as AddressInfo | undefined)?.port, webhookPort: webhook?.port },
-      'listening',
-    );
-  }
+  if (health || webhook) log.info({ healthPort: health?.port, webhookPort: webhook?.port }, 'listening');
 
   const election = options.election && new LeaderElection({ api, log, ...options.election });
   try {
@@ -91,9 +85,9 @@ async function startWebhook({ api, log, host }: ReplicaOptions, options: Webhook
   const watching = Promise.all([certificates.watch(closing.signal), cache.watch({ api, log, signal: closing.signal })]);
   return {
     port: server.port,
+    reviews: server.reviews,
     certificates,
     isReady: () => certificates.ready && cache.ready,
-    facts: () => ({ reviews: server.reviews, expires: certificates.expires }),
     async drain(): Promise<void> {
       server.drain();
       await sleep(drainMs);

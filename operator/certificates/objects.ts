@@ -1,6 +1,6 @@
 import type { V1MutatingWebhookConfiguration, V1Secret } from '@kubernetes/client-node';
 import { MANAGED_BY_LABEL, MANAGER } from '../../core/pod/labels.ts';
-import type { Api } from '../kube/api.ts';
+import { type Api, patch } from '../kube/api.ts';
 import type { ListWatch } from '../kube/reflector.ts';
 import type { SecretContents } from './rotation.ts';
 
@@ -11,14 +11,14 @@ export const SECRET_NAME = 'modelpin-webhook';
 
 const CONFIGURATIONS = '/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations';
 
-export interface StoredSecret {
+interface StoredSecret {
   metadata: { name: string; resourceVersion: string | undefined };
   contents: SecretContents;
 }
 
-export interface StoredConfiguration {
+interface StoredConfiguration {
   metadata: { name: string; resourceVersion: string | undefined };
-  /** One for each webhook. */
+  /** The caBundle of each webhook. */
   bundles: string[];
 }
 
@@ -62,33 +62,19 @@ export async function writeSecret(
     'tls.key': serving.key,
     ...(next && { 'next.crt': next.cert, 'next.key': next.key }),
   };
-  await api.call({
-    method: 'PATCH',
-    path: `/api/v1/namespaces/${namespace}/secrets/${SECRET_NAME}`,
-    query: { fieldManager: MANAGER, force: true },
-    contentType: 'application/apply-patch+yaml',
-    body: {
-      apiVersion: 'v1',
-      kind: 'Secret',
-      metadata: { name: SECRET_NAME, namespace, resourceVersion, labels: { [MANAGED_BY_LABEL]: MANAGER } },
-      data: Object.fromEntries(Object.entries(files).map(([name, text]) => [name, encode(text)])),
-    },
+  await patch(api, 'apply', `/api/v1/namespaces/${namespace}/secrets/${SECRET_NAME}`, {
+    apiVersion: 'v1',
+    kind: 'Secret',
+    metadata: { name: SECRET_NAME, namespace, resourceVersion, labels: { [MANAGED_BY_LABEL]: MANAGER } },
+    data: Object.fromEntries(Object.entries(files).map(([name, text]) => [name, encode(text)])),
   });
 }
 
 /** Not an apply: that would make the operator an owner of each webhook, and the chart could no longer remove one. */
 export async function writeBundle(api: Api, { bundles }: StoredConfiguration, bundle: string): Promise<void> {
-  await api.call({
-    method: 'PATCH',
-    path: `${CONFIGURATIONS}/${WEBHOOK_NAME}`,
-    query: { fieldManager: MANAGER },
-    contentType: 'application/json-patch+json',
-    body: bundles.map((_, index) => ({
-      op: 'add',
-      path: `/webhooks/${index}/clientConfig/caBundle`,
-      value: encode(bundle),
-    })),
-  });
+  const value = encode(bundle);
+  const additions = bundles.map((_, index) => ({ op: 'add', path: `/webhooks/${index}/clientConfig/caBundle`, value }));
+  await patch(api, 'json', `${CONFIGURATIONS}/${WEBHOOK_NAME}`, additions);
 }
 
 function encode(text: string): string {

@@ -1,18 +1,8 @@
 import type { Logger } from '../../core/util/log.ts';
 import { type Api, hasStatus } from '../kube/api.ts';
-import { type ListWatch, reflect } from '../kube/reflector.ts';
-import { type Named, Store } from '../kube/store.ts';
+import { Cache } from '../kube/cache.ts';
 import { WorkQueue } from '../kube/work-queue.ts';
-import {
-  CONFIGURATION,
-  SECRET_NAME,
-  type StoredConfiguration,
-  type StoredSecret,
-  secretSource,
-  WEBHOOK_NAME,
-  writeBundle,
-  writeSecret,
-} from './objects.ts';
+import { CONFIGURATION, SECRET_NAME, secretSource, WEBHOOK_NAME, writeBundle, writeSecret } from './objects.ts';
 import { EMPTY_SECRET, rotate } from './rotation.ts';
 import { accepted, type KeyPair } from './x509.ts';
 
@@ -22,14 +12,13 @@ const WATCH_LAG_MS = 5000;
 /** How long a replica waits for the leader to make it trusted. */
 const LEADER_WAIT_MS = 5000;
 
-export interface CertificateReconcilerOptions {
+interface CertificateReconcilerOptions {
   api: Api;
   log: Logger;
   namespace: string;
   /** The name that the API server calls the webhook by. */
   dnsName: string;
   present(pair: KeyPair): void;
-  now?: () => Date;
 }
 
 /**
@@ -38,21 +27,20 @@ export interface CertificateReconcilerOptions {
  * webhook on, the leader is an old pod that knows of none, and stays until a new one is ready.
  */
 export class CertificateReconciler {
-  readonly #options: Required<CertificateReconcilerOptions>;
-  readonly #secrets = new Store<StoredSecret>();
-  readonly #configurations = new Store<StoredConfiguration>();
+  readonly #options: CertificateReconcilerOptions;
+  readonly #secrets;
+  readonly #configurations = new Cache(CONFIGURATION);
   readonly #queue: WorkQueue;
-  readonly #synced = new Set<string>();
   #leading = false;
   #leaderOverdue = false;
-  #presented: KeyPair | undefined;
-  #expires: Date | undefined;
+  #presented: { pem: string; expires: Date } | undefined;
   /** Outlives a deleted Secret, so that the certificate which replicas still present stays trusted. */
   #lastBundle = '';
   #awaitingWatchUntil = 0;
 
   constructor(options: CertificateReconcilerOptions) {
-    this.#options = { now: () => new Date(), ...options };
+    this.#options = options;
+    this.#secrets = new Cache(secretSource(options.namespace));
     this.#queue = new WorkQueue(() => this.#reconcile(), { workers: 1, log: options.log });
     this.#secrets.subscribe(({ after }) => {
       this.#awaitingWatchUntil = 0;
@@ -69,7 +57,7 @@ export class CertificateReconciler {
 
   /** The end of the certificate that this replica presents. */
   get expires(): Date | undefined {
-    return this.#expires;
+    return this.#presented?.expires;
   }
 
   lead(): void {
@@ -83,52 +71,41 @@ export class CertificateReconciler {
   }
 
   async watch(signal: AbortSignal): Promise<void> {
-    const { api, log, namespace } = this.#options;
-    const follow = <Wire, T extends Named>(source: ListWatch<Wire, T>, store: Store<T>) =>
-      reflect(source, store, {
-        api,
-        log,
-        signal,
-        onSynced: (up) => {
-          if (up) this.#synced.add(source.path);
-          else this.#synced.delete(source.path);
-          this.#changed();
-        },
-      });
+    const { api, log } = this.#options;
     const leaderWait = setTimeout(() => {
       this.#leaderOverdue = true;
       this.#changed();
     }, LEADER_WAIT_MS);
-    await Promise.all([follow(secretSource(namespace), this.#secrets), follow(CONFIGURATION, this.#configurations)]);
+    const caches = [this.#secrets, this.#configurations];
+    await Promise.all(caches.map((cache) => cache.watch({ api, log, signal }, () => this.#changed())));
     clearTimeout(leaderWait);
   }
 
   #changed(): void {
     this.#adopt();
     const writes = this.#leading || (this.#leaderOverdue && !this.ready);
-    this.#queue.setPaused(!writes || this.#synced.size < 2);
+    this.#queue.setPaused(!writes || !this.#secrets.synced || !this.#configurations.synced);
     this.#queue.add(WEBHOOK_NAME);
   }
 
   #adopt(): void {
-    const { dnsName, present, now, log } = this.#options;
+    const { dnsName, present, log } = this.#options;
     const pair = this.#secrets.get(SECRET_NAME)?.contents.serving;
     const bundles = this.#configurations.get(WEBHOOK_NAME)?.bundles;
-    if (!pair || pair.cert === this.#presented?.cert || !bundles?.length) return;
-    const [cert, ...others] = bundles.map((bundle) => accepted(pair, bundle, dnsName, now()));
+    if (!pair || pair.cert === this.#presented?.pem || !bundles?.length) return;
+    const [cert, ...others] = bundles.map((bundle) => accepted(pair, bundle, dnsName, new Date()));
     if (!cert || others.includes(undefined)) return;
     present(pair);
-    this.#presented = pair;
-    this.#expires = cert.validToDate;
+    this.#presented = { pem: pair.cert, expires: cert.validToDate };
     log.info({ expires: cert.validToDate }, 'serving the webhook with a new certificate');
   }
 
   async #reconcile(): Promise<number> {
-    const { api, log, namespace, dnsName, now } = this.#options;
+    const { api, log, namespace, dnsName } = this.#options;
     if (performance.now() < this.#awaitingWatchUntil) return WATCH_LAG_MS;
     const secret = this.#secrets.get(SECRET_NAME);
     const stored = secret?.contents;
-    const contents = await rotate(stored ?? { ...EMPTY_SECRET, bundle: this.#lastBundle }, dnsName, now());
+    const contents = await rotate(stored ?? { ...EMPTY_SECRET, bundle: this.#lastBundle }, dnsName, new Date());
     if (contents !== stored) {
       this.#awaitingWatchUntil = performance.now() + WATCH_LAG_MS;
       try {

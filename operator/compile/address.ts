@@ -1,11 +1,13 @@
 import { isIP } from 'node:net';
 import { posix } from 'node:path';
+import type { V1ServicePort } from '@kubernetes/client-node';
+import type { MeshName } from '../../core/table/mesh.ts';
 import { type Address, SOCKET_DIRECTORY } from '../../core/table/table.ts';
 import { forbiddenAddress } from '../../core/upstream/address-guard.ts';
 import { hostAndPort, httpUrl } from '../../core/upstream/dialer.ts';
+import { listsPort } from '../../core/util/ports.ts';
 import type { BackendSpec } from '../../crds/src/inference-backend.ts';
 import type { HostFilter } from './allowed-hosts.ts';
-import { plainTcpIn } from './plain-tcp.ts';
 import { failed, type Resolved, type Service } from './resources.ts';
 
 /** Turns a backend's `service`, `url` or `socket` into what the sidecar dials, or says why it may not. */
@@ -33,9 +35,8 @@ export function clusterLocator(cluster: ClusterLocatorOptions): Locator {
 /** Local files are their user's own, so any host or socket goes. A Service is left to DNS. */
 export const fileLocator: Locator = ({ service, url, socket = '', tls }, namespace) => {
   if (service) {
-    return {
-      value: { kind: 'balanced', url: httpUrl(`${service.name}.${namespace}.svc`, service.port, tls !== undefined) },
-    };
+    const host = `${service.name}.${namespace}.svc`;
+    return { value: { kind: 'balanced', url: httpUrl(host, service.port, tls !== undefined) } };
   }
   return url ? hostAddress(url, () => true) : { value: { kind: 'socket', path: socket } };
 };
@@ -72,9 +73,9 @@ function serviceAddress(
   }
 
   const served = ports.find((entry) => entry.port === port && (entry.protocol ?? 'TCP') === 'TCP');
+  const headless = (podPort: number) => ({ kind: 'headless', url: httpUrl(name, podPort, secure) }) as const;
   // A headless Service may list no ports; its pods are dialled directly all the same.
-  if (clusterIP === 'None' && ports.length === 0)
-    return { value: { kind: 'headless', url: httpUrl(name, port, secure) } };
+  if (clusterIP === 'None' && ports.length === 0) return { value: headless(port) };
   if (!served) {
     const listed = ports.map((entry) => entry.port).join(', ');
     return failed('PortNotFound', `Service ${id} has no TCP port ${port}; it has ${listed}`);
@@ -86,11 +87,17 @@ function serviceAddress(
   }
 
   const { targetPort = port } = served;
-  if (typeof targetPort === 'number') return { value: { kind: 'headless', url: httpUrl(name, targetPort, secure) } };
-  if (served.name)
-    return { value: { kind: 'headless', url: httpUrl(name, port, secure), srv: `_${served.name}._tcp.${name}` } };
+  if (typeof targetPort === 'number') return { value: headless(targetPort) };
+  if (served.name) return { value: { ...headless(port), srv: `_${served.name}._tcp.${name}` } };
   return failed(
     'PortNotFound',
     `DNS cannot tell the targetPort ${targetPort} of headless Service ${id}: name its port, or use a number`,
   );
+}
+
+/** The meshes that carry this port of a Service as plain TCP, and so keep a connection with one replica. */
+function plainTcpIn({ opaquePorts = '' }: Service, { name = '', appProtocol, port }: V1ServicePort): MeshName[] {
+  // Istio reads the protocol from the port's name only if there is no appProtocol.
+  const istio = (appProtocol ?? name.split('-')[0])?.toLowerCase() === 'tcp';
+  return [...(istio ? (['Istio'] as const) : []), ...(listsPort(opaquePorts, port) ? (['Linkerd'] as const) : [])];
 }

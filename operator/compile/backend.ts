@@ -12,7 +12,7 @@ import { failed, type Resolved, type Resource } from './resources.ts';
 
 export interface CompiledBackend {
   backend: Backend;
-  /** What its targets take unless their model overrides it. */
+  /** The defaults for this backend's targets. A model may override them. */
   priority: number;
   weight: number;
   runnerOptions?: RunnerOptions | undefined;

@@ -106,7 +106,7 @@ export function compileOrRefuse(resource: Resource, backends: Backends): Compile
   try {
     return compileModel(resource, backends);
   } catch (error) {
-    // With no context it is invalid, and so compiles to its names alone.
+    // A spec with no context is invalid, and so compiles to its names alone.
     const claim = compileModel({ ...resource, spec: { ...(resource.spec as object), context: undefined } }, backends);
     return { ...claim, value: undefined, ...uncompilable(error) };
   }

@@ -20,7 +20,7 @@ export interface BlobSources {
   neighbourhood?: Neighbourhood | undefined;
 }
 
-/** What one backend's gate is told. Nothing, if the pin has no digest there. */
+/** A pin's `delivery`, for the table of one backend's gate. Undefined if the pin has no digest on that backend. */
 export function compileDelivery(
   model: CompiledModel,
   backendId: string,

@@ -33,12 +33,12 @@ export type CompiledModel = {
 /** Looks up a compiled InferenceBackend by `namespace/name`. */
 export type Backends = (id: string) => Resolved<CompiledBackend> | undefined;
 
-/** What can be saved of an invalid spec: enough to hold its names, so that no other model takes them over. */
 const usableName = z
   .string()
   .regex(/^[!-~]{1,350}$/)
   .optional()
   .catch(undefined);
+/** Reads the names out of any spec, so that an invalid pin still holds them and no other model takes them over. */
 const claims = z
   .object({
     model: usableName,

@@ -1,29 +1,16 @@
+import type { V1ServiceSpec } from '@kubernetes/client-node';
+
 /** As much of a stored object as the compiler reads. The spec is unchecked: it may predate today's rules. */
 export interface Resource {
   metadata: { name: string; namespace: string; creationTimestamp?: string | undefined };
   spec?: unknown;
 }
 
-export interface ServicePort {
-  name?: string;
-  port: number;
-  targetPort?: number | string;
-  protocol?: string;
-  appProtocol?: string;
-}
-
 export interface Service {
   metadata: { name: string; namespace: string };
   /** Linkerd's annotation. */
   opaquePorts?: string;
-  spec?: {
-    type?: string;
-    clusterIP?: string;
-    externalName?: string;
-    ipFamilies?: string[];
-    selector?: Record<string, string>;
-    ports?: ServicePort[];
-  };
+  spec?: Pick<V1ServiceSpec, 'type' | 'clusterIP' | 'externalName' | 'ipFamilies' | 'selector' | 'ports'>;
 }
 
 export interface Namespace {

@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { KubeConfig, V1Status } from '@kubernetes/client-node';
 import type { Dispatcher } from 'undici';
+import { MANAGER } from '../../core/pod/labels.ts';
 import { formatDuration } from '../../core/util/duration.ts';
 import { parseObject } from '../../core/util/json.ts';
 import { LineSplitter } from '../../core/util/lines.ts';
@@ -13,6 +14,7 @@ const CALL_TIMEOUT_MS = 30_000;
 /** How long a call waits out 429s by itself. Longer waits are its caller's, so that they hold no worker. */
 const THROTTLE_BUDGET_MS = 3000;
 const RETRY_AFTER = { minMs: 100, defaultMs: 1000, maxMs: 300_000 };
+const PATCH_TYPES = { apply: 'apply-patch+yaml', merge: 'merge-patch+json', json: 'json-patch+json' };
 
 export interface ApiRequest {
   method: 'GET' | 'POST' | 'PUT' | 'PATCH' | 'DELETE';
@@ -78,6 +80,13 @@ export async function listMetadata<T>(api: Api, path: string, query: ApiRequest[
   return (await api.call<{ items: T[] | null }>({ method: 'GET', path, query, accept })).items ?? [];
 }
 
+/** Patches an object as the operator's field manager. An apply takes over the fields that others own. */
+export async function patch(api: Api, type: keyof typeof PATCH_TYPES, path: string, body: object): Promise<void> {
+  const query = { fieldManager: MANAGER, force: type === 'apply' || undefined };
+  const accept = metadataOnly('PartialObjectMetadata');
+  await api.call({ method: 'PATCH', path, query, contentType: `application/${PATCH_TYPES[type]}`, accept, body });
+}
+
 export function createApi(config: KubeConfig): Api {
   const server = config.getCurrentCluster()?.server ?? '';
   const { origin, pathname } = new URL(server);
@@ -92,11 +101,7 @@ export function createApi(config: KubeConfig): Api {
       timeoutMs,
     );
     try {
-      const {
-        statusCode,
-        headers: answered,
-        body,
-      } = await dispatcher.request({
+      const response = await dispatcher.request({
         origin,
         method,
         path: pathname.replace(/\/$/, '') + path,
@@ -110,6 +115,7 @@ export function createApi(config: KubeConfig): Api {
         body: request.body && toApiJson(request.body),
         signal: signal ? AbortSignal.any([signal, deadline.signal]) : deadline.signal,
       });
+      const { statusCode, body, headers: answered } = response;
       if (statusCode >= 300) throw new ApiError(statusCode, parseObject(await body.text()), answered['retry-after']);
       return body.once('close', () => clearTimeout(timer));
     } catch (error) {

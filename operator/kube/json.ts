@@ -1,4 +1,4 @@
-/** What JSON leaves bare, and YAML refuses or reads as a line break. */
+/** The characters that JSON leaves unescaped, and that YAML refuses or reads as a line break. */
 const NOT_YAML = /[\u007f-\u009f\u2028\u2029\ufeff\ufffe\uffff]/g;
 
 /**

@@ -38,6 +38,7 @@ export class LeaderElection {
   readonly #options: ElectionOptions;
   readonly #timing: LeaseTiming;
   readonly #leases: string;
+  readonly #path: string;
   #seen: { lease: Lease; at: number } | undefined;
   /** When the last renewal that succeeded was sent. */
   #renewedAt = 0;
@@ -46,6 +47,7 @@ export class LeaderElection {
     this.#options = options;
     this.#timing = options.timing ?? { leaseMs: 15_000, renewDeadlineMs: 10_000, retryMs: 2000 };
     this.#leases = `/apis/coordination.k8s.io/v1/namespaces/${options.namespace}/leases`;
+    this.#path = `${this.#leases}/${LEASE_NAME}`;
   }
 
   /** True once this process leads; false if the signal aborted first. */
@@ -75,17 +77,11 @@ export class LeaderElection {
   /** Lets another take over at once. Call it only when nothing more will be written. */
   async release(): Promise<void> {
     const { api, identity, log } = this.#options;
-    const path = `${this.#leases}/${LEASE_NAME}`;
-    const timeoutMs = this.#timing.retryMs;
+    const request = { path: this.#path, timeoutMs: this.#timing.retryMs };
     try {
-      const lease = await api.call<Lease>({ method: 'GET', path, timeoutMs });
+      const lease = await api.call<Lease>({ ...request, method: 'GET' });
       if (lease.spec?.holderIdentity !== identity) return;
-      await api.call({
-        method: 'PUT',
-        path,
-        timeoutMs,
-        body: { ...lease, spec: { ...lease.spec, holderIdentity: '' } },
-      });
+      await api.call({ ...request, method: 'PUT', body: { ...lease, spec: { ...lease.spec, holderIdentity: '' } } });
     } catch (error) {
       log.warn({ error: messageOf(error) }, 'could not release the Lease; it will expire');
     }
@@ -94,19 +90,16 @@ export class LeaderElection {
   async #try(withinMs: number, stopping: AbortSignal): Promise<'held' | 'taken' | 'unknown'> {
     const { api, log } = this.#options;
     const signal = AbortSignal.any([stopping, AbortSignal.timeout(Math.ceil(withinMs))]);
-    const path = `${this.#leases}/${LEASE_NAME}`;
     const startedAt = performance.now();
     try {
-      const lease = await api.call<Lease>({ method: 'GET', path, signal }).catch((error: unknown) => {
+      const lease = await api.call<Lease>({ method: 'GET', path: this.#path, signal }).catch((error: unknown) => {
         if (!hasStatus(error, 404)) throw error;
       });
       // Whoever held a Lease that was deleted does not know it yet.
       const latest = lease ?? this.#seen?.lease;
       if (latest && this.#isTaken(latest)) return 'taken';
       const body = this.#claim(lease ?? { metadata: { name: LEASE_NAME } });
-      await api.call(
-        lease ? { method: 'PUT', path, body, signal } : { method: 'POST', path: this.#leases, body, signal },
-      );
+      await api.call({ method: lease ? 'PUT' : 'POST', path: lease ? this.#path : this.#leases, body, signal });
       this.#renewedAt = startedAt;
       return 'held';
     } catch (error) {

@@ -9,7 +9,7 @@ import type { Namespace, Resource, Service } from '../compile/resources.ts';
 import { meshesOfNamespace } from '../inject/mesh.ts';
 import type { ListWatch } from './reflector.ts';
 
-// What the operator watches, and how little of each object it keeps.
+// The objects that the operator watches, and the few fields that it keeps of each.
 
 const SERVICE_NAME_LABEL = 'kubernetes.io/service-name';
 
@@ -27,7 +27,7 @@ export interface Stored<Status> extends Resource {
 export interface StoredNamespace extends Namespace {
   metadata: { name: string };
   terminating: boolean;
-  /** Those that it puts its pods in. */
+  /** The meshes that take this namespace's pods by default. */
   meshes: MeshName[];
 }
 
@@ -49,7 +49,7 @@ export interface StoredEndpointSlice {
 /** A table's ConfigMap, with a hash for its text: a thousand models in each of many namespaces would not fit. */
 export interface StoredTable {
   metadata: Identity & { uid: string; resourceVersion: string | undefined };
-  /** It bears some mark of the operator's: the label, the revision, or a field that the operator manages. */
+  /** Whether the ConfigMap has the operator's label, the revision, or a field that the operator manages. */
   ours: boolean;
   labelled: boolean;
   immutable: boolean;
@@ -98,7 +98,7 @@ export const NAMESPACES: ListWatch<Wire, StoredNamespace> = {
 
 export const INJECTED_PODS: ListWatch<Wire, StoredPod> = {
   path: '/api/v1/pods',
-  // One that has finished needs neither a table nor a stamp.
+  // A pod that has finished needs neither a table nor a stamp.
   selector: { labelSelector: `${INJECTED_LABEL}=true`, fieldSelector: 'status.phase!=Succeeded,status.phase!=Failed' },
   metadataOnly: true,
   trim: (pod) => ({ metadata: identity(pod), stamp: pod.metadata.annotations?.[REVISION_ANNOTATION] }),

@@ -24,7 +24,7 @@ const GRACE_MS = 15_000;
 export interface ListWatch<Wire, T> {
   path: string;
   selector?: { labelSelector?: string; fieldSelector?: string };
-  /** Its kind comes from a CRD. */
+  /** Whether the objects' kind comes from a CRD, which may be missing. */
   custom?: boolean;
   metadataOnly?: boolean;
   /** Default 500. */

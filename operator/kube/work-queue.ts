@@ -54,7 +54,7 @@ export class WorkQueue {
     return this.#ready.size;
   }
 
-  /** Of two times for one key the earlier holds, so a stream of changes cannot put it off for ever. */
+  /** A key that is added twice keeps the earlier due time, so a stream of changes cannot put it off for ever. */
   add(key: string, delayMs = this.#options.gatherMs): void {
     if (this.#ready.has(key)) this.#ready.add(key);
     const due = performance.now() + delayMs;

@@ -1,9 +1,8 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { MANAGER, REVISION_ANNOTATION } from '../../core/pod/labels.ts';
-import type { GateReconciler } from '../gates/reconciler.ts';
-import { type Api, metadataOnly, namespaceIsGone } from '../kube/api.ts';
-import type { Caches } from '../kube/caches.ts';
-import type { CurrentTable, TableReconciler } from '../tables/reconciler.ts';
+import { REVISION_ANNOTATION } from '../../core/pod/labels.ts';
+import { namespaceIsGone, patch } from '../kube/api.ts';
+import type { StatusReconcilerContext } from '../status/reconciler.ts';
+import type { CurrentTable } from '../tables/reconciler.ts';
 import { StampOrder } from './order.ts';
 
 export const DEFAULT_STAMP_RATE = 50;
@@ -12,12 +11,7 @@ export const DEFAULT_STAMP_RATE = 50;
 const SECOND_STAMP_MS = 1000;
 const TABLE_RECHECK_MS = 250;
 
-interface Parts {
-  api: Api;
-  caches: Caches;
-  tableReconciler: TableReconciler;
-  gateReconciler: GateReconciler;
-}
+type Parts = Pick<StatusReconcilerContext, 'api' | 'caches' | 'tableReconciler' | 'gateReconciler'>;
 
 /**
  * Makes the kubelet refresh a pod's table now. Left alone it takes over a minute, but it syncs a pod's volumes
@@ -85,14 +79,8 @@ export class StampReconciler {
     this.#nextTurn = turn + this.#spacingMs;
     await sleep(turn - now);
     try {
-      await this.#parts.api.call({
-        method: 'PATCH',
-        path: `/api/v1/namespaces/${namespace}/pods/${name}`,
-        query: { fieldManager: MANAGER },
-        contentType: 'application/merge-patch+json',
-        accept: metadataOnly('PartialObjectMetadata'),
-        body: { metadata: { annotations: { [REVISION_ANNOTATION]: value } } },
-      });
+      const metadata = { annotations: { [REVISION_ANNOTATION]: value } };
+      await patch(this.#parts.api, 'merge', `/api/v1/namespaces/${namespace}/pods/${name}`, { metadata });
     } catch (error) {
       if (!namespaceIsGone(error)) throw error;
     }

@@ -3,7 +3,7 @@ import { MANAGER } from '../../core/pod/labels.ts';
 import { messageOf } from '../../core/util/errors.ts';
 import type { Logger } from '../../core/util/log.ts';
 import { API_VERSION, type Kind } from '../../crds/src/kinds.ts';
-import { type Api, hasStatus, metadataOnly, namespaceIsGone } from '../kube/api.ts';
+import { type Api, hasStatus, namespaceIsGone, patch } from '../kube/api.ts';
 import { toApiJson } from '../kube/json.ts';
 import { resourcePath, type Stored } from '../kube/objects.ts';
 import { keyOf } from '../kube/store.ts';
@@ -25,18 +25,11 @@ export async function writeStatus(
   if (isDeepStrictEqual(resource.status, JSON.parse(toApiJson(status)))) return;
   const { name, namespace, resourceVersion } = resource.metadata;
   try {
-    await context.api.call({
-      method: 'PATCH',
-      path: `${resourcePath(kind, namespace)}/${name}/status`,
-      query: { fieldManager: MANAGER },
-      contentType: 'application/json-patch+json',
-      accept: metadataOnly('PartialObjectMetadata'),
-      // With the version, a write from a stale cache is refused, and so cannot repeat an Event.
-      body: [
-        { op: 'replace', path: '/metadata/resourceVersion', value: resourceVersion },
-        { op: 'add', path: '/status', value: status },
-      ],
-    });
+    await patch(context.api, 'json', `${resourcePath(kind, namespace)}/${name}/status`, [
+      // The version makes the server refuse a write from a stale cache, which would repeat an Event.
+      { op: 'replace', path: '/metadata/resourceVersion', value: resourceVersion },
+      { op: 'add', path: '/status', value: status },
+    ]);
   } catch (error) {
     // The object has moved on, and the watch will bring it back to the queue.
     if (hasStatus(error, 404, 409)) return;

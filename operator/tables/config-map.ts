@@ -1,9 +1,7 @@
 import { INJECT_LABEL, MANAGED_BY_LABEL, MANAGER, REVISION_ANNOTATION } from '../../core/pod/labels.ts';
 import { PINNED_MODEL } from '../../crds/src/kinds.ts';
-import { type Api, hasStatus, listMetadata, metadataOnly } from '../kube/api.ts';
+import { type Api, hasStatus, listMetadata, patch } from '../kube/api.ts';
 import { INJECTED_PODS, resourcePath, type StoredTable, type TableLocation } from '../kube/objects.ts';
-
-const accept = metadataOnly('PartialObjectMetadata');
 
 /** A version that no ConfigMap has. An apply that names it can create one, and conflicts with any that exists. */
 const ONLY_IF_ABSENT = { resourceVersion: '1' };
@@ -32,7 +30,7 @@ export function writeTable(
 }
 
 /**
- * With no owner and no finalizer: a table outlives the operator, so that pods keep serving after an uninstall.
+ * The ConfigMap gets no owner and no finalizer: it outlives the operator, so pods keep serving after an uninstall.
  * Someone else's ConfigMap is never changed, even one that the cache has yet to hear of: that is a 409.
  */
 export async function writeConfigMap(
@@ -44,37 +42,25 @@ export async function writeConfigMap(
   if (stored && !stored.ours) throw new Error(`ConfigMap ${name} is someone else's; rename or delete it`);
   if (stored?.immutable) await deleteTable(api, stored);
   else if (stored && hasStrayKeys(stored)) await removeStrayKeys(api, stored);
-  await api.call({
-    method: 'PATCH',
-    path: pathOf({ namespace, name }),
-    query: { fieldManager: MANAGER, force: true },
-    contentType: 'application/apply-patch+yaml',
-    accept,
-    body: {
-      apiVersion: 'v1',
-      kind: 'ConfigMap',
-      metadata: {
-        name,
-        namespace,
-        ...(stored && !stored.immutable ? { uid: stored.metadata.uid } : ONLY_IF_ABSENT),
-        labels: { [MANAGED_BY_LABEL]: MANAGER },
-        annotations: { [REVISION_ANNOTATION]: revision },
-      },
-      data,
+  await patch(api, 'apply', pathOf({ namespace, name }), {
+    apiVersion: 'v1',
+    kind: 'ConfigMap',
+    metadata: {
+      name,
+      namespace,
+      ...(stored && !stored.immutable ? { uid: stored.metadata.uid } : ONLY_IF_ABSENT),
+      labels: { [MANAGED_BY_LABEL]: MANAGER },
+      annotations: { [REVISION_ANNOTATION]: revision },
     },
+    data,
   });
 }
 
 /** An apply leaves other managers' keys alone, and those could take the room that the next table needs. */
 async function removeStrayKeys(api: Api, { metadata, strayKeys }: StoredTable): Promise<void> {
   const nulls = (keys: string[]) => Object.fromEntries(keys.map((key) => [key, null]));
-  await api.call({
-    method: 'PATCH',
-    path: pathOf(metadata),
-    contentType: 'application/merge-patch+json',
-    accept,
-    body: { metadata: { uid: metadata.uid }, data: nulls(strayKeys.data), binaryData: nulls(strayKeys.binaryData) },
-  });
+  const removals = { data: nulls(strayKeys.data), binaryData: nulls(strayKeys.binaryData) };
+  await patch(api, 'merge', pathOf(metadata), { metadata: { uid: metadata.uid }, ...removals });
 }
 
 /** Deletes this very object. If it is gone, or another has its name, the watch is about to say so. */

@@ -4,16 +4,7 @@ import type { CompiledModel } from '../compile/model.ts';
 import type { CompiledTable } from '../compile/table.ts';
 import { checksum } from '../kube/objects.ts';
 
-/** A compiled table without its text, which can be compiled again if it needs repair. */
-export interface TableSnapshot {
-  models: ReadonlySet<CompiledModel>;
-  meshes: readonly MeshName[];
-  revision: string;
-  checksum: string;
-  /** By the loser's id. Being shadowed is no clash. */
-  clashes: ReadonlyMap<string, ClaimConflict[]>;
-  overflowed: ReadonlySet<string>;
-}
+export type TableSnapshot = ReturnType<typeof snapshotOf>;
 
 /** The last write of one namespace's table, and its error if it failed. */
 export interface TableWrite {
@@ -29,20 +20,16 @@ export interface TablePresence {
   overflowedIn: string[];
 }
 
-export function snapshotOf(
-  models: readonly CompiledModel[],
-  meshes: readonly MeshName[],
-  table: CompiledTable,
-): TableSnapshot {
+/** A compiled table without its text, which can be compiled again if it needs repair. */
+export function snapshotOf(models: readonly CompiledModel[], meshes: readonly MeshName[], table: CompiledTable) {
+  // Being shadowed is no clash.
+  const clashes = table.conflicts.filter(({ shadowed }) => !shadowed);
   return {
     models: new Set(models),
     meshes,
     revision: table.revision,
     checksum: checksum(table.text),
-    clashes: Map.groupBy(
-      table.conflicts.filter(({ shadowed }) => !shadowed),
-      ({ loser }) => loser,
-    ),
+    clashesByLoser: Map.groupBy(clashes, ({ loser }) => loser),
     overflowed: new Set(table.overflowed),
   };
 }
@@ -70,7 +57,7 @@ export function deliveryOf(
     delivery.namespaces.push(namespace);
     if (failure !== undefined) delivery.failures.push({ namespace, message: failure });
     if (snapshot.overflowed.has(model.id)) delivery.overflowedIn.push(namespace);
-    for (const conflict of snapshot.clashes.get(model.id) ?? []) delivery.clashes.push({ namespace, conflict });
+    for (const conflict of snapshot.clashesByLoser.get(model.id) ?? []) delivery.clashes.push({ namespace, conflict });
   }
   return delivery;
 }

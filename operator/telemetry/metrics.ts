@@ -7,7 +7,6 @@ import { keyOf, namespaceOf } from '../kube/store.ts';
 import type { WorkQueue } from '../kube/work-queue.ts';
 import { holding } from '../status/conditions.ts';
 import { GATE_PROBLEMS } from '../status/gates.ts';
-import type { ReviewVerdict } from '../webhook/review.ts';
 
 const DRIFTS: Record<Drift['reason'], true> = {
   DigestMismatch: true,
@@ -16,36 +15,31 @@ const DRIFTS: Record<Drift['reason'], true> = {
   RuntimeMismatch: true,
 };
 
-export interface ReplicaFacts {
-  leading: boolean;
-  webhook: { reviews: Tally<ReviewVerdict>; expires: Date | undefined } | undefined;
-}
-
-export interface LeaderFacts {
+interface LeaderFacts {
   synced: boolean;
   caches: Caches;
   queues: Readonly<Record<string, WorkQueue>>;
 }
 
-/** What every replica reports. */
-export function replicaMetrics({ leading, webhook }: ReplicaFacts): string {
+/** The metrics of every replica. A replica without a webhook has no `reviews`, and no certificate that `expires`. */
+export function replicaMetrics(leading: boolean, reviews?: Tally<string>, expires?: Date): string {
   return [
     gauge('modelpin_operator_leader', 'Whether this replica is the one that reconciles.', Number(leading)),
     counter(
       'modelpin_operator_webhook_reviews_total',
       'Pods that the webhook has reviewed.',
-      webhook?.reviews.samples('verdict') ?? [],
+      reviews?.samples('verdict') ?? [],
     ),
     gauge(
       'modelpin_operator_certificate_expiry_timestamp_seconds',
       "When the webhook's certificate, as this replica presents it, expires.",
-      webhook?.expires ? webhook.expires.getTime() / 1000 : [],
+      expires ? expires.getTime() / 1000 : [],
     ),
     logMetrics(),
   ].join('');
 }
 
-/** What the leader adds. Caches that are out of sync may be far behind, so nothing is then said of their contents. */
+/** The leader's further metrics. Those read from the caches are left out while the caches may be far behind. */
 export function leaderMetrics({ synced, caches, queues }: LeaderFacts): string {
   return [
     gauge(
@@ -116,8 +110,9 @@ function ofModels({ models }: Caches): string[] {
     const byBackend = Map.groupBy(targets, ({ backend }) => `${namespaceOf(model)}/${backend}`);
     return [...byBackend].map(([backend, all]): Sample => [{ model, backend }, Math.max(...all.map(offPin))]);
   });
+  const ready = each((status) => (holding(status, 'Ready') ? 1 : 0));
   return [
-    gauge('modelpin_operator_model_ready', "Whether a model's Ready condition holds.", each(readiness)),
+    gauge('modelpin_operator_model_ready', "Whether a model's Ready condition holds.", ready),
     gauge(
       'modelpin_operator_model_targets',
       'The backends that a model names.',
@@ -130,10 +125,6 @@ function ofModels({ models }: Caches): string[] {
     ),
     gauge('modelpin_operator_model_drifted_replicas', "A backend's replicas that are off a model's pin.", drifted),
   ];
-}
-
-function readiness(status: ModelStatus): number {
-  return holding(status, 'Ready') ? 1 : 0;
 }
 
 function offPin({ replicas = [] }: TargetStatus): number {

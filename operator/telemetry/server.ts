@@ -1,5 +1,6 @@
 import { once } from 'node:events';
-import { createServer, type Server } from 'node:http';
+import { createServer } from 'node:http';
+import type { AddressInfo } from 'node:net';
 import { METRICS_TYPE } from '../../core/util/metrics.ts';
 
 /** Metrics, and the kubelet's probes. None asks the API server: restarting the operator would not bring that back. */
@@ -7,23 +8,17 @@ export async function startHealthServer(
   listen: { host: string; port: number },
   isReady: () => boolean,
   metrics: () => string,
-): Promise<Server> {
-  function answer(path: string | undefined): [status: number, text: string] {
-    if (path === '/livez') return [200, 'ok'];
-    if (path === '/readyz')
-      return isReady() ? [200, 'ok'] : [503, 'stopping, or the webhook has no trusted certificate'];
-    return [404, 'not found'];
+): Promise<{ port: number; close(): void }> {
+  function answer(path: string | undefined): [status: number, text: string, type?: string] {
+    if (path === '/metrics') return [200, metrics(), METRICS_TYPE];
+    if (path === '/livez' || (path === '/readyz' && isReady())) return [200, 'ok\n'];
+    return path === '/readyz' ? [503, 'stopping, or the webhook has no trusted certificate\n'] : [404, 'not found\n'];
   }
 
   const server = createServer((request, response) => {
-    const path = request.url?.split('?')[0];
-    if (path === '/metrics') {
-      response.writeHead(200, { 'Content-Type': METRICS_TYPE, Connection: 'close' }).end(metrics());
-      return;
-    }
-    const [status, text] = answer(path);
-    response.writeHead(status, { 'Content-Type': 'text/plain', Connection: 'close' }).end(`${text}\n`);
+    const [status, text, type = 'text/plain'] = answer(request.url?.split('?')[0]);
+    response.writeHead(status, { 'Content-Type': type, Connection: 'close' }).end(text);
   });
   await once(server.listen(listen), 'listening');
-  return server;
+  return { port: (server.address() as AddressInfo).port, close: () => server.close() };
 }

@@ -13,9 +13,9 @@ export const reviewSchema = z.object({
   }),
 });
 
-export type AdmissionRequest = z.output<typeof reviewSchema>['request'];
+type AdmissionRequest = z.output<typeof reviewSchema>['request'];
 
-export interface AdmissionResponse {
+interface AdmissionResponse {
   allowed: boolean;
   status?: { code: number; message: string };
   patchType?: 'JSONPatch';
@@ -29,14 +29,6 @@ export interface WebhookPolicy {
   namespace: string;
   /** Answers from memory. */
   surroundings(namespace: string): Surroundings;
-}
-
-export const VERDICTS = ['injected', 'unchanged', 'denied'] as const;
-export type ReviewVerdict = (typeof VERDICTS)[number];
-
-export function verdictOf({ allowed, patch }: AdmissionResponse): ReviewVerdict {
-  if (!allowed) return 'denied';
-  return patch === undefined ? 'unchanged' : 'injected';
 }
 
 export function review(

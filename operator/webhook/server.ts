@@ -3,28 +3,14 @@ import fastify from 'fastify';
 import type { Logger } from '../../core/util/log.ts';
 import { Tally } from '../../core/util/metrics.ts';
 import type { KeyPair } from '../certificates/x509.ts';
-import { type ReviewVerdict, review, reviewSchema, VERDICTS, verdictOf, type WebhookPolicy } from './review.ts';
+import { review, reviewSchema, type WebhookPolicy } from './review.ts';
 
 /** The API server takes requests of up to 3 MiB, and an object grows when it is written as JSON. */
 const MAX_REVIEW_BYTES = 8 * 1024 * 1024;
 
-export interface WebhookServer {
-  port: number;
-  reviews: Tally<ReviewVerdict>;
-  /** For new connections. Until the first call, every handshake fails. */
-  present(pair: KeyPair): void;
-  /** From now on each answer ends its connection, so that the API server's next call goes to another replica. */
-  drain(): void;
-  close(): Promise<void>;
-}
-
-export async function startWebhookServer(
-  listen: { host: string; port: number },
-  policy: WebhookPolicy,
-  log: Logger,
-): Promise<WebhookServer> {
+export async function startWebhookServer(listen: { host: string; port: number }, policy: WebhookPolicy, log: Logger) {
   const app = fastify({ https: {}, bodyLimit: MAX_REVIEW_BYTES, requestTimeout: 30_000, forceCloseConnections: true });
-  const reviews = new Tally(VERDICTS);
+  const reviews = new Tally(['injected', 'unchanged', 'denied']);
   let draining = false;
 
   app.post('/inject', (incoming, reply) => {
@@ -33,9 +19,9 @@ export async function startWebhookServer(
     if (!request) return reply.code(400).send({ error: 'the body is not an AdmissionReview' });
 
     const response = review(request, policy);
-    reviews.add(verdictOf(response));
     const { namespace, uid } = request;
     const { status, warnings = [], patch } = response;
+    reviews.add(response.allowed ? (patch === undefined ? 'unchanged' : 'injected') : 'denied');
     log[status || warnings.length > 0 ? 'warn' : 'debug'](
       { namespace, uid, patched: patch !== undefined, denied: status?.message, warnings },
       'reviewed a pod',
@@ -47,7 +33,9 @@ export async function startWebhookServer(
   return {
     port: (app.server.address() as AddressInfo).port,
     reviews,
-    present: ({ cert, key }) => app.server.setSecureContext({ cert, key }),
+    /** Sets the certificate for new connections. Until the first call, every handshake fails. */
+    present: ({ cert, key }: KeyPair) => app.server.setSecureContext({ cert, key }),
+    /** From now on each answer ends its connection, so that the API server's next call goes to another replica. */
     drain() {
       draining = true;
     },
