@@ -4,11 +4,12 @@ import type { Surroundings } from './surroundings.ts';
 
 /** The API server cuts warnings short once they pass 4 KiB in all. */
 const MAX_WARNINGS = 5;
-/** Of one Service. Bounds the work that one pod can ask of the webhook. */
+/** The most mentions of one Service that are read. This bounds the work that one pod can ask of the webhook. */
 const MAX_MENTIONS = 50;
 const ADDRESS = /^(https?:\/\/(?:[^/@]*@)?)?([a-z0-9.-]+)(?::(\d+))?(\/.*)?$/;
 
 interface Mention {
+  service: string;
   container: string;
   variable: string;
   port: number | undefined;
@@ -36,7 +37,7 @@ export function bypassWarnings(apps: readonly Container[], port: number, around:
   return [...warnings].slice(0, MAX_WARNINGS);
 }
 
-function mentionsIn({ name: container, env }: Container, namespace: string): (Mention & { service: string })[] {
+function mentionsIn({ name: container, env }: Container, namespace: string): Mention[] {
   return (env ?? []).flatMap(({ name: variable, value }) => {
     if (!value || variable.toUpperCase() === 'NO_PROXY') return [];
     // A value may be a list, flags or JSON.

@@ -4,7 +4,7 @@ import { CREDENTIALS_SECRET } from '../../core/table/access.ts';
 import { GATE_AUDIENCE } from '../../core/table/gate.ts';
 import { SOCKET_DIRECTORY, TABLE_CONFIG_MAP, TABLE_KEY } from '../../core/table/table.ts';
 import type { Annotations } from './annotations.ts';
-import type { Pod } from './pod.ts';
+import type { Container, Pod } from './pod.ts';
 import { DEFAULT_RESOURCES, type Env, parseQuantity, type Resources, type SidecarSettings } from './settings.ts';
 import type { Surroundings } from './surroundings.ts';
 
@@ -61,8 +61,8 @@ export const VOLUMES: readonly V1Volume[] = [
   CREDENTIALS_VOLUME,
 ];
 
-/** What differs between the sidecar's container and the gate's. */
-export interface Proxy {
+/** The parts that differ between the sidecar's container and the gate's. */
+interface Proxy {
   name: string;
   bundle: 'sidecar' | 'gate';
   flags: Record<string, string | number | undefined>;
@@ -87,12 +87,8 @@ export function sidecarContainer(
     'allow-origin': annotations['allow-origin'],
   };
   const mounts = [RUN_MOUNT, NO_TOKEN_MOUNT, CREDENTIALS_MOUNT, ...(token ? [GATE_TOKEN_MOUNT] : [])];
-  return proxyContainer(
-    { name: SIDECAR_NAME, bundle: 'sidecar', flags, resources: settings.resources, mounts },
-    pod,
-    annotations,
-    settings,
-  );
+  const proxy: Proxy = { name: SIDECAR_NAME, bundle: 'sidecar', flags, resources: settings.resources, mounts };
+  return proxyContainer(proxy, pod, annotations, settings);
 }
 
 export function proxyContainer(
@@ -141,6 +137,11 @@ export function proxyContainer(
   };
 }
 
+/** Whether modelpin added this container. The name alone could be an app's. */
+export function isInjected({ name, volumeMounts }: Container, wanted: string): boolean {
+  return name === wanted && Boolean(volumeMounts?.some((mount) => mount.name === TABLE_MOUNT.name));
+}
+
 /** The API server refuses a pod that has a token's volume and no service account. */
 export function mayHaveToken(pod: Pod, { admitting }: Surroundings): boolean {
   return !admitting || Boolean(pod.spec.serviceAccountName);
@@ -151,7 +152,7 @@ export function unsupported(what: Proxy['bundle'], { metadata, spec }: Pod): str
   return metadata?.annotations?.['kubernetes.io/config.mirror'] ? 'a static pod cannot mount a ConfigMap' : undefined;
 }
 
-/** The API server would refuse it too, without a word of the annotation that is the cause. */
+/** The API server would refuse such a pod too, but would not name the annotation that is the cause. */
 export function requestOverLimit(
   what: Proxy['bundle'],
   annotations: Annotations,
@@ -174,16 +175,11 @@ function environment(given: Env): V1EnvVar[] {
 }
 
 function resourcesOf(annotations: Annotations, { requests, limits }: Resources = DEFAULT_RESOURCES): Resources {
-  const {
-    'cpu-request': cpu,
-    'cpu-limit': cpuLimit,
-    'memory-request': memory,
-    'memory-limit': memoryLimit,
-  } = annotations;
-  return {
-    requests: { ...requests, ...(cpu && { cpu }), ...(memory && { memory }) },
-    limits: { ...limits, ...(cpuLimit && { cpu: cpuLimit }), ...(memoryLimit && { memory: memoryLimit }) },
+  const annotated = (kind: 'request' | 'limit') => {
+    const [cpu, memory] = [annotations[`cpu-${kind}`], annotations[`memory-${kind}`]];
+    return { ...(cpu && { cpu }), ...(memory && { memory }) };
   };
+  return { requests: { ...requests, ...annotated('request') }, limits: { ...limits, ...annotated('limit') } };
 }
 
 /** A held byte is in memory up to five times over, as it is read, parsed and written out again. */

@@ -5,57 +5,60 @@ import { type Annotations, readAnnotations, unknownAnnotations } from './annotat
 import { bypassWarnings } from './bypass.ts';
 import {
   GATE_TOKEN_VOLUME,
+  isInjected,
   mayHaveToken,
   RUN_MOUNT,
   requestOverLimit,
   SIDECAR_NAME,
   sidecarContainer,
-  TABLE_MOUNT,
   unsupported,
   VOLUMES,
 } from './container.ts';
 import { injectGate } from './gated/inject.ts';
 import { meshAnnotations, meshOfPod } from './mesh.ts';
-import { findOllama } from './ollama.ts';
+import { DEFAULT_PORT, findOllama, listener } from './ollama.ts';
 import {
   type Addition,
   add,
   addInitContainer,
+  addMetadata,
   addPullSecrets,
-  annotate,
   append,
   appendMissing,
+  denied,
   type Injection,
 } from './patch.ts';
 import { allContainers, type Container, type Pod, podSchema, tcpPorts } from './pod.ts';
 import type { SidecarSettings } from './settings.ts';
 import type { Surroundings } from './surroundings.ts';
 
+const isSidecar = (container: Container) => isInjected(container, SIDECAR_NAME);
+
 /**
- * What to add to a Pod or a pod template, which the caller has found to be opted in, by its own label or by its
- * namespace's. A pod that cannot have the sidecar is denied if it asked for it, and otherwise left as it is.
- * One with the gate's label gets the gate instead.
+ * The patch for a Pod or a pod template that has opted in, by its own label or its namespace's: the caller checks that.
+ * A pod that cannot have the sidecar is denied if it asked for it, and otherwise left as it is. A pod with the gate's
+ * label gets the gate instead.
  */
 export function injectPod(object: unknown, settings: SidecarSettings, around: Surroundings = {}): Injection {
   const { data: pod, error } = podSchema.safeParse(object);
-  if (error) return { outcome: 'denied', reason: describeIssues(error.issues) };
+  if (error) return denied(describeIssues(error.issues));
   const backend = pod.metadata?.labels?.[GATE_LABEL];
   if (backend !== undefined) return injectGate(pod, backend, settings, around);
   const choice = pod.metadata?.labels?.[INJECT_LABEL];
-  if (choice === 'disabled') return { outcome: 'skipped', reason: `it has ${INJECT_LABEL}: disabled`, warnings: [] };
+  if (choice === 'disabled') return { outcome: 'skipped', warnings: [] };
 
   const written = pod.metadata?.annotations ?? {};
   const defaults = around.metadata?.annotations ?? {};
   const { value: annotations, problem } = readAnnotations(written, defaults);
   // A pod that could have no sidecar anyway is not held to a bad default of its namespace.
-  const own = annotations ?? readAnnotations(written, {}).value;
+  const own = annotations ?? readAnnotations(written).value;
   const reason = own && obstacle(pod, own);
-  if (reason && choice === 'enabled') return { outcome: 'denied', reason };
-  if (reason) return { outcome: 'skipped', reason, warnings: [`no sidecar was added: ${reason}`] };
-  if (problem) return { outcome: 'denied', reason: problem.message };
+  if (reason && choice === 'enabled') return denied(reason);
+  if (reason) return { outcome: 'skipped', warnings: [`no sidecar was added: ${reason}`] };
+  if (problem) return denied(problem.message);
 
   const excess = requestOverLimit('sidecar', annotations, settings.resources);
-  if (excess) return { outcome: 'denied', reason: excess };
+  if (excess) return denied(excess);
 
   // A sidecar that is there already keeps its port, whatever the defaults have become.
   const adminPort = allContainers(pod).find(isSidecar)?.ports?.[0]?.containerPort ?? annotations['admin-port'];
@@ -75,7 +78,7 @@ export function injectPod(object: unknown, settings: SidecarSettings, around: Su
   }
   const token = mayHaveToken(pod, around);
   const chosen = { ...annotations, mesh: annotations.mesh ?? meshOfPod(pod, around) };
-  const patch = [...patchFor(pod, chosen, settings, token), ...annotate(pod, mesh.annotations)];
+  const patch = [...patchFor(pod, chosen, settings, token), ...addMetadata(pod, 'annotations', mesh.annotations)];
   return { outcome: 'injected', patch, warnings };
 }
 
@@ -92,7 +95,8 @@ function obstacle(pod: Pod, annotations: Annotations): string | undefined {
     if (key)
       return `container ${app.name} uses port ${annotations[key]}: set annotation modelpin.dev/${key}, or label ${INJECT_LABEL}: disabled`;
   }
-  for (const { container, port } of findOllama(pod)) {
+  for (const container of findOllama(pod)) {
+    const port = listener(container).port ?? DEFAULT_PORT;
     const key = settingOn([port]);
     if (key)
       return `container ${container.name} runs Ollama on port ${port}: label the pod ${INJECT_LABEL}: disabled, or set annotation modelpin.dev/${key}`;
@@ -121,16 +125,10 @@ function patchFor(pod: Pod, annotations: Annotations, settings: SidecarSettings,
   ];
 }
 
-function label({ metadata }: Pod): Addition[] {
+function label(pod: Pod): Addition[] {
   const labels = { [INJECTED_LABEL]: 'true' };
-  if (!metadata) return [add('/metadata', { labels })];
-  if (!metadata.labels) return [add('/metadata/labels', labels)];
-  const path = `/metadata/labels/${INJECTED_LABEL.replace('/', '~1')}`;
-  return metadata.labels[INJECTED_LABEL] === 'true' ? [] : [add(path, 'true')];
-}
-
-function isSidecar({ name, volumeMounts }: Container): boolean {
-  return name === SIDECAR_NAME && Boolean(volumeMounts?.some((mount) => mount.name === TABLE_MOUNT.name));
+  if (!pod.metadata) return [add('/metadata', { labels })];
+  return pod.metadata.labels?.[INJECTED_LABEL] === 'true' ? [] : addMetadata(pod, 'labels', labels);
 }
 
 function isAtRunPath({ mountPath }: { mountPath: string }): boolean {

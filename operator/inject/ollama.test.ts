@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { findOllama } from './ollama.ts';
+import { findOllama, listener } from './ollama.ts';
 import { podSchema } from './pod.ts';
 
 const image = 'ollama/ollama:0.32.0';
@@ -8,29 +8,29 @@ const host = (OLLAMA_HOST) => ({ image, env: env({ OLLAMA_HOST }) });
 const shell = (line) => ({ command: ['sh', '-c'], args: [line] });
 const found = (container) =>
   findOllama(podSchema.parse({ spec: { containers: [{ name: 'web' }, { name: 'llm', ...container }] } })).map(
-    ({ container: { name }, port, portFrom }) => [name, port, portFrom],
+    (each) => [each.name, listener(each)],
   );
 
 test.each([
-  [{ image }, 11434, 'default'],
-  [{ image: 'mirror.example.com:5000/ollama:rocm@sha256:abc', args: ['serve'] }, 11434, 'default'],
-  [{ image: 'own', command: ['/usr/bin/ollama', 'start'] }, 11434, 'default'],
-  [{ image: 'own', ...shell('ollama serve & sleep 5; ollama pull qwen; wait') }, 11434, 'default'],
-  [{ image, command: ['bash', '/scripts/start.sh'] }, 11434, 'default'],
-  [{ image: 'own', env: env({ OLLAMA_HOST: '0.0.0.0', OLLAMA_MODELS: '/models' }) }, 11434, 'env'],
-  [{ image, command: ['/launch'], env: env({ OLLAMA_MODELS: '/models' }) }, 11434, 'default'],
-  [host('0.0.0.0:8080'), 8080, 'env'],
-  [host(' "[::]:8080" '), 8080, 'env'],
-  [host('::'), 11434, 'env'],
-  [host('http://0.0.0.0'), 80, 'env'],
-  [host('$(POD_IP):8080'), 8080, 'env'],
-  [{ image, env: env({ PORT: '9000', OLLAMA_HOST: ':$(PORT)' }) }, 9000, 'env'],
-  [{ ...host(':1'), ...shell('OLLAMA_HOST=:9000 ollama serve & OLLAMA_HOST=:2 ollama ps') }, 9000, 'command'],
-  [host('0.0.0.0:$(PORT)'), 11434, 'reference'],
-  [{ image, env: [{ name: 'OLLAMA_HOST', valueFrom: { configMapKeyRef: {} } }] }, 11434, 'reference'],
-  [{ image, envFrom: [{ configMapRef: { name: 'ollama' } }] }, 11434, 'reference'],
-])('%j is a server on port %i', (container, port, portFrom) => {
-  expect(found(container)).toEqual([['llm', port, portFrom]]);
+  [{ image }, 11434],
+  [{ image: 'mirror.example.com:5000/ollama:rocm@sha256:abc', args: ['serve'] }, 11434],
+  [{ image: 'own', command: ['/usr/bin/ollama', 'start'] }, 11434],
+  [{ image: 'own', ...shell('ollama serve & sleep 5; ollama pull qwen; wait') }, 11434],
+  [{ image, command: ['bash', '/scripts/start.sh'] }, 11434],
+  [{ image: 'own', env: env({ OLLAMA_HOST: '0.0.0.0', OLLAMA_MODELS: '/models' }) }, 11434],
+  [{ image, command: ['/launch'], env: env({ OLLAMA_MODELS: '/models' }) }, 11434],
+  [host('0.0.0.0:8080'), 8080],
+  [host(' "[::]:8080" '), 8080],
+  [host('::'), 11434],
+  [host('http://0.0.0.0'), 80],
+  [host('$(POD_IP):8080'), 8080],
+  [{ image, env: env({ PORT: '9000', OLLAMA_HOST: ':$(PORT)' }) }, 9000],
+  [{ ...host(':1'), ...shell('OLLAMA_HOST=:9000 ollama serve & OLLAMA_HOST=:2 ollama ps') }, 9000, true],
+  [host('0.0.0.0:$(PORT)'), undefined],
+  [{ image, env: [{ name: 'OLLAMA_HOST', valueFrom: { configMapKeyRef: {} } }] }, undefined],
+  [{ image, envFrom: [{ configMapRef: { name: 'ollama' } }] }, undefined],
+])('%j is a server on port %s', (container, port, inCommand = false) => {
+  expect(found(container)).toEqual([['llm', { port, inCommand }]]);
 });
 
 test.each([

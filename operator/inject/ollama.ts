@@ -22,18 +22,9 @@ const EVERY_INTERFACE = /^(?:https?:\/\/)?(?:0\.0\.0\.0|\[::\]|::$|:\d)/;
 const SERVER_VARIABLE =
   /^OLLAMA_(?:MODELS|ORIGINS|KEEP_ALIVE|NUM_PARALLEL|CONTEXT_LENGTH|MAX_LOADED_MODELS|MAX_QUEUE|FLASH_ATTENTION)$/;
 
-export interface OllamaServer {
-  container: Container;
-  port: number;
-  /** What decides the port. With `reference` the pod does not show it, and `port` is only Ollama's default. */
-  portFrom: 'default' | 'env' | 'command' | 'reference';
-}
-
 /** The containers that run Ollama's server, init containers too. Many declare no port, so none is looked for. */
-export function findOllama(pod: Pod): OllamaServer[] {
-  return allContainers(pod)
-    .filter(serves)
-    .map((container) => ({ container, ...listener(container) }));
+export function findOllama(pod: Pod): Container[] {
+  return allContainers(pod).filter(serves);
 }
 
 /** Ollama's image is also its client, and clients set OLLAMA_HOST too, so neither is enough. */
@@ -59,22 +50,22 @@ export function isOllamaImage(image: string): boolean {
   return /^ollama(:|$)/.test(name.slice(name.lastIndexOf('/') + 1));
 }
 
-export function listener(container: Container): Omit<OllamaServer, 'container'> {
+/** Ollama's port, which is undefined if the pod does not show it, and whether the command line is what sets it. */
+export function listener(container: Container): { port: number | undefined; inCommand: boolean } {
   const line = commandLine(container);
   const serve = SERVE.exec(line);
   const beforeServe = serve ? line.slice(0, serve.index) + serve[1] : '';
   const assigned = [...beforeServe.matchAll(/\bOLLAMA_HOST=([^\s;&]+)/g)].at(-1)?.[1];
   const entry = variable(container, 'OLLAMA_HOST');
   if (assigned === undefined && !entry)
-    return { port: DEFAULT_PORT, portFrom: container.envFrom?.length ? 'reference' : 'default' };
+    return { port: container.envFrom?.length ? undefined : DEFAULT_PORT, inCommand: false };
 
   const written = assigned ?? (entry?.valueFrom ? undefined : (entry?.value ?? ''));
   const host = written
     ?.slice(0, MAX_HOST_LENGTH)
     .replace(/\$\((\w+)\)/g, (whole, name: string) => variable(container, name)?.value ?? whole);
   const port = host === undefined ? undefined : portOf(unquote(host));
-  if (port === undefined) return { port: DEFAULT_PORT, portFrom: 'reference' };
-  return { port, portFrom: assigned === undefined ? 'env' : 'command' };
+  return { port, inCommand: port !== undefined && assigned !== undefined };
 }
 
 /** As Ollama reads OLLAMA_HOST: a scheme changes the default port. Undefined if a variable could hide the port. */

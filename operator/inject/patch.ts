@@ -10,14 +10,22 @@ export interface Addition {
 export type Injection =
   /** The patch is empty for a pod that has it all already. */
   | { outcome: 'injected'; patch: Addition[]; warnings: string[] }
-  | { outcome: 'skipped'; reason: string; warnings: string[] }
+  | { outcome: 'skipped'; warnings: string[] }
   | { outcome: 'denied'; reason: string };
 
+export function denied(reason: string): Injection {
+  return { outcome: 'denied', reason };
+}
+
 /** The pod must have `metadata` by then. Adding a key that is there replaces its value. */
-export function annotate({ metadata }: Pod, annotations: Record<string, string>): Addition[] {
-  const entries = Object.entries(annotations);
-  if (entries.length > 0 && !metadata?.annotations) return [add('/metadata/annotations', annotations)];
-  return entries.map(([key, value]) => add(`/metadata/annotations/${key.replace('/', '~1')}`, value));
+export function addMetadata(
+  { metadata }: Pod,
+  field: 'labels' | 'annotations',
+  values: Record<string, string>,
+): Addition[] {
+  const entries = Object.entries(values);
+  if (entries.length > 0 && !metadata?.[field]) return [add(`/metadata/${field}`, values)];
+  return entries.map(([key, value]) => add(`/metadata/${field}/${key.replace('/', '~1')}`, value));
 }
 
 export function append(path: string, present: unknown[] | null | undefined, values: readonly object[]): Addition[] {
@@ -41,11 +49,8 @@ export function appendMissing(
 }
 
 export function addPullSecrets(pod: Pod, names: readonly string[] = []): Addition[] {
-  return appendMissing(
-    pod,
-    'imagePullSecrets',
-    [...new Set(names)].map((name) => ({ name })),
-  );
+  const secrets = [...new Set(names)].map((name) => ({ name }));
+  return appendMissing(pod, 'imagePullSecrets', secrets);
 }
 
 export function addInitContainer(pod: Pod, index: number, container: object): Addition {

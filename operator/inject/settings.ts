@@ -52,7 +52,7 @@ export const envSchema = z.array(
 );
 export type Env = z.output<typeof envSchema>;
 
-/** What every injected sidecar has, unless its pod's annotations say otherwise. */
+/** The settings of every injected sidecar, unless its pod's annotations say otherwise. */
 export interface SidecarSettings {
   image: string;
   pullPolicy?: string | undefined;

@@ -1,4 +1,4 @@
-// What a pod does that works without a gate, and works against one.
+// Warnings about pod settings that are harmless without a gate, and cause trouble with one.
 import { commandLine, variable } from '../ollama.ts';
 import { allContainers, type Container, type Pod } from '../pod.ts';
 import type { SidecarSettings } from '../settings.ts';

@@ -19,7 +19,7 @@ import type { Pod } from '../pod.ts';
 import type { SidecarSettings } from '../settings.ts';
 import { DRAIN_MOUNT, DRAIN_VOLUME, type DrainPlan, GATE_LIFECYCLE } from './drain.ts';
 import type { GatedServer } from './server.ts';
-import type { Shared } from './settings.ts';
+import type { sharedSettings } from './settings.ts';
 import type { StoreMount } from './store.ts';
 
 const STATE_MOUNT: V1VolumeMount = { name: 'modelpin-state', mountPath: '/var/lib/modelpin/state' };
@@ -40,7 +40,7 @@ export interface Gate {
   backend: string;
   annotations: Annotations;
   server: GatedServer;
-  shared: Shared;
+  shared: ReturnType<typeof sharedSettings>;
   store: StoreMount | undefined;
   drain: DrainPlan;
   /** Where Ollama moves to, as HOST:PORT. */
@@ -69,7 +69,7 @@ export function gateVolumes({ backend, annotations, store, token }: Gate): V1Vol
 }
 
 /**
- * It declares no port but its admin port. A port's name stands only for a number, so Ollama's own declaration leads
+ * The gate declares only its admin port. A port's name stands only for a number, so Ollama's own declaration leads
  * Services and probes to the gate.
  */
 export function gateContainer(gate: Gate, pod: Pod, settings: SidecarSettings): V1Container {
@@ -107,12 +107,8 @@ export function gateContainer(gate: Gate, pod: Pod, settings: SidecarSettings): 
     CREDENTIALS_MOUNT,
     ...secrets.map(({ name }) => ({ name, mountPath: `/etc/${name}`, readOnly: true })),
   ];
-  const base = proxyContainer(
-    { name: GATE_NAME, bundle: 'gate', flags, resources: settings.gateResources, mounts },
-    pod,
-    annotations,
-    settings,
-  );
+  const proxy = { name: GATE_NAME, bundle: 'gate' as const, flags, resources: settings.gateResources, mounts };
+  const base = proxyContainer(proxy, pod, annotations, settings);
 
   const own = [...(ca ? [{ name: 'NODE_EXTRA_CA_CERTS', value: `${ca}/${CA_KEY}` }] : []), ...(store?.env ?? [])];
   const { runAsUser, runAsGroup } = server.container.securityContext ?? {};

@@ -28,7 +28,7 @@ const WAIT_THEN_RUN = [
 const SHELL = /(?:^|\/)(?:ba|da|a)?sh$/;
 const ONLY_SLEEPS = /^(?:\S*sh -c )?(?:\S*\/)?sleep (\d{1,6})s?$/;
 const DEFAULT_GRACE_SECONDS = 30;
-/** Of the grace period, what is left for the server to end, and for its own hook. */
+/** The parts of the grace period that are kept for the server to end, and for its own hook. */
 const SERVER_SECONDS = 2;
 const OWN_HOOK_SECONDS = 5;
 
@@ -47,16 +47,13 @@ export function planDrain(pod: Pod, server: Container, adminPort: number): Drain
   const hasOwn = slept === undefined && Boolean(exec ?? httpGet);
   const grace = pod.spec.terminationGracePeriodSeconds ?? DEFAULT_GRACE_SECONDS;
   const hook = hasOwn ? foldOwnHook(server, adminPort) : { httpGet: { path: DRAINED_PATH, port: adminPort } };
+  const cannotWait = `container ${server.name}'s preStop cannot be made to wait for the gate, so stopping the pod cuts off answers: write the hook as [sh, -c, ...], or remove it`;
   return {
     hook,
     delaySeconds: slept === undefined ? undefined : Number(slept),
     // A timer takes no more than 24 days.
     timeoutSeconds: Math.min(Math.max(1, grace - SERVER_SECONDS - (hasOwn ? OWN_HOOK_SECONDS : 0)), 2_000_000),
-    warnings: hook
-      ? []
-      : [
-          `container ${server.name}'s preStop cannot be made to wait for the gate, so stopping the pod cuts off answers: write the hook as [sh, -c, ...], or remove it`,
-        ],
+    warnings: hook ? [] : [cannotWait],
   };
 }
 

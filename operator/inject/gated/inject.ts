@@ -1,15 +1,16 @@
 import { GATE_LABEL, GATE_NAME } from '../../../core/table/gate.ts';
 import { type Annotations, readAnnotations, unknownAnnotations } from '../annotations.ts';
-import { mayHaveToken, requestOverLimit, TABLE_MOUNT, unsupported } from '../container.ts';
+import { isInjected, mayHaveToken, requestOverLimit, TABLE_MOUNT, unsupported } from '../container.ts';
 import { meshAnnotations } from '../mesh.ts';
 import {
   type Addition,
   add,
   addInitContainer,
+  addMetadata,
   addPullSecrets,
-  annotate,
   append,
   appendMissing,
+  denied,
   type Injection,
 } from '../patch.ts';
 import { allContainers, type Container, type Pod, placeOf, tcpPorts } from '../pod.ts';
@@ -27,13 +28,12 @@ const FIRST_UPSTREAM_PORT = 21434;
 /** Every Pod Security level allows this one. */
 const LOW_PORTS_SYSCTL = 'net.ipv4.ip_unprivileged_port_start';
 
-const denied = (reason: string): Injection => ({ outcome: 'denied', reason });
-
 /** The patch that puts a gate before the Ollama of a labelled pod. A pod that cannot have a gate is denied. */
 export function injectGate(pod: Pod, backend: string, settings: SidecarSettings, around: Surroundings): Injection {
   if (!/^[a-z0-9]([a-z0-9.-]{0,61}[a-z0-9])?$/.test(backend))
     return denied(`label ${GATE_LABEL} must be the name of an InferenceBackend in the pod's namespace`);
-  if (allContainers(pod).some(isGate)) return { outcome: 'injected', patch: [], warnings: [] };
+  if (allContainers(pod).some((each) => isInjected(each, GATE_NAME)))
+    return { outcome: 'injected', patch: [], warnings: [] };
 
   // The namespace's annotations are defaults for its apps' sidecars only.
   const written = pod.metadata?.annotations ?? {};
@@ -50,12 +50,11 @@ export function injectGate(pod: Pod, backend: string, settings: SidecarSettings,
   const taken = new Set([server.value.port, annotations['admin-port'], ...allContainers(pod).flatMap(tcpPorts)]);
   let port = FIRST_UPSTREAM_PORT;
   while (taken.has(port)) port++;
-  const shared = sharedSettings(server.value);
   const gate = {
     backend,
     annotations,
     server: server.value,
-    shared,
+    shared: sharedSettings(server.value),
     store: store.value,
     drain: planDrain(pod, server.value.container, annotations['admin-port']),
     upstream: `127.0.0.1:${port}`,
@@ -66,7 +65,7 @@ export function injectGate(pod: Pod, backend: string, settings: SidecarSettings,
   const warnings = [
     ...unknownAnnotations(written),
     ...server.value.warnings,
-    ...shared.warnings,
+    ...gate.shared.warnings,
     ...probeWarnings(server.value),
     ...gate.drain.warnings,
     ...conflictWarnings(gate, pod, settings, around),
@@ -80,11 +79,8 @@ export function injectGate(pod: Pod, backend: string, settings: SidecarSettings,
     warnings.push(
       `no InferenceBackend ${backend} was found in the pod's namespace, and the pod cannot start without one`,
     );
-  return {
-    outcome: 'injected',
-    patch: [...patchFor(gate, pod, settings), ...annotate(pod, mesh.annotations)],
-    warnings,
-  };
+  const patch = [...patchFor(gate, pod, settings), ...addMetadata(pod, 'annotations', mesh.annotations)];
+  return { outcome: 'injected', patch, warnings };
 }
 
 function obstacle(pod: Pod, server: GatedServer, annotations: Annotations): string | undefined {
@@ -103,18 +99,15 @@ function patchFor(gate: Gate, pod: Pod, settings: SidecarSettings): Addition[] {
   const { container, port } = gate.server;
   const [list, index] = placeOf(pod, container);
   const path = `/spec/${list}/${index}`;
+  // Just before Ollama, so that the pod's init containers have prepared the store, and may use Ollama's port.
+  const place = list === 'containers' ? (pod.spec.initContainers?.length ?? 0) : index;
   return [
     ...appendMissing(pod, 'volumes', gateVolumes(gate)),
     ...addPullSecrets(pod, settings.pullSecrets),
     ...moveOllama(path, container, gate.upstream),
     ...drainPatch(path, container, gate.drain),
     ...allowPort(pod, port),
-    // Just before Ollama, so that the pod's init containers have prepared the store, and may use Ollama's port.
-    addInitContainer(
-      pod,
-      list === 'containers' ? (pod.spec.initContainers?.length ?? 0) : index,
-      gateContainer(gate, pod, settings),
-    ),
+    addInitContainer(pod, place, gateContainer(gate, pod, settings)),
   ];
 }
 
@@ -141,8 +134,4 @@ function lacksBackend({ namespace, metadata, backends = [] }: Surroundings, name
   return ![...backends].some(
     (each) => each.metadata.name === name && (each.metadata.namespace ?? namespace) === namespace,
   );
-}
-
-function isGate({ name, volumeMounts }: Container): boolean {
-  return name === GATE_NAME && Boolean(volumeMounts?.some((mount) => mount.name === TABLE_MOUNT.name));
 }

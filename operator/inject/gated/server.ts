@@ -12,7 +12,7 @@ export interface GatedServer {
   port: number;
   /** Set if it listened on loopback alone, as behind a proxy in the pod. The gate must not open that up. */
   listen: string | undefined;
-  user: { runAsUser: number | undefined; runAsGroup: number | undefined; runAsNonRoot: boolean | undefined };
+  user: { runAsUser: number | undefined; runAsNonRoot: boolean | undefined };
   warnings: string[];
 }
 
@@ -20,14 +20,14 @@ export function findServer(pod: Pod, annotations: Annotations): Resolved<GatedSe
   const { value: container, problem } = chooseContainer(pod, annotations['gate-container']);
   if (problem) return { problem };
 
-  const { port: written, portFrom } = listener(container);
-  if (portFrom === 'command') {
+  const { port: written, inCommand } = listener(container);
+  if (inCommand) {
     return failed(
       'Ambiguous',
       `container ${container.name} sets OLLAMA_HOST in its command, so Ollama cannot be moved behind the gate: set it in env instead`,
     );
   }
-  const port = annotations['gate-port'] ?? (portFrom === 'reference' ? likelyPort(container) : written);
+  const port = annotations['gate-port'] ?? written ?? likelyPort(container);
   if (!port) {
     return failed(
       'Ambiguous',
@@ -36,7 +36,7 @@ export function findServer(pod: Pod, annotations: Annotations): Resolved<GatedSe
   }
 
   const warnings =
-    portFrom === 'reference' && !annotations['gate-port']
+    written === undefined && !annotations['gate-port']
       ? [
           `the pod does not show OLLAMA_HOST, so the gate takes port ${port} on every address: if Ollama had another port, set annotation modelpin.dev/gate-port`,
         ]
@@ -46,7 +46,6 @@ export function findServer(pod: Pod, annotations: Annotations): Resolved<GatedSe
   const [own, shared] = [container.securityContext, pod.spec.securityContext];
   const user = {
     runAsUser: own?.runAsUser ?? shared?.runAsUser ?? undefined,
-    runAsGroup: own?.runAsGroup ?? shared?.runAsGroup ?? undefined,
     runAsNonRoot: own?.runAsNonRoot ?? shared?.runAsNonRoot,
   };
   return { value: { container, port, listen, user, warnings } };
@@ -69,9 +68,7 @@ export function chooseContainer(pod: Pod, named: string | undefined): Resolved<C
   const running = [...sidecars, ...pod.spec.containers];
   const found =
     named === undefined
-      ? findOllama(pod)
-          .map(({ container }) => container)
-          .filter((container) => running.includes(container))
+      ? findOllama(pod).filter((container) => running.includes(container))
       : running.filter(({ name }) => name === named);
   const [only, another] = found;
   if (only && !another) return { value: only };
@@ -85,7 +82,7 @@ export function chooseContainer(pod: Pod, named: string | undefined): Resolved<C
   return failed('Ambiguous', `${cause}: set annotation modelpin.dev/gate-container to ${names.join(' or ')}`);
 }
 
-/** Where OLLAMA_HOST is hidden. Most that use `envFrom` leave the port alone. */
+/** A guess for when OLLAMA_HOST is hidden. Most pods that use `envFrom` leave the port alone. */
 function likelyPort(container: Container): number | undefined {
   const ports = tcpPorts(container);
   if (ports.includes(DEFAULT_PORT)) return DEFAULT_PORT;

@@ -8,13 +8,7 @@ const MAX_PARALLEL = 1024;
 const PROBE_PATHS = ['/', '/api/version', '/api/tags'];
 
 /** The settings of Ollama's that the gate has to share, as it now answers in Ollama's place. */
-export interface Shared {
-  parallel: number | undefined;
-  origins: string[];
-  warnings: string[];
-}
-
-export function sharedSettings({ container }: GatedServer): Shared {
+export function sharedSettings({ container }: GatedServer) {
   const warnings: string[] = [];
   const count = literal(container, 'OLLAMA_NUM_PARALLEL');
   const isCount = count !== undefined && /^\d*$/.test(count);

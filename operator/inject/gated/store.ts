@@ -19,7 +19,7 @@ export interface StoreMount {
   /** In the gate's container. */
   path: string;
   mount: V1VolumeMount;
-  /** What the mount's `subPathExpr` refers to. */
+  /** The variables that the mount's `subPathExpr` refers to. */
   env: V1EnvVar[];
 }
 
@@ -38,10 +38,8 @@ export function findStore(server: GatedServer, annotation: string | undefined): 
   const [mount] = mounts
     .filter(({ mountPath }) => folder && contains(mountPath, folder))
     .sort((one, other) => other.mountPath.length - one.mountPath.length);
-  if (
-    folder &&
-    mounts.some(({ mountPath }) => STORE_FOLDERS.some((part) => contains(`${folder}/${part}`, mountPath)))
-  ) {
+  const holdsPart = ({ mountPath }: Mount) => STORE_FOLDERS.some((part) => contains(`${folder}/${part}`, mountPath));
+  if (folder && mounts.some(holdsPart)) {
     return failed(
       'Ambiguous',
       `${folder} is made of several mounts, and the gate can follow only one: mount it whole, or set annotation modelpin.dev/gate-store to none`,
