@@ -1,5 +1,5 @@
 import { backendIds } from './compile/compiled-index.ts';
-import { type Change, keyOf, type Named } from './kube/store.ts';
+import { keyOf, namespaceOf } from './kube/store.ts';
 import type { WorkQueue } from './kube/work-queue.ts';
 import type { StatusReconcilerContext } from './status/reconciler.ts';
 
@@ -19,17 +19,13 @@ export interface Queues {
 
 type Parts = Pick<StatusReconcilerContext, 'caches' | 'index' | 'tableReconciler' | 'probeReconciler'>;
 
-/** Which change calls for which work. What is not named here, such as an unrelated Service, calls for none. */
+/** Which change calls for which work. A change that is not named here, such as an unrelated Service, calls for none. */
 export function connectTriggers({ caches, index, tableReconciler, probeReconciler }: Parts, queues: Queues): void {
   const { tables, probes, modelStatus, backendStatus, stamps } = queues;
 
-  function queueNamespace({ before, after }: Change<Named>): void {
-    const namespace = (after ?? before)?.metadata.namespace;
-    if (namespace) tables.add(namespace);
-  }
   caches.namespaces.subscribe(({ key }) => tables.add(key));
-  caches.pods.subscribe(queueNamespace);
-  caches.tables.subscribe(queueNamespace);
+  caches.pods.subscribe(({ key }) => tables.add(namespaceOf(key)));
+  caches.tables.subscribe(({ key }) => tables.add(namespaceOf(key)));
 
   caches.pods.subscribe(({ key }) => stamps?.add(key));
   caches.tables.subscribe(({ after }) => {

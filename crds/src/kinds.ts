@@ -25,13 +25,12 @@ export interface Kind {
   columns: Column[];
 }
 
-const ready: Column = { name: 'Ready', type: 'string', jsonPath: '.status.conditions[?(@.type=="Ready")].status' };
-const delivered: Column = {
-  name: 'Delivered',
-  type: 'string',
-  jsonPath: '.status.conditions[?(@.type=="Delivered")].status',
-  priority: 1,
-};
+function condition(name: string): Column {
+  return { name, type: 'string', jsonPath: `.status.conditions[?(@.type=="${name}")].status` };
+}
+
+const ready = condition('Ready');
+const delivered: Column = { ...condition('Delivered'), priority: 1 };
 const summary: Column = { name: 'Status', type: 'string', jsonPath: '.status.summary' };
 const age: Column = { name: 'Age', type: 'date', jsonPath: '.metadata.creationTimestamp' };
 
@@ -69,7 +68,7 @@ export const PINNED_MODEL = {
     { name: 'Targets', type: 'string', jsonPath: '.status.usableTargets' },
     ready,
     delivered,
-    { name: 'Converged', type: 'string', jsonPath: '.status.conditions[?(@.type=="Converged")].status', priority: 1 },
+    { ...condition('Converged'), priority: 1 },
     summary,
     age,
   ],

@@ -5,17 +5,12 @@ import { KubeConfig } from '@kubernetes/client-node';
 import { messageOf } from '../../core/util/errors.ts';
 import { secretText } from '../../core/util/secret-files.ts';
 
-export interface ClusterAccess {
-  config: KubeConfig;
-  /** Whether it is a pod's service account. */
-  inCluster: boolean;
-}
-
 /**
  * The given file, else KUBECONFIG, else the pod's service account, else ~/.kube/config. The library's own search
  * would end at localhost:8080, and refuses the repeated names that kubectl allows in a list of files.
+ * `inCluster` says whether the service account was chosen.
  */
-export function loadClusterAccess(file: string | undefined, env: NodeJS.ProcessEnv, context?: string): ClusterAccess {
+export function loadClusterAccess(file: string | undefined, env: NodeJS.ProcessEnv, context?: string) {
   const config = new KubeConfig();
   if (!file && !context && !env.KUBECONFIG && env.KUBERNETES_SERVICE_HOST) {
     config.loadFromCluster();

@@ -1,11 +1,11 @@
 import { hash } from 'node:crypto';
 import type { V1ConfigMap, V1EndpointSlice, V1ObjectMeta, V1Service } from '@kubernetes/client-node';
 import { INJECTED_LABEL, MANAGED_BY_LABEL, MANAGER, REVISION_ANNOTATION } from '../../core/pod/labels.ts';
-import { type MeshName, OPAQUE_PORTS_ANNOTATION } from '../../core/table/mesh.ts';
+import { OPAQUE_PORTS_ANNOTATION } from '../../core/table/mesh.ts';
 import { TABLE_CONFIG_MAP, TABLE_KEY } from '../../core/table/table.ts';
 import { withBoundedSize } from '../../crds/src/depth.ts';
 import { API_VERSION, type Kind } from '../../crds/src/kinds.ts';
-import type { Namespace, Resource, Service } from '../compile/resources.ts';
+import type { Resource, Service } from '../compile/resources.ts';
 import { meshesOfNamespace } from '../inject/mesh.ts';
 import type { ListWatch } from './reflector.ts';
 
@@ -24,26 +24,12 @@ export interface Stored<Status> extends Resource {
   status?: Status | undefined;
 }
 
-export interface StoredNamespace extends Namespace {
-  metadata: { name: string };
-  terminating: boolean;
-  /** The meshes that take this namespace's pods by default. */
-  meshes: MeshName[];
-}
+export type StoredNamespace = ReturnType<typeof NAMESPACES.trim>;
+export type StoredEndpointSlice = ReturnType<typeof SLICES.trim>;
 
 export interface StoredPod {
   metadata: Identity;
   stamp: string | undefined;
-}
-
-export interface StoredEndpointSlice {
-  metadata: Identity;
-  /** As `namespace/name`. */
-  service: string;
-  addressType: string;
-  ports: { name: string; port: number | undefined }[];
-  /** All but those that are terminating and no longer ready. */
-  endpoints: { ip: string; pod: string | undefined; notReady: boolean }[];
 }
 
 /** A table's ConfigMap, with a hash for its text: a thousand models in each of many namespaces would not fit. */
@@ -84,7 +70,7 @@ export function resources<Status>(kind: Kind): ListWatch<Stored<Status>, Stored<
   };
 }
 
-export const NAMESPACES: ListWatch<Wire, StoredNamespace> = {
+export const NAMESPACES = {
   path: '/api/v1/namespaces',
   metadataOnly: true,
   trim: ({ metadata: { name, labels = {}, annotations, deletionTimestamp } }) => ({
@@ -92,9 +78,10 @@ export const NAMESPACES: ListWatch<Wire, StoredNamespace> = {
     name,
     labels,
     terminating: Boolean(deletionTimestamp),
+    /** The meshes that take this namespace's pods by default. */
     meshes: meshesOfNamespace({ labels, annotations }),
   }),
-};
+} satisfies ListWatch<Wire, unknown>;
 
 export const INJECTED_PODS: ListWatch<Wire, StoredPod> = {
   path: '/api/v1/pods',
@@ -117,7 +104,7 @@ export const SERVICES: ListWatch<Wire<V1Service>, Service> = {
   },
 };
 
-export const SLICES: ListWatch<Wire<V1EndpointSlice>, StoredEndpointSlice> = {
+export const SLICES = {
   path: '/apis/discovery.k8s.io/v1/endpointslices',
   selector: { labelSelector: SERVICE_NAME_LABEL },
   trim: (slice) => ({
@@ -132,7 +119,7 @@ export const SLICES: ListWatch<Wire<V1EndpointSlice>, StoredEndpointSlice> = {
       return { ip, pod: targetRef?.kind === 'Pod' ? targetRef.name : undefined, notReady };
     }),
   }),
-};
+} satisfies ListWatch<Wire<V1EndpointSlice>, unknown>;
 
 /** Where one kind of table is kept in each namespace. */
 export interface TableLocation {

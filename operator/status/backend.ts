@@ -1,19 +1,18 @@
 import { clip } from '../../core/util/text.ts';
-import type { BackendStatus, ReplicaStatus, Warning } from '../../crds/src/status.ts';
+import type { BackendStatus, ReplicaStatus, UnpinnedStatus, Warning } from '../../crds/src/status.ts';
 import type { CompiledBackend } from '../compile/backend.ts';
+import { compare } from '../compile/claims.ts';
 import type { Problem, Resolved } from '../compile/resources.ts';
 import type { GateWrite } from '../gates/reconciler.ts';
-import type { BackendProbe } from '../probes/probe.ts';
-import type { TablePresence } from '../tables/snapshot.ts';
+import type { BackendProbe, ProbeResult } from '../probes/probe.ts';
 import {
   combine,
-  conditionsOf,
+  commonStatus,
   deliveryHealth,
   isTerminal,
-  MAX_SUMMARY,
+  type Presence,
   pendingTable,
   type StatusContext,
-  undeliveredIn,
 } from './conditions.ts';
 import { type GateLabels, gateProblems } from './gates.ts';
 import {
@@ -22,19 +21,19 @@ import {
   describeReplica,
   listed,
   listReplicas,
+  MAX_LISTED,
   MAX_MESSAGE,
   replicaStatus,
   unusable,
 } from './health.ts';
-import { listUnpinned } from './unpinned.ts';
 
 export interface BackendFacts {
   compiled: Resolved<CompiledBackend>;
   results: BackendProbe['results'];
   notReady?: BackendProbe['notReady'];
   gateLabels?: GateLabels;
-  /** One for each model that names it. */
-  deliveries: readonly TablePresence[];
+  /** The presence of each model that names this backend. */
+  deliveries: readonly Presence[];
   /** The last write of its gate's table. */
   gateWrite?: GateWrite | undefined;
 }
@@ -62,17 +61,13 @@ export function summariseBackend(
   const summary = faults.length > 0 ? combine(faults).message : delivered.usable ? healthy : delivered.message;
 
   return {
-    observedGeneration: context.generation,
-    conditions: conditionsOf({ ready, pending, faults, delivered }, context),
-    undeliveredIn: undeliveredIn(delivery, context),
-    summary: clip(summary, MAX_SUMMARY),
+    ...commonStatus({ ready, pending, faults, delivery, summary, warnings }, context),
     address: backend && (backend.address.kind === 'socket' ? backend.address.path : backend.address.url),
     usableReplicas: countUsable(replicas),
     runtime: listed(runtimes) || undefined,
     pinnedRuntime: backend?.runtimeVersion,
     replicas: listReplicas(replicas),
     unpinned: listUnpinned(results),
-    warnings: warnings.length > 0 ? warnings : undefined,
   };
 }
 
@@ -82,9 +77,9 @@ function gateOverflow(write: GateWrite | undefined): Warning[] {
   return [{ reason: 'TableOverflow', message: clip(message, MAX_MESSAGE) }];
 }
 
-function gateDelivery({ failure }: GateWrite, { namespace }: StatusContext): TablePresence {
+function gateDelivery({ failure }: GateWrite, { namespace }: StatusContext): Presence {
   const failures = failure === undefined ? [] : [{ namespace, message: failure }];
-  return { namespaces: [namespace], failures, clashes: [], overflowedIn: [] };
+  return { namespaces: [namespace], failures, overflowedIn: [] };
 }
 
 export function replicaFaults(replicas: readonly ReplicaStatus[]): Problem[] {
@@ -94,12 +89,22 @@ export function replicaFaults(replicas: readonly ReplicaStatus[]): Problem[] {
 }
 
 /** A table with no room is its models' concern: the backend is in it if any of them is. */
-function mergeDeliveries(deliveries: readonly TablePresence[]): Omit<TablePresence, 'clashes'> {
+function mergeDeliveries(deliveries: readonly Presence[]): Presence {
   const namespaces = new Set<string>();
-  const failures = new Map<string, TablePresence['failures'][number]>();
+  const failures = new Map<string, Presence['failures'][number]>();
   for (const delivery of deliveries) {
     for (const namespace of delivery.namespaces) namespaces.add(namespace);
     for (const failure of delivery.failures) failures.set(failure.namespace, failure);
   }
   return { namespaces: [...namespaces], failures: [...failures.values()], overflowedIn: [] };
+}
+
+/** The models that take room on the replicas and are no longer pinned, in a total order, so status is stable. */
+function listUnpinned(results: readonly ProbeResult[]): UnpinnedStatus[] | undefined {
+  const models = results
+    .flatMap((result) =>
+      result.state === 'Listed' ? (result.unpinned ?? []).map((model) => ({ replica: result.name, ...model })) : [],
+    )
+    .sort((a, b) => (b.bytes ?? 0) - (a.bytes ?? 0) || compare(a.name, b.name) || compare(a.replica, b.replica));
+  return models.length > 0 ? models.slice(0, MAX_LISTED) : undefined;
 }

@@ -1,15 +1,15 @@
 import { clip } from '../../core/util/text.ts';
-import type { Condition, Health, ModelStatus } from '../../crds/src/status.ts';
+import type { Condition, Health, ModelStatus, Warning } from '../../crds/src/status.ts';
 import { compare } from '../compile/claims.ts';
 import type { Problem } from '../compile/resources.ts';
 import type { TablePresence } from '../tables/snapshot.ts';
 import { listed, MAX_LISTED, MAX_MESSAGE } from './health.ts';
 
 /** The Status column has to share a line with the others. */
-export const MAX_SUMMARY = 160;
+const MAX_SUMMARY = 160;
 
 /**
- * What only an edit can fix. A missing backend or Service is not among them: it may be the next object of the same
+ * The reasons that only an edit can fix. A missing backend or Service is not among them: it may be the next object of the same
  * apply, and GitOps tools give up on a resource as soon as it is Stalled.
  */
 const TERMINAL = [
@@ -30,18 +30,23 @@ export function isTerminal({ reason }: Problem): boolean {
 
 export type Pending = Problem & { terminal: boolean };
 
-export interface ConditionInputs {
+/** A resource's presence in its consumers' tables. Only models have name clashes. */
+export type Presence = Omit<TablePresence, 'clashes'>;
+
+interface Findings {
   ready: Health;
   /** Why this generation is not in force, if it is not. With `terminal`, waiting will not help. */
   pending: Pending | undefined;
   /** Every part that cannot serve, whether or not the whole can. */
   faults: Problem[];
-  delivered: Health;
+  delivery: Presence;
+  summary: string;
+  warnings: Warning[];
   /** Only for a pin with `delivery`. */
   converged?: Pick<Condition, 'status' | 'reason' | 'message'> | undefined;
 }
 
-/** What a new status needs besides the facts. */
+/** The resource whose status is being written, and the time. */
 export interface StatusContext {
   namespace: string;
   generation: number;
@@ -51,10 +56,19 @@ export interface StatusContext {
   overdue?: boolean;
 }
 
-export function conditionsOf(
-  { ready, pending, faults, delivered, converged }: ConditionInputs,
-  context: StatusContext,
-): Condition[] {
+/** The fields that the status of both kinds has. */
+export function commonStatus(findings: Findings, context: StatusContext) {
+  return {
+    observedGeneration: context.generation,
+    conditions: conditionsOf(findings, context),
+    undeliveredIn: undeliveredIn(findings.delivery, context),
+    summary: clip(findings.summary, MAX_SUMMARY),
+    warnings: findings.warnings.length > 0 ? findings.warnings : undefined,
+  };
+}
+
+function conditionsOf({ ready, pending, faults, delivery, converged }: Findings, context: StatusContext): Condition[] {
+  const delivered = deliveryHealth(delivery);
   const degraded = faults.length > 0 ? combine(faults) : { reason: 'AllUsable', message: 'everything is usable' };
   // Never both: kstatus goes by whichever it reads first.
   const stalled = pending && (pending.terminal || context.overdue) ? pending : undefined;
@@ -80,7 +94,7 @@ export function combine(problems: readonly Problem[]): Problem {
   return { reason: problems[0]?.reason ?? 'Unknown', message: listed(messages, '; ') };
 }
 
-export function deliveryHealth({ namespaces, failures, overflowedIn }: Omit<TablePresence, 'clashes'>): Health {
+export function deliveryHealth({ namespaces, failures, overflowedIn }: Presence): Health {
   if (failures.length > 0) {
     const messages = failures.map(({ namespace, message }) => `${namespace}: ${message}`).sort(compare);
     return { usable: false, reason: 'WriteFailed', message: `cannot write the table in ${listed(messages, '; ')}` };
@@ -92,16 +106,13 @@ export function deliveryHealth({ namespaces, failures, overflowedIn }: Omit<Tabl
 }
 
 /** A consumer's full quota is that consumer's to mend, and holds up no shared pin. */
-export function pendingTable(delivery: Omit<TablePresence, 'clashes'>, context: StatusContext): Pending | undefined {
+export function pendingTable(delivery: Presence, context: StatusContext): Pending | undefined {
   const isOwn = undeliveredIn(delivery, context)?.includes(context.namespace);
   return isOwn ? { ...deliveryHealth(delivery), terminal: false } : undefined;
 }
 
-/** Its own namespace comes first, so that a health check can tell its owner's trouble from a consumer's. */
-export function undeliveredIn(
-  { failures, overflowedIn }: Omit<TablePresence, 'clashes'>,
-  { namespace: own }: StatusContext,
-): string[] | undefined {
+/** The resource's own namespace comes first, so that a health check can tell its owner's trouble from a consumer's. */
+function undeliveredIn({ failures, overflowedIn }: Presence, { namespace: own }: StatusContext): string[] | undefined {
   const names = [...new Set([...failures.map(({ namespace }) => namespace), ...overflowedIn])];
   names.sort((a, b) => Number(b === own) - Number(a === own) || compare(a, b));
   return names.length > 0 ? names.slice(0, MAX_LISTED) : undefined;

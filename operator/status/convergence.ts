@@ -22,7 +22,7 @@ const STATES = ['Failed', 'Delivering', 'Waiting', 'Unreachable', 'NotProbed', '
 const failure = (reason: string, message: string): Progress => ({ state: 'Failed', error: { reason, message } });
 const waiting = (message: string): Progress => ({ state: 'Waiting', message });
 
-/** Those that someone has to look at come first. */
+/** How far each replica's delivery is. The failed ones come first. */
 export function replicaDeliveries(model: CompiledModel, target: Target, facts: TargetFacts): ReplicaDelivery[] {
   const { deliveries = [], results } = facts.lastProbe;
   const byName = new Map(results.map((result) => [result.name, result]));
@@ -79,7 +79,7 @@ function withCause(progress: Progress, model: CompiledModel): Progress {
   return stray ? { ...progress, error: { reason: 'NoManifest', message: stray.message } } : progress;
 }
 
-/** Also while it is tried again, so that the condition does not change with each try. */
+/** A retry after a failure counts as failed too, so that the condition does not change with each try. */
 function hasFailed({ state, error }: ReplicaDelivery): boolean {
   return state === 'Failed' || (state === 'Delivering' && error !== undefined);
 }

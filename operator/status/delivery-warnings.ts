@@ -9,7 +9,7 @@ import { listed } from './health.ts';
 export const GET_A_GATE = `label Ollama's pod ${GATE_LABEL}, or restart it if it has the label`;
 const LOCK = "'modelpin pin --lock' writes it";
 
-/** What would keep a lost model from coming back. It is said while the model still holds. */
+/** Warns of anything that would stop a lost model from being delivered again, even while the model is in place. */
 export function* deliveryWarnings(facts: ModelFacts, targets: readonly TargetStatus[]): Generator<Warning> {
   const { model, notAllowed = [] } = facts;
   if (!model.delivery) return;

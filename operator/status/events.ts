@@ -10,17 +10,13 @@ const MAX_EVENTS_PER_CHANGE = 8;
 
 export type Status = ModelStatus & BackendStatus;
 
-/** With a `place`, it is the same cause however its message changes from one try to the next. */
+/** Causes with the same reason and `place` count as one, however the message changes from one try to the next. */
 type Cause = Problem & { place?: string };
 
-export interface StatusEvent {
-  type: 'Normal' | 'Warning';
-  reason: string;
-  message: string;
-}
+export type StatusEvent = Problem & { type: 'Normal' | 'Warning' };
 
 /**
- * What the new status says that the old one did not. The stored status is the only memory, so neither a restart nor
+ * An Event for each thing that is new in a status. The stored status is the only memory, so neither a restart nor
  * another replica of the operator raises an Event twice.
  */
 export function eventsBetween(before: Status | undefined, after: Status): StatusEvent[] {

@@ -3,7 +3,7 @@ import type { CompiledModel } from '../compile/model.ts';
 import type { BackendProbe } from '../probes/probe.ts';
 import type { TablePresence } from '../tables/snapshot.ts';
 
-/** What is known of a model on one of its backends. */
+/** The facts about a model on one of its backends. */
 export interface TargetFacts {
   lastProbe: BackendProbe;
   /** The models that load the same weights there, itself included. */
@@ -19,6 +19,6 @@ export interface ModelFacts {
   delivery: TablePresence;
   /** The meshes that its consumers' namespaces are in. */
   meshes?: readonly MeshName[] | undefined;
-  /** Its repositories that are outside allowedRegistries. */
+  /** The pin's repositories that are outside allowedRegistries. */
   notAllowed?: readonly string[] | undefined;
 }

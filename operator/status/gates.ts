@@ -1,4 +1,4 @@
-// What is wrong with a backend's gates, each with the advice for its cause.
+// The problems of a backend's gates, each with the advice for its cause.
 import { GATE_LABEL } from '../../core/table/gate.ts';
 import { runtimeDrift } from '../../core/upstream/pin.ts';
 import { clip } from '../../core/util/text.ts';

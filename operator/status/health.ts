@@ -21,7 +21,7 @@ export function unusable({ reason, message }: Problem): Health {
   return { usable: false, reason, message: clip(message, MAX_MESSAGE) };
 }
 
-/** What a probe result means for one pin or, with no pin, for the backend itself. */
+/** Judges a probe result against one pin or, with no pin, against the backend's own spec. */
 export function replicaStatus(probeResult: ProbeResult, { runtimeVersion }: Backend, pin?: Pin): ReplicaStatus {
   const { name } = probeResult;
   switch (probeResult.state) {
@@ -29,11 +29,6 @@ export function replicaStatus(probeResult: ProbeResult, { runtimeVersion }: Back
       return { name, ...usable('NotProbed', probeResult.message ?? 'only the consuming pod can reach it') };
     case 'Reachable':
       return { name, ...(pin ? UNVERIFIED : REACHABLE) };
-    case 'Unreachable':
-    case 'BackendError':
-    case 'CredentialRefused':
-    case 'CertificateUntrusted':
-      return { name, ...unusable({ reason: probeResult.state, message: probeResult.message }) };
     case 'Listed': {
       const { runtime, tags, gated, refused } = probeResult;
       if (!pin) {
@@ -45,6 +40,8 @@ export function replicaStatus(probeResult: ProbeResult, { runtimeVersion }: Back
       const health = drift ? unusable(refusal ?? drift) : pin.digests ? VERIFIED : UNVERIFIED;
       return { name, runtime, digest: listing?.digest, ...health };
     }
+    default:
+      return { name, ...unusable({ reason: probeResult.state, message: probeResult.message }) };
   }
 }
 
@@ -62,7 +59,7 @@ export function describeReplica({ name, message }: ReplicaStatus): string {
   return `${name}: ${message}`;
 }
 
-/** Within the bound, the replicas that someone has to look at. */
+/** The unusable replicas come first, so that cutting the list does not hide them. */
 export function listReplicas(replicas: readonly ReplicaStatus[]): ReplicaStatus[] {
   return replicas.toSorted((a, b) => Number(a.usable) - Number(b.usable)).slice(0, MAX_LISTED);
 }

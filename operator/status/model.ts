@@ -1,18 +1,8 @@
 import { short } from '../../core/upstream/pin.ts';
-import { clip } from '../../core/util/text.ts';
 import type { Health, ModelStatus, TargetStatus } from '../../crds/src/status.ts';
 import type { CompiledModel, CompiledTarget } from '../compile/model.ts';
 import type { Problem } from '../compile/resources.ts';
-import {
-  combine,
-  conditionsOf,
-  deliveryHealth,
-  isTerminal,
-  MAX_SUMMARY,
-  pendingTable,
-  type StatusContext,
-  undeliveredIn,
-} from './conditions.ts';
+import { combine, commonStatus, deliveryHealth, isTerminal, pendingTable, type StatusContext } from './conditions.ts';
 import { convergenceOf, pendingReplicas, replicaDeliveries } from './convergence.ts';
 import type { ModelFacts, TargetFacts } from './facts.ts';
 import { backendHealth, countUsable, listReplicas, replicaStatus, unusable, usable } from './health.ts';
@@ -45,14 +35,10 @@ export function summariseModel(facts: ModelFacts, context: StatusContext): Model
   ];
   const summary = headline.find((problem) => problem !== false)?.message ?? describeHealthy(ready, warnings);
   return {
-    observedGeneration: context.generation,
-    conditions: conditionsOf({ ready, pending, faults, delivered, converged }, context),
-    undeliveredIn: undeliveredIn(delivery, context),
-    summary: clip(summary, MAX_SUMMARY),
+    ...commonStatus({ ready, pending, faults, delivery, converged, summary, warnings }, context),
     shortDigest: shortDigest(model),
     usableTargets: countUsable(targets),
     targets: targets.map((target) => ({ ...target, replicas: target.replicas && listReplicas(target.replicas) })),
-    warnings: warnings.length > 0 ? warnings : undefined,
   };
 }
 

@@ -1,13 +1,13 @@
-// How long a resource has been waiting with nothing moving. It is kept in memory, as status would be written for it.
+// How long a resource has been waiting with nothing moving. This stays in memory, to spare status writes.
 import type { BackendProbe } from '../probes/probe.ts';
 
 export const STALL_MS = 120_000;
 
-/** What a resource waits on, as last probed. */
+/** The state of the servers that a resource waits on, as last probed. */
 export interface Observation {
-  /** A new one starts the clock again. */
+  /** A new generation restarts the clock. */
   generation: string;
-  /** Reaching one for the first time is progress, so a server that goes round in circles makes none. */
+  /** Only a milestone not seen before is progress, so a server that goes round in circles makes none. */
   milestones: string[];
   /** Bytes by download. */
   downloads: Map<string, { bytes: number; failing: boolean }>;

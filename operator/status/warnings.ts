@@ -17,13 +17,18 @@ export function warningsOf(facts: ModelFacts, targets: readonly TargetStatus[]):
     ...describeClashes(clashes),
     ...(overflowedIn.length > 0 ? [overflow(overflowedIn)] : []),
     ...deliveryWarnings(facts, targets),
-    ...targets.flatMap((target, at) => [...targetWarnings(facts, target, at)]),
+    ...targets.flatMap((target, at) =>
+      Array.from(targetWarnings(facts, target, at), ([reason, text]) => ({
+        reason,
+        message: `${target.backend}: ${text}`,
+      })),
+    ),
   ]
     .slice(0, MAX_LISTED)
     .map(({ reason, message }) => ({ reason, message: clip(message, MAX_MESSAGE) }));
 }
 
-/** One for each name lost, however many namespaces it was lost in. */
+/** A warning for each name that the model lost, however many namespaces it was lost in. */
 export function describeClashes(clashes: TablePresence['clashes']): Warning[] {
   return [...Map.groupBy(clashes, ({ conflict }) => describeConflict(conflict))]
     .map(([conflict, places]) => `${conflict} (in ${listed(places.map(({ namespace }) => namespace).sort())})`)
@@ -31,53 +36,44 @@ export function describeClashes(clashes: TablePresence['clashes']): Warning[] {
     .map((message) => ({ reason: 'NameClash', message }));
 }
 
+/** A warning about one target, before its backend's name is put in front. */
+type Finding = [reason: string, message: string];
+
 function* targetWarnings(
   { model, targets, meshes = [] }: ModelFacts,
-  { backend, replicas = [] }: TargetStatus,
+  status: TargetStatus,
   at: number,
-): Generator<Warning> {
+): Generator<Finding> {
   const facts = targets[at];
-  if (!facts || !model.value) return;
+  const compiled = model.targets[at]?.value;
+  if (!facts || !compiled || !model.value) return;
+  const { target, backend } = compiled;
   const { tokens, admission } = model.value.context;
-  const serving = replicas.filter(({ usable }) => usable);
+  const serving = status.replicas?.filter(({ usable }) => usable) ?? [];
 
   const trained = Math.min(...serving.flatMap(({ digest = '' }) => facts.lastProbe.trainedTokens.get(digest) ?? []));
   if (tokens > trained) {
-    yield {
-      reason: 'WindowTooLarge',
-      message: `${backend}: context.tokens is ${tokens}, but the model was trained on ${trained}, and Ollama uses no more`,
-    };
+    const message = `context.tokens is ${tokens}, but the model was trained on ${trained}, and Ollama uses no more`;
+    yield ['WindowTooLarge', message];
   }
 
-  const conflicting = facts.sameWeights.flatMap(({ id, value }) =>
+  const otherWindows = facts.sameWeights.flatMap(({ id, value }) =>
     value && value.context.tokens !== tokens ? [`${id} (${value.context.tokens})`] : [],
   );
-  if (conflicting.length > 0) {
-    yield {
-      reason: 'WindowConflict',
-      message: `${backend}: the same model has another window in ${listed(conflicting.sort())}, and each switch reloads it`,
-    };
-  }
+  if (otherWindows.length > 0) yield ['WindowConflict', reloads('another window', otherWindows)];
 
-  const { target, backend: server } = model.targets[at]?.value ?? {};
   for (const mesh of meshes) {
-    if (!target?.digests || !server || server.gate || !partsRequests(mesh, server)) continue;
-    yield { reason: 'MeshRefused', message: `${backend}: meshed pods do not use it, as ${meshRefusal(mesh)}` };
+    if (!target.digests || backend.gate || !partsRequests(mesh, backend)) continue;
+    yield ['MeshRefused', `meshed pods do not use it, as ${meshRefusal(mesh)}`];
   }
-  if (target) {
-    for (const { reason, message } of runnerWarnings(model.value, target, facts)) {
-      yield { reason, message: `${backend}: ${message}` };
-    }
-  }
+  yield* runnerWarnings(model.value, target, facts);
 
   const old = serving.flatMap(({ name, runtime }) =>
     runtime && !refusesOverflow(runtime) ? [`${name} (${runtime})`] : [],
   );
   if (admission === 'Exact' && old.length > 0) {
-    yield {
-      reason: 'ConservativeFallback',
-      message: `${backend}: admission is Conservative on ${listed(old)}, as Ollama before 0.12.6 cannot refuse an overflow`,
-    };
+    const message = `admission is Conservative on ${listed(old)}, as Ollama before 0.12.6 cannot refuse an overflow`;
+    yield ['ConservativeFallback', message];
   }
 }
 
@@ -85,16 +81,11 @@ function* runnerWarnings(
   { defaults }: Pick<Model, 'defaults'>,
   target: Target,
   { lastProbe, sameWeights }: TargetFacts,
-): Generator<Warning> {
+): Generator<Finding> {
   const loadsOtherwise = ({ backend, runnerOptions }: Target) =>
     backend === target.backend && !isDeepStrictEqual(runnerOptions, target.runnerOptions);
   const conflicting = sameWeights.filter(({ value }) => value?.targets.some(loadsOtherwise)).map(({ id }) => id);
-  if (conflicting.length > 0) {
-    yield {
-      reason: 'RunnerOptionsConflict',
-      message: `the same model has other runnerOptions in ${listed(conflicting.sort())}, and each switch reloads it`,
-    };
-  }
+  if (conflicting.length > 0) yield ['RunnerOptionsConflict', reloads('other runnerOptions', conflicting)];
 
   const onPin = lastProbe.results.flatMap((probeResult) => {
     if (probeResult.state !== 'Listed') return [];
@@ -107,17 +98,17 @@ function* runnerWarnings(
     const passedOver = defaults?.stop?.length
       ? 'defaults.stop keeps requests from it: remove that'
       : 'requests with format or stop are not sent there';
-    yield {
-      reason: 'MlxRunner',
-      message: `on ${listed(mlx)} the model may run on MLX, which ignores format, stop and num_ctx; ${passedOver}`,
-    };
+    const cause = `on ${listed(mlx)} the model may run on MLX, which ignores format, stop and num_ctx`;
+    yield ['MlxRunner', `${cause}; ${passedOver}`];
   }
 
   const several = onPin.find(({ listing }) => isManifestList(listing));
   if (several) {
-    yield {
-      reason: 'SeveralManifests',
-      message: `on ${several.name} the name has several manifests (${describeRows(several.listing)}), and Ollama does not say which one answers`,
-    };
+    const cause = `on ${several.name} the name has several manifests (${describeRows(several.listing)})`;
+    yield ['SeveralManifests', `${cause}, and Ollama does not say which one answers`];
   }
+}
+
+function reloads(difference: string, pins: string[]): string {
+  return `the same model has ${difference} in ${listed(pins.sort())}, and each switch reloads it`;
 }
