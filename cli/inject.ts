@@ -58,7 +58,7 @@ async function readSource({ path, named, chart }: InputFile): Promise<FileText> 
     file,
     problem: { file, message: `${what}${named ? '' : ', so it is left out'}: ${RENDER_CHART}`, warning: !named },
   });
-  // Its Chart.yaml and values are no manifests either.
+  // The whole chart is left out, since its Chart.yaml and values are no manifests either.
   if (chart) return leftOut(chart, 'a Helm chart');
   const read = await readText(path);
   return isHelmTemplate(read.text ?? '', false) ? leftOut(read.file, 'a Helm template') : read;

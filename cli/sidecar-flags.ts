@@ -20,7 +20,7 @@ export interface SidecarFlags {
   sidecarEnv?: Env;
 }
 
-/** What the injected container is made of: the same flags for the webhook and for `modelpin inject`. */
+/** Adds the flags that shape the injected container. The webhook and `modelpin inject` take the same ones. */
 export function withSidecarFlags(command: Command): Command {
   return command
     .option('--sidecar-image <image>', 'your build of the modelpin image', image)

@@ -1,12 +1,12 @@
 import { Command, Option } from 'commander';
-import { type Api, createApi } from '../operator/kube/api.ts';
+import { createApi } from '../operator/kube/api.ts';
 import { loadClusterAccess } from '../operator/kube/config.ts';
 import { checkedBy } from './arguments.ts';
 import { namespaceName } from './manifests/metadata.ts';
 import { printable } from './printable.ts';
 import { failures } from './status/check.ts';
-import { type ClusterState, readClusterState } from './status/cluster-state.ts';
-import { formatJson, formatTree } from './status/format.ts';
+import { readClusterState } from './status/cluster-state.ts';
+import { FORMATS } from './status/format.ts';
 import { buildReport } from './status/report.ts';
 import { watchReports } from './status/watch.ts';
 
@@ -19,8 +19,6 @@ interface Options {
   watch?: boolean;
   output: keyof typeof FORMATS;
 }
-
-const FORMATS = { tree: formatTree, json: formatJson };
 
 const DETAILS = `
 It shows what the operator last saw, and dials no backend itself. Without --check,
@@ -58,7 +56,7 @@ async function status(options: Options): Promise<void> {
   const namespace = allNamespaces ? null : (options.namespace ?? (chosen?.namespace || 'default'));
   const api = createApi(config);
   try {
-    if (watch) return await follow(api, namespace, output);
+    if (watch) return await watchReports(api, namespace, output);
     const report = buildReport(await readClusterState(api, namespace));
     console.log(FORMATS[output](report));
     for (const failure of check ? failures(report) : []) {
@@ -67,15 +65,5 @@ async function status(options: Options): Promise<void> {
     }
   } finally {
     await api.close();
-  }
-}
-
-async function follow(api: Api, namespace: string | null, output: Options['output']): Promise<void> {
-  // A reader such as `grep -m1` leaves once it has seen enough.
-  const reader = new AbortController();
-  process.stdout.once('error', () => reader.abort());
-  const format = (state: ClusterState) => FORMATS[output](buildReport(state));
-  for await (const text of watchReports(api, namespace, format, reader.signal)) {
-    process.stdout.write(output === 'json' ? `${text}\n` : `--- ${new Date().toISOString()}\n${text}\n\n`);
   }
 }

@@ -14,7 +14,7 @@ import { assumeVariables } from './variables.ts';
 import { findWorkloads, type Workload } from './workloads.ts';
 
 export interface Injected {
-  /** Of no use if there is an error among the problems. */
+  /** The injected file. It must not be printed if one of the problems is an error. */
   text: string;
   json: boolean;
   workloads: number;

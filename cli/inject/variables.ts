@@ -6,7 +6,7 @@ import { firstVariable, substitute } from '../manifests/variables.ts';
 /** Not root as a user or a group, and no port that the sidecar can have. */
 const ORDINARY = 1;
 
-export interface Assumed {
+interface Assumed {
   pod: JsonObject;
   warnings: string[];
   /** A variable that decides what the sidecar is, and so cannot be guessed. */
@@ -43,11 +43,7 @@ export function assumeVariables(written: JsonObject): Assumed {
       ([key, value]) => key.startsWith('modelpin.dev/') && firstVariable(value),
     ) ?? [];
   const advice = "write the value itself, or pipe the manifests through 'flux envsubst' first";
-  return {
-    pod,
-    warnings,
-    ...(key && { error: `${key} holds ${firstVariable(value)}, which shapes the sidecar: ${advice}` }),
-  };
+  return { pod, warnings, error: key && `${key} holds ${firstVariable(value)}, which shapes the sidecar: ${advice}` };
 }
 
 function fields(value: unknown): JsonObject {

@@ -1,6 +1,5 @@
 import { isObject } from '../../core/util/json.ts';
 import { itemsOf } from '../manifests/lists.ts';
-import type { Path } from '../manifests/problem.ts';
 import { valueAt } from '../manifests/resources.ts';
 
 const TEMPLATE = ['spec', 'template'];
@@ -17,18 +16,10 @@ const POD_PATHS = new Map([
   ['batch/v1 CronJob', ['spec', 'jobTemplate', ...TEMPLATE]],
 ]);
 
-export interface Workload {
-  /** Such as `Deployment web`. */
-  title: string;
-  namespace: string | undefined;
-  replicas: number | undefined;
-  /** From the document's root to the pod or its template. */
-  path: Path;
-  /** The very object within the document, and not yet checked. */
-  pod: unknown;
-}
+export type Workload = ReturnType<typeof findWorkloads>[number];
 
-export function findWorkloads(document: unknown): Workload[] {
+/** Each `pod` is the very object within the document, not yet checked, and `path` leads to it from the root. */
+export function findWorkloads(document: unknown) {
   return itemsOf(document).flatMap(({ value, path, apiVersion, kind }) => {
     const steps = POD_PATHS.get(`${apiVersion} ${kind}`);
     if (!steps || !isObject(value)) return [];

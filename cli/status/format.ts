@@ -4,7 +4,7 @@ import type { Health, KeptStatus, UnpinnedStatus } from '../../crds/src/status.t
 import { count } from '../manifests/problem.ts';
 import { printable } from '../printable.ts';
 import { where } from './cluster-state.ts';
-import type { Installation, LabelledPod, SidecarReport } from './installation.ts';
+import type { Installation, PodReport } from './installation.ts';
 import type {
   BackendReport,
   DeliveryReport,
@@ -20,6 +20,8 @@ const MARKS = { Ready: '✓', Reconciling: '↓', Degraded: '!', NotReady: '✗'
 
 /** After an upgrade, every pod is outdated. */
 const MAX_PODS = 20;
+
+export const FORMATS = { tree: formatTree, json: formatJson };
 
 export function formatTree(report: Report): string {
   const { namespace, models, backends, notes } = report;
@@ -123,15 +125,10 @@ function describeInstallation({ operator, sidecars, gates }: Installation): stri
     const facts = join(', ', `${readyReplicas}/${replicas} ready`, sidecarImage && `injects ${sidecarImage}`);
     lines.push(printable(`Operator ${namespace}/${name}: ${facts}`));
   }
-  if (sidecars) {
-    const { pods, outdated } = sidecars;
-    const facts = join(', ', count(pods, 'pod'), outdated && `${outdated.length} outdated`);
-    lines.push(drawTree(`Sidecars: ${facts}`, podRows(outdated ?? [])));
-  }
+  if (sidecars) lines.push(drawPods('Sidecars', sidecars));
   if (gates && gates.pods > 0) {
-    const { pods, outdated, missing, mislabelled } = gates;
-    const facts = join(', ', count(pods, 'pod'), outdated && `${outdated.length} outdated`);
-    lines.push(drawTree(`Gates: ${facts}`, podRows(outdated ?? [])));
+    const { missing, mislabelled } = gates;
+    lines.push(drawPods('Gates', gates));
     if (missing.length > 0) lines.push(drawTree('Labelled, but with no gate: restart them', podRows(missing)));
     if (mislabelled.length > 0)
       lines.push(drawTree('Labelled for a backend that does not exist', podRows(mislabelled)));
@@ -139,7 +136,12 @@ function describeInstallation({ operator, sidecars, gates }: Installation): stri
   return lines.join('\n');
 }
 
-function podRows(pods: readonly (SidecarReport | LabelledPod)[]): Branch[] {
+function drawPods(title: string, { pods, outdated }: NonNullable<Installation['sidecars']>): string {
+  const facts = join(', ', count(pods, 'pod'), outdated && `${outdated.length} outdated`);
+  return drawTree(`${title}: ${facts}`, podRows(outdated ?? []));
+}
+
+function podRows(pods: readonly PodReport[]): Branch[] {
   const rows = pods
     .slice(0, MAX_PODS)
     .map((each) => ({ cells: [`! ${each.namespace}/${each.pod}`, 'image' in each ? each.image : each.backend] }));

@@ -5,42 +5,19 @@ import { type ClusterState, OPERATOR_SELECTOR } from './cluster-state.ts';
 const OPERATOR_CONTAINER = 'operator';
 const SIDECAR_CONTAINER = 'modelpin';
 
-/** The part of a report that is about modelpin itself. What could not be learned is null, and a note says why. */
-export interface Installation {
-  operator: OperatorReport | null;
-  sidecars: { pods: number; outdated: SidecarReport[] | null } | null;
-  gates: { pods: number; outdated: SidecarReport[] | null; missing: LabelledPod[]; mislabelled: LabelledPod[] } | null;
-  notes: string[];
-}
+export type Installation = ReturnType<typeof inspectInstallation>;
+type OperatorReport = ReturnType<typeof reportOperator>[number];
 
-export interface LabelledPod {
-  namespace: string;
-  pod: string;
-  /** What its gate label says. */
-  backend: string;
-}
+/** A pod with the image of its sidecar or gate, or with the backend that its gate label names. */
+export type PodReport = { namespace: string; pod: string } & ({ image: string } | { backend: string });
 
-export interface OperatorReport {
-  namespace: string;
-  name: string;
-  replicas: number;
-  readyReplicas: number;
-  /** What it gives to new pods. */
-  sidecarImage: string | null;
-}
-
-export interface SidecarReport {
-  namespace: string;
-  pod: string;
-  image: string;
-}
-
-export function inspectInstallation(state: ClusterState): Installation {
+/** The part of a report that is about modelpin itself. A part that could not be read is null, and a note says why. */
+export function inspectInstallation(state: ClusterState) {
   const { pods, deployments } = state;
   const operators = deployments.items?.flatMap(reportOperator) ?? [];
   const operator = operators.length === 1 ? operators[0] : undefined;
   const wanted = operator?.sidecarImage;
-  const sidecars = pods.items?.flatMap(reportSidecar);
+  const sidecars = pods.items?.filter((pod) => imageOf(pod, SIDECAR_CONTAINER));
   const doubt = deployments.failure ?? doubtAbout(operators);
 
   const notes = [
@@ -50,30 +27,30 @@ export function inspectInstallation(state: ClusterState): Installation {
   ];
   return {
     operator: operator ?? null,
-    sidecars: sidecars
-      ? { pods: sidecars.length, outdated: wanted ? sidecars.filter(({ image }) => image !== wanted) : null }
-      : null,
+    sidecars: sidecars ? countPods(sidecars, SIDECAR_CONTAINER, wanted) : null,
     gates: reportGates(state, wanted),
     notes: notes.filter((note) => typeof note === 'string'),
   };
 }
 
-function reportGates({ gatePods, backends }: ClusterState, wanted: string | null | undefined): Installation['gates'] {
-  if (!gatePods.items) return null;
+function reportGates({ gatePods: { items }, backends }: ClusterState, wanted: string | null | undefined) {
+  if (!items) return null;
   const known = new Set(backends.map(({ metadata }) => `${metadata.namespace}/${metadata.name}`));
-  const all = gatePods.items.map(({ metadata: { namespace = '', name = '', labels = {} } = {}, spec }) => ({
-    labelled: { namespace, pod: name, backend: labels[GATE_LABEL] ?? '' },
-    image: spec?.initContainers?.find(({ name }) => name === GATE_NAME)?.image,
-  }));
-  const gates = all.flatMap(({ labelled: { namespace, pod }, image }) => (image ? { namespace, pod, image } : []));
+  const labelled = (pod: V1Pod) => ({ ...identify(pod), backend: pod.metadata?.labels?.[GATE_LABEL] ?? '' });
   return {
-    pods: all.length,
-    outdated: wanted ? gates.filter(({ image }) => image !== wanted) : null,
-    missing: all.flatMap(({ labelled, image }) => (image ? [] : labelled)),
-    mislabelled: all
-      .map(({ labelled }) => labelled)
-      .filter(({ namespace, backend }) => !known.has(`${namespace}/${backend}`)),
+    ...countPods(items, GATE_NAME, wanted),
+    missing: items.filter((pod) => !imageOf(pod, GATE_NAME)).map(labelled),
+    mislabelled: items.map(labelled).filter(({ namespace, backend }) => !known.has(`${namespace}/${backend}`)),
   };
+}
+
+/** `outdated` lists the pods whose container has another image than `wanted`, and is null if that is unknown. */
+function countPods(pods: readonly V1Pod[], container: string, wanted: string | null | undefined) {
+  const outdated = pods.flatMap((pod) => {
+    const image = imageOf(pod, container);
+    return image && image !== wanted ? { ...identify(pod), image } : [];
+  });
+  return { pods: pods.length, outdated: wanted ? outdated : null };
 }
 
 function doubtAbout(operators: readonly OperatorReport[]): string | undefined {
@@ -84,18 +61,18 @@ function doubtAbout(operators: readonly OperatorReport[]): string | undefined {
   return operators[0]?.sidecarImage ? undefined : `${names} has no --sidecar-image`;
 }
 
-function reportOperator({
-  metadata: { namespace = '', name = '' } = {},
-  spec,
-  status,
-}: V1Deployment): OperatorReport[] {
+/** `sidecarImage` is the image that the operator gives to new pods. */
+function reportOperator({ metadata: { namespace = '', name = '' } = {}, spec, status }: V1Deployment) {
   const container = spec?.template.spec?.containers.find(({ name }) => name === OPERATOR_CONTAINER);
   if (!container) return [];
   const sidecarImage = container.args?.join(' ').match(/--sidecar-image[= ](\S+)/)?.[1] ?? null;
   return [{ namespace, name, replicas: spec?.replicas ?? 1, readyReplicas: status?.readyReplicas ?? 0, sidecarImage }];
 }
 
-function reportSidecar({ metadata: { namespace = '', name = '' } = {}, spec }: V1Pod): SidecarReport[] {
-  const image = spec?.initContainers?.find(({ name }) => name === SIDECAR_CONTAINER)?.image;
-  return image ? [{ namespace, pod: name, image }] : [];
+function identify({ metadata }: V1Pod): { namespace: string; pod: string } {
+  return { namespace: metadata?.namespace ?? '', pod: metadata?.name ?? '' };
+}
+
+function imageOf({ spec }: V1Pod, container: string): string | undefined {
+  return spec?.initContainers?.find(({ name }) => name === container)?.image;
 }

@@ -1,87 +1,23 @@
-import type {
-  BackendStatus,
-  Condition,
-  Health,
-  KeptStatus,
-  ReplicaDelivery,
-  ReplicaStatus,
-  TargetStatus,
-  UnpinnedStatus,
-  Warning,
-} from '../../crds/src/status.ts';
+import type { BackendStatus, ReplicaDelivery, ReplicaStatus, TargetStatus, Warning } from '../../crds/src/status.ts';
 import type { ClusterState, Listed, ListedBackend, ListedModel } from './cluster-state.ts';
-import { type Installation, inspectInstallation } from './installation.ts';
+import { inspectInstallation } from './installation.ts';
 
-// These types are the output of `-o json`. Every key is always there, as null or [] if need be, and none is renamed.
+// These functions build the output of `-o json`. Every key is always there, as null or [] if need be, and none is renamed.
 
-export interface Report extends Installation {
-  /** Null for all of them. */
-  namespace: string | null;
-  models: ModelReport[];
-  backends: BackendReport[];
-}
+export type Report = ReturnType<typeof buildReport>;
+export type ResourceReport = ReturnType<typeof reportResource>;
+export type ModelReport = ReturnType<typeof reportModel>;
+export type TargetReport = ReturnType<typeof reportTarget>;
+export type DeliveryReport = ReturnType<typeof reportDelivery>;
+export type BackendReport = ReturnType<typeof reportBackend>;
+export type ReplicaReport = ReturnType<typeof reportReplica>;
 
 /** `Pending`: the operator has not seen this generation, so all else describes an earlier one, or is empty. */
-export type State = 'Ready' | 'Reconciling' | 'Degraded' | 'NotReady' | 'Stalled' | 'Pending';
+type State = 'Ready' | 'Reconciling' | 'Degraded' | 'NotReady' | 'Stalled' | 'Pending';
 
-export interface ResourceReport {
-  namespace: string;
-  name: string;
-  state: State;
-  /** Why it is in that state. */
-  reason: string;
-  message: string;
-  warnings: Warning[];
-}
-
-export interface ModelReport extends ResourceReport {
-  model: string;
-  contextTokens: number;
-  /** Null without `delivery`. */
-  converged: Pick<Condition, 'status' | 'reason' | 'message'> | null;
-  targets: TargetReport[];
-}
-
-export interface TargetReport extends Health {
-  backend: string;
-  model: string | null;
-  pinnedDigests: string[];
-  pinnedRuntime: string | null;
-  replicas: ReplicaReport[];
-  /** Also of the replicas that are not yet Ready. */
-  delivery: DeliveryReport[];
-}
-
-export interface DeliveryReport {
-  name: string;
-  state: string;
-  message: string | null;
-  source: string | null;
-  percent: number | null;
-  bytesTotal: number | null;
-  error: Warning | null;
-  kept: KeptStatus[];
-}
-
-export interface BackendReport extends ResourceReport {
-  protocol: string;
-  priority: number;
-  address: string | null;
-  pinnedRuntime: string | null;
-  replicas: ReplicaReport[];
-  unpinned: UnpinnedStatus[];
-}
-
-export interface ReplicaReport extends Health {
-  name: string;
-  digest: string | null;
-  runtime: string | null;
-  /** Null under a model, and for a replica that did not answer as Ollama. */
-  gated: boolean | null;
-}
-
-export function buildReport(state: ClusterState): Report {
+export function buildReport(state: ClusterState) {
   return {
+    /** Null for all namespaces. */
     namespace: state.namespace,
     models: state.models.map(reportModel),
     backends: state.backends.map(reportBackend),
@@ -89,31 +25,33 @@ export function buildReport(state: ClusterState): Report {
   };
 }
 
-function reportModel(model: ListedModel): ModelReport {
+function reportModel(model: ListedModel) {
   const { spec, status } = model;
   const converged = status?.conditions?.find(({ type }) => type === 'Converged');
   return {
     ...reportResource(model, status?.warnings),
     model: spec.model,
     contextTokens: spec.context.tokens,
+    /** Null for a pin without `delivery`. */
     converged: converged ? { status: converged.status, reason: converged.reason, message: converged.message } : null,
     targets: (status?.targets ?? []).map(reportTarget),
   };
 }
 
-function reportTarget(target: TargetStatus): TargetReport {
+function reportTarget(target: TargetStatus) {
   const { backend, model = null, usable, reason, message, pinnedDigests = [], pinnedRuntime = null } = target;
   const replicas = (target.replicas ?? []).map(reportReplica);
+  // Unlike `replicas`, this also lists the replicas that are not yet Ready.
   const delivery = (target.delivery ?? []).map(reportDelivery);
   return { backend, model, usable, reason, message, pinnedDigests, pinnedRuntime, replicas, delivery };
 }
 
-function reportDelivery(delivery: ReplicaDelivery): DeliveryReport {
+function reportDelivery(delivery: ReplicaDelivery) {
   const { name, state, message = null, source = null, percent = null, bytesTotal = null, error = null } = delivery;
   return { name, state, message, source, percent, bytesTotal, error, kept: delivery.kept ?? [] };
 }
 
-function reportBackend(backend: ListedBackend): BackendReport {
+function reportBackend(backend: ListedBackend) {
   const { spec, status } = backend;
   return {
     ...reportResource(backend, status?.warnings),
@@ -126,13 +64,14 @@ function reportBackend(backend: ListedBackend): BackendReport {
   };
 }
 
-function reportReplica({ name, usable, reason, message, digest, runtime, gated }: ReplicaStatus): ReplicaReport {
+/** `gated` is null under a model, and for a replica that did not answer as Ollama. */
+function reportReplica({ name, usable, reason, message, digest, runtime, gated }: ReplicaStatus) {
   return { name, usable, reason, message, digest: digest ?? null, runtime: runtime ?? null, gated: gated ?? null };
 }
 
 type Resource = Listed<unknown, Pick<BackendStatus, 'observedGeneration' | 'conditions'>>;
 
-function reportResource(resource: Resource, warnings: Warning[] = []): ResourceReport {
+function reportResource(resource: Resource, warnings: Warning[] = []) {
   const { namespace, name } = resource.metadata;
   const undelivered = (resource.status?.conditions ?? []).filter(
     // An overflow is both a condition and a warning.
@@ -143,7 +82,7 @@ function reportResource(resource: Resource, warnings: Warning[] = []): ResourceR
   return { namespace, name, ...judge(resource), warnings: all };
 }
 
-function judge({ metadata, status }: Resource): Pick<ResourceReport, 'state' | 'reason' | 'message'> {
+function judge({ metadata, status }: Resource): { state: State; reason: string; message: string } {
   const find = (wanted: string) => status?.conditions?.find(({ type }) => type === wanted);
   const ready = find('Ready');
   if (!ready) return { state: 'Pending', reason: 'NotObserved', message: 'the operator has not seen it yet' };
@@ -156,7 +95,7 @@ function judge({ metadata, status }: Resource): Pick<ResourceReport, 'state' | '
     return condition?.status === 'True' ? { state, reason: condition.reason, message: condition.message } : undefined;
   };
   const { reason, message } = ready;
-  // It is Stalled only so that Flux does not wait for it.
+  // A suspended backend is Stalled only so that Flux does not wait for it.
   if (reason === 'Suspended') return { state: 'NotReady', reason, message };
   if (ready.status !== 'True') return holding('Stalled') ?? { state: 'NotReady', reason, message };
   return holding('Stalled') ?? holding('Degraded') ?? holding('Reconciling') ?? { state: 'Ready', reason, message };
