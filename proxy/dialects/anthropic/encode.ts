@@ -22,10 +22,9 @@ export function messageEncoder(decoded: DecodedChat): Encoder {
   if (decoded.request.stream) return streamOf(decoded);
   return {
     whole(result) {
-      const blocks = [...prose(result.output), ...toolUses(result.output, decoded)];
       const message: Message = {
         ...blank(decoded),
-        content: blocks,
+        content: blocksOf(result.output, decoded),
         stop_reason: stopReason(result),
         usage: usageOf(result.ending),
       };
@@ -43,13 +42,12 @@ function streamOf(decoded: DecodedChat): StreamEncoder {
 
   /** Text and thinking continue a block of their kind. Each call has its own. */
   function write(block: Block): void {
-    const [content_block, delta] = split(block);
     if (block.type !== open || block.type === 'tool_use') {
       close();
-      emit({ type: 'content_block_start', index: ++index, content_block });
+      emit({ type: 'content_block_start', index: ++index, content_block: emptied(block) });
       open = block.type;
     }
-    emit({ type: 'content_block_delta', index, delta });
+    emit({ type: 'content_block_delta', index, delta: deltaOf(block) });
   }
 
   function close(): void {
@@ -65,7 +63,7 @@ function streamOf(decoded: DecodedChat): StreamEncoder {
     },
     end(result) {
       const { output, ending, provenance } = result;
-      for (const block of [...prose(output), ...toolUses(output, decoded)]) write(block);
+      for (const block of blocksOf(output, decoded)) write(block);
       close();
       const delta = { stop_reason: stopReason(result), stop_sequence: null, stop_details: null, container: null };
       // A backend counts the prompt's tokens only at the end, so both counts come here.
@@ -85,35 +83,24 @@ function prose({ text, thinking }: Output): Block[] {
   return blocks;
 }
 
-function toolUses(output: Output, decoded: DecodedChat): Block[] {
-  return callsOf(output, decoded, 'toolu_').map(({ id, name, arguments: input }) => ({
-    type: 'tool_use',
-    id,
-    name,
-    input,
-    caller: { type: 'direct' },
-  }));
+/** The blocks of a finished answer, tool calls included. */
+function blocksOf(output: Output, decoded: DecodedChat): Block[] {
+  const calls = callsOf(output, decoded, 'toolu_').map(
+    ({ id, name, arguments: input }): Block => ({ type: 'tool_use', id, name, input, caller: { type: 'direct' } }),
+  );
+  return [...prose(output), ...calls];
 }
 
 /** A stream starts a block empty, and fills it with deltas. */
-function split(block: Block): [Block, RawContentBlockDelta] {
-  switch (block.type) {
-    case 'text':
-      return [
-        { ...block, text: '' },
-        { type: 'text_delta', text: block.text },
-      ];
-    case 'thinking':
-      return [
-        { ...block, thinking: '' },
-        { type: 'thinking_delta', thinking: block.thinking },
-      ];
-    case 'tool_use':
-      return [
-        { ...block, input: {} },
-        { type: 'input_json_delta', partial_json: JSON.stringify(block.input) },
-      ];
-  }
+function emptied(block: Block): Block {
+  if (block.type === 'text') return { ...block, text: '' };
+  return block.type === 'thinking' ? { ...block, thinking: '' } : { ...block, input: {} };
+}
+
+function deltaOf(block: Block): RawContentBlockDelta {
+  if (block.type === 'text') return { type: 'text_delta', text: block.text };
+  if (block.type === 'thinking') return { type: 'thinking_delta', thinking: block.thinking };
+  return { type: 'input_json_delta', partial_json: JSON.stringify(block.input) };
 }
 
 /** A cut outranks tool calls. A backend does not tell a stop sequence from the end of a turn. */

@@ -1,6 +1,6 @@
 import type { Message } from '../../inference.ts';
 
-/** What one content part adds to its message. */
+/** The fields that one content part adds to its message. */
 export type Part = Partial<Pick<Message, 'text' | 'thinking' | 'images' | 'toolCalls'>>;
 
 /** Claude Code opens its system prompt with this note to Anthropic. Its values vary, which would spoil the prompt cache. */

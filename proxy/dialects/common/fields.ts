@@ -75,3 +75,15 @@ export function isBlank(value: unknown): boolean {
 export const stopTexts = stringOrList(z.string())
   .transform((texts) => (texts.length > 0 ? texts : undefined))
   .optional();
+
+/** Few templates know `developer`, OpenAI's newer name for `system`. Whether one prints another role is asked later. */
+export const anyRole = z
+  .string()
+  .max(64)
+  .overwrite((role) => role.toLowerCase().replace(/^developer$/, 'system'));
+
+export function roleAmong(...roles: string[]): z.ZodType<string> {
+  return anyRole.refine((role) => roles.includes(role), {
+    error: ({ input }) => `${quoted(String(input))} is not supported here, only ${roles.join(', ')}`,
+  });
+}

@@ -2,7 +2,7 @@ import * as z from 'zod';
 import { samplingShape } from '../../../core/table/sampling.ts';
 import { parseDuration } from '../../../core/util/duration.ts';
 import { isObject, type JsonObject } from '../../../core/util/json.ts';
-import { anyRole } from '../common/role.ts';
+import { anyRole } from '../common/fields.ts';
 import { toolChoice } from '../openai/tools.ts';
 import { base64, listOf, modelName, opaqueObject, toolName } from '../schema.ts';
 import { goMap, goStruct } from './go-json.ts';
@@ -52,7 +52,7 @@ const generation = {
   think: z.union([z.boolean(), z.string().regex(/^[a-z]{1,16}$/)], 'must be true, false or a level').optional(),
   logprobs: z.boolean().optional(),
   top_logprobs: z.int().min(0).max(20).optional(),
-  // What is not named here is dropped: num_gpu and the other runner options would each reload the model.
+  // Options that are not named here are dropped: num_gpu and the other runner options would each reload the model.
   options: goMap({
     ...samplingShape,
     top_k: whole,

@@ -28,13 +28,9 @@ export function decodeChat(json: JsonObject): Decoded<Chat> {
   }));
   const tools = body.tools?.map((entry, index) => {
     if (entry.function) return entry.function;
-    const hosted = entry.type !== undefined && entry.type !== 'function';
-    throw hosted
-      ? new ProxyError(
-          'forbidden',
-          `tools[${index}]: only function tools are allowed; a hosted tool could leave the cluster`,
-        )
-      : invalid(`tools[${index}].function: is required`);
+    if (entry.type === undefined || entry.type === 'function') throw invalid(`tools[${index}].function: is required`);
+    const message = `tools[${index}]: only function tools are allowed; a hosted tool could leave the cluster`;
+    throw new ProxyError('forbidden', message);
   });
   const { mode = 'auto', names } = body.tool_choice ?? {};
   const allows = names && ((tool: { name: string }) => names.some(({ name }) => name === tool.name));
@@ -44,12 +40,8 @@ export function decodeChat(json: JsonObject): Decoded<Chat> {
 export function decodeEmbed(json: JsonObject): Decoded<Embedding> {
   const body = decode(embedBody, json);
   if (body.input.length === 0 && body.prompt) throw invalid('prompt: this route takes input');
-  return named(body, {
-    kind: 'embedding',
-    inputs: body.input,
-    dimensions: body.dimensions,
-    keepAlive: body.keep_alive,
-  });
+  const { input: inputs, dimensions, keep_alive: keepAlive } = body;
+  return named(body, { kind: 'embedding', inputs, dimensions, keepAlive });
 }
 
 export function decodeEmbeddings(json: JsonObject): Decoded<Embedding> {

@@ -99,13 +99,12 @@ export const pull: Handler = async (exchange) => {
 function withWindow(card: JsonObject, window: number): JsonObject {
   const info = isObject(card.model_info) ? card.model_info : { 'general.architecture': 'unknown' };
   const parameters = typeof card.parameters === 'string' ? card.parameters.split('\n') : [];
+  const others = parameters.filter((entry) => !/^num_ctx\s/.test(entry));
   return {
     ...Object.fromEntries(CARD_FIELDS.map((field) => [field, card[field]])),
     ...(isObject(card.details) &&
       'context_length' in card.details && { details: { ...card.details, context_length: window } }),
-    parameters: [...parameters.filter((entry) => !/^num_ctx\s/.test(entry)), `${'num_ctx'.padEnd(30)} ${window}`].join(
-      '\n',
-    ),
+    parameters: [...others, `${'num_ctx'.padEnd(30)} ${window}`].join('\n'),
     model_info: { ...info, [contextLengthKey(info)]: window },
   };
 }

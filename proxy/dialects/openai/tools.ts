@@ -2,7 +2,7 @@ import * as z from 'zod';
 import { isObject } from '../../../core/util/json.ts';
 import type { Tool, ToolCall } from '../../inference.ts';
 import { struct, tagged } from '../common/fields.ts';
-import type { ToolChoice } from '../common/tools.ts';
+import { isSwitchedOff, type ToolChoice } from '../common/tools.ts';
 import { listOf, opaqueObject, toolName } from '../schema.ts';
 
 // A template knows one kind of tool: a function with a name and JSON arguments. OpenAI's other kinds are shown to the
@@ -39,7 +39,7 @@ export const customTool = struct({
   return { kind: 'custom', name, tool: { name, description: paragraphs(description, rule), parameters } };
 });
 
-export const searchTool = struct({
+const searchTool = struct({
   execution: z.literal('client', 'must be client: no search is run here'),
   description,
   parameters: opaqueObject.optional(),
@@ -52,7 +52,7 @@ export const searchTool = struct({
 );
 
 /** A namespace's description goes before that of its first tool, so the model reads it once. */
-export const namespaceTools = struct({
+const namespaceTools = struct({
   name: z.string(),
   description,
   tools: listOf(tagged('type', { function: functionTool, custom: customTool })),
@@ -63,6 +63,21 @@ export const namespaceTools = struct({
     return { ...declared, namespace, tool: shown };
   }),
 );
+
+const responsesTool = tagged<Declared | Declared[]>('type', {
+  function: functionTool,
+  custom: customTool,
+  namespace: namespaceTools,
+  tool_search: searchTool,
+});
+
+/** The tools of a Responses request. Web search that is switched off stands for no tool. */
+export const toolList = listOf(
+  z.preprocess(
+    (value) => (isObject(value) && isSwitchedOff(value) ? { type: 'namespace', name: '', tools: [] } : value),
+    responsesTool,
+  ),
+).transform((tools) => tools.flat());
 
 /** Joins a namespace and a name as Ollama's own Responses route does. */
 export function qualified(name: string, namespace: string | undefined): string {
@@ -92,7 +107,7 @@ const allowed = struct({ mode: z.enum(['auto', 'required']), tools: listOf(tagge
 /** `any` is the word of Anthropic and Mistral, and frameworks pass it on. */
 const MODES = { auto: 'auto', none: 'none', required: 'required', any: 'required' } as const;
 
-export interface NamedChoice {
+interface NamedChoice {
   mode: ToolChoice['mode'];
   names?: z.output<typeof named>[] | undefined;
 }

@@ -3,9 +3,8 @@ import { samplingOf } from '../../../../core/table/sampling.ts';
 import type { JsonObject } from '../../../../core/util/json.ts';
 import type { Chat, Message, ToolCall } from '../../../inference.ts';
 import { type Part, resultOf, toHistory, toMessage } from '../../common/conversation.ts';
-import { nonEmpty, refused, stringOrList, struct, tagged } from '../../common/fields.ts';
+import { anyRole, nonEmpty, refused, stringOrList, struct, tagged } from '../../common/fields.ts';
 import { guarded } from '../../common/guarded.ts';
-import { anyRole } from '../../common/role.ts';
 import { type DecodedChat, forbidHostedTools, offer } from '../../common/tools.ts';
 import { decode, listOf, opaqueObject } from '../../schema.ts';
 import {

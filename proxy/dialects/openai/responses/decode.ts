@@ -9,18 +9,16 @@ import { guarded } from '../../common/guarded.ts';
 import { type DecodedChat, forbidHostedTools, isSwitchedOff, offer } from '../../common/tools.ts';
 import { decode, listOf, opaqueObject } from '../../schema.ts';
 import { alternatives, effort, generation, outputTokens, plainFormats, toolUse } from '../fields.ts';
-import { choiceAmong, type Declared } from '../tools.ts';
+import { choiceAmong, type Declared, toolList } from '../tools.ts';
 import { input } from './input.ts';
-import { toolList } from './tools.ts';
 
 export interface ResponseRequest extends DecodedChat {
   declared: Declared[];
-  /** What a response repeats of its request. */
+  /** The fields of the request that the response repeats. */
   echoed: Pick<Response, 'instructions' | 'tools' | 'tool_choice'>;
 }
 
 const STATELESS = 'nothing is stored here; send the whole conversation as input';
-const NEVER_CUT = 'a prompt is never cut or compacted here';
 
 const format = tagged<Chat['format']>('type', {
   ...plainFormats,
@@ -35,7 +33,7 @@ const responseBody = guarded({
   background: refused('nothing is stored here, so the answer could not be fetched'),
   // `auto` is accepted and has no effect: a prompt that does not fit is refused all the same.
   truncation: z.enum(['auto', 'disabled']).optional(),
-  context_management: refused(NEVER_CUT),
+  context_management: refused('a prompt is never cut or compacted here'),
   multi_agent: refused('no agents are run here', (agents) => !isObject(agents) || !agents.enabled),
   ...generation,
   ...toolUse,

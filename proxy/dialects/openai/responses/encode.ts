@@ -13,7 +13,7 @@ import { Items, type ResponseEvent } from './items.ts';
 
 /** Streamed output is kept, and the closing events repeat it four times. */
 const COPIES = 5;
-/** What an item costs to keep and repeat, roughly, before its text. */
+/** The rough cost of keeping and repeating an item, not counting its text. */
 const ITEM_BYTES = 1024;
 /** A stream opens with two copies of the response, and closes with a third. */
 const STREAMED_ECHOES = 3;

@@ -2,13 +2,11 @@ import * as z from 'zod';
 import { isObject } from '../../../../core/util/json.ts';
 import type { Chat, Message, ToolCall } from '../../../inference.ts';
 import { type Part, resultOf, toMessage } from '../../common/conversation.ts';
-import { refused, stringOrList, struct, tagged } from '../../common/fields.ts';
+import { anyRole, refused, stringOrList, struct, tagged } from '../../common/fields.ts';
 import { guarded } from '../../common/guarded.ts';
-import { anyRole } from '../../common/role.ts';
 import { listOf, opaqueObject } from '../../schema.ts';
 import { audioPart, callArguments, DATA_URL, effort, imageUrl, refusalPart, textPart } from '../fields.ts';
-import { type Declared, qualified, SEARCH_NAME } from '../tools.ts';
-import { toolList } from './tools.ts';
+import { type Declared, qualified, SEARCH_NAME, toolList } from '../tools.ts';
 
 const asInputText = (text: string) => ({ type: 'input_text', text });
 

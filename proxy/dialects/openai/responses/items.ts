@@ -20,7 +20,7 @@ type Content = Required<ResponseOutputText> | ResponseReasoningItem.Content;
 /** An item that is still being written. It has one content part. */
 interface Draft {
   at: { item_id: string; output_index: number; content_index: 0 };
-  /** Its text is filled in when it is closed. */
+  /** The part's text is filled in when the draft is closed. */
   part: Content;
 }
 
