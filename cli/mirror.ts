@@ -8,7 +8,7 @@ import { messageOf } from '../core/util/errors.ts';
 import { isObject } from '../core/util/json.ts';
 import { userStateDir } from '../core/util/state-dir.ts';
 import { modelSpec } from '../crds/src/pinned-model.ts';
-import { DownloadError } from '../delivery/download/blob-download.ts';
+import { DownloadError } from '../delivery/download/download.ts';
 import { DeliveryError } from '../delivery/error.ts';
 import { SavedUploads } from '../delivery/registry/saved-uploads.ts';
 import { count, printProblems } from './manifests/problem.ts';

@@ -1,25 +1,17 @@
 // The steps that may take long: downloads, installs and trials.
 import { messageOf } from '../core/util/errors.ts';
 import type { Logger } from '../core/util/log.ts';
-import type { DownloadTimes } from './download/download.ts';
-import { ModelDownload } from './download/model-download.ts';
+import { type DownloadSurroundings, ModelDownload } from './download/model-download.ts';
 import { DeliveryError } from './error.ts';
 import type { Version } from './ollama/installed.ts';
-import type { ManagedOllama } from './ollama/server.ts';
-import type { DeliveredPin } from './pins.ts';
-import type { BlobStates, Job } from './plan.ts';
-import type { Source } from './sources/source.ts';
-import type { DeliveryState } from './state.ts';
+import type { Job } from './plan.ts';
+import type { DeliveryState, Running } from './state.ts';
 import { install, trial } from './steps.ts';
 import type { Wanted } from './wanted.ts';
 
-export interface JobSurroundings {
-  server: ManagedOllama;
-  sources(pins: readonly DeliveredPin[]): Promise<Source[]>;
+export interface JobSurroundings extends DownloadSurroundings {
   /** Waits for a slot of the server, and resolves with what frees it. */
   slot?(model: string, signal: AbortSignal): Promise<() => void>;
-  received?(source: string, bytes: number): void;
-  downloadTimes?: Partial<DownloadTimes> | undefined;
   log: Logger;
 }
 
@@ -45,25 +37,26 @@ export class Jobs {
 
   start(job: Job, options: JobOptions): void {
     const state = this.#state;
-    const { wanted, isRetry, signal } = options;
+    const { wanted, isRetry, signal, succeeded, failed } = options;
     const startedAt = performance.now();
-    const run = (work: Promise<void>, clear: () => void) => ({
-      startedAt,
-      isRetry,
-      ended: work
-        .then(options.succeeded, (error: unknown) => signal.aborted || options.failed(error, startedAt))
-        .then(clear),
-    });
-    if (job.kind === 'fetch') {
-      const progress = this.#newDownload(job.blobs, options);
-      const clear = (): void => {
-        state.download = undefined;
-      };
-      state.download = { progress, ...run(this.#download(progress, options), clear) };
-    } else {
-      state.finishing = run(this.#finish(job, wanted, signal), () => {
-        state.finishing = undefined;
+    function watch(work: Promise<void>, shownAs: 'download' | 'finishing'): Running {
+      const reported = work.then(succeeded, (error: unknown) => signal.aborted || failed(error, startedAt));
+      const ended = reported.then(() => {
+        state[shownAs] = undefined;
       });
+      return { startedAt, isRetry, ended };
+    }
+    if (job.kind === 'fetch') {
+      const progress = new ModelDownload({
+        ...this.#around,
+        wanted,
+        blobs: job.blobs,
+        signal,
+        received: this.#received,
+      });
+      state.download = { progress, ...watch(this.#download(progress, options), 'download') };
+    } else {
+      state.finishing = watch(this.#finish(job, wanted, signal), 'finishing');
     }
   }
 
@@ -72,21 +65,10 @@ export class Jobs {
     this.#endTurn = undefined;
   }
 
-  #newDownload(blobs: BlobStates, { wanted, signal }: JobOptions): ModelDownload {
-    const { server, sources, received, downloadTimes } = this.#around;
-    return new ModelDownload({
-      server,
-      wanted,
-      blobs,
-      signal,
-      times: downloadTimes,
-      sources: () => sources(wanted.pins),
-      received: (source, bytes) => {
-        this.#state.source = source;
-        received?.(source, bytes);
-      },
-    });
-  }
+  readonly #received = (source: string, bytes: number): void => {
+    this.#state.source = source;
+    this.#around.received?.(source, bytes);
+  };
 
   async #download(progress: ModelDownload, { wanted: { model, digest }, isRetry }: JobOptions): Promise<void> {
     const { log } = this.#around;

@@ -10,13 +10,8 @@ import { acceptedBlobs, accepts, type Wanted } from './wanted.ts';
 
 export type Observer = Pick<Circumstances, 'serving' | 'trials'> & { server: ManagedOllama; versionInUse(): boolean };
 
-export interface Observation {
-  step: Step;
-  installed: Installed;
-}
-
-/** Also records its findings in `state`. */
-export async function observe(wanted: Wanted, state: DeliveryState, observer: Observer): Promise<Observation> {
+/** Returns the next step and what it was planned from, and records its findings in `state`. */
+export async function observe(wanted: Wanted, state: DeliveryState, observer: Observer): Promise<[Step, Installed]> {
   const { server, serving, trials, versionInUse } = observer;
   const { history } = state;
   const { swaps } = server.repairs;
@@ -42,7 +37,7 @@ export async function observe(wanted: Wanted, state: DeliveryState, observer: Ob
 
   if (swapping && acceptedBlobs(wanted).some(({ digest }) => digest === swapping.digest)) {
     // This fetch waits for the repair, as it would for another pin's download of the same blob.
-    return { step: { kind: 'fetch', blobs: { missing: [swapping], corrupt: [] } }, installed };
+    return [{ kind: 'fetch', blobs: { missing: [swapping], corrupt: [] } }, installed];
   }
   const step = nextStep(wanted, installed, blobs, {
     now,
@@ -54,7 +49,7 @@ export async function observe(wanted: Wanted, state: DeliveryState, observer: Ob
     isOthers: (name) => others.made(name),
     readOnly: state.readOnly !== undefined,
   });
-  return { step, installed };
+  return [step, installed];
 }
 
 /** Where Git has no manifest, the store's own tells whether the version there is whole. */

@@ -24,7 +24,7 @@ interface Plan {
   track: Track;
 }
 
-/** The steps that an earlier version is worth. */
+/** The steps that are taken for an earlier version while the pinned one fails. */
 const FALLBACK_STEPS: readonly Step['kind'][] = ['fetch', 'save', 'install', 'trial', 'move'];
 /** A step that finds the server changed, or that someone undoes, is taken again at once, but not for ever. */
 const MAX_REPEATS = 3;
@@ -51,7 +51,7 @@ export class Reconciler {
     this.jobs = new Jobs(around, this.state);
   }
 
-  /** Returns whether they are other pins. A download goes on unless its digest or one of its repositories has gone. */
+  /** Returns whether the pins have changed. A download goes on unless its digest or one of its repositories has gone. */
   update(pins: readonly PinOnServer[]): boolean {
     const { state } = this;
     if (isDeepStrictEqual(pins, this.#pins)) return false;
@@ -86,7 +86,7 @@ export class Reconciler {
       let plan: Plan | undefined;
       try {
         plan = await this.#plan(pins);
-        // What was seen may be older than a new table, or than the end of a job.
+        // The plan may be older than a new table, or than the end of a job.
         if (pins !== this.#pins || download !== state.download || finishing !== state.finishing) continue;
         if (!(await this.#take(plan, signal))) break;
       } catch (error) {
@@ -113,17 +113,16 @@ export class Reconciler {
     // After a start, earlier versions can answer while the wanted one is still being hashed.
     if (!state.wanted) state.versions = before.versions;
     state.wanted = wanted;
-    const { step, installed } = await observe(wanted, state, this.#observer);
+    const [step, installed] = await observe(wanted, state, this.#observer);
     const settled = step.kind === 'done' || step.kind === 'yield';
-    if (pins === this.#pins) {
-      state.converged = settled || (state.converged && step.kind === 'remove');
-    }
+    if (pins === this.#pins) state.converged = settled || (state.converged && step.kind === 'remove');
     if (state.failure?.step === 'observe' || settled) state.failure = undefined;
 
     const { failure, running } = state;
     const stuck = failure?.step === step.kind && (failure.retryAt > performance.now() || running !== undefined);
     const earlier = stuck && serving ? fallbackOf(wanted, installed) : undefined;
-    const fallback = earlier && (await this.#fallbackStep(earlier));
+    // A failure to look at the earlier version must not hide why the pinned one has failed.
+    const [fallback] = earlier ? await observe(earlier, state, this.#observer).catch(() => []) : [];
     if (earlier && fallback && FALLBACK_STEPS.includes(fallback.kind)) {
       state.fallback ??= {};
       if (!running) state.retryAt = failure?.retryAt;
@@ -131,11 +130,6 @@ export class Reconciler {
     }
     if (stuck || !failure) state.fallback = undefined;
     return { step, wanted, track: state };
-  }
-
-  /** Undefined if the earlier version cannot be looked at, which must not hide why the pinned one has failed. */
-  async #fallbackStep(earlier: Wanted): Promise<Step | undefined> {
-    return (await observe(earlier, this.state, this.#observer).catch(() => undefined))?.step;
   }
 
   /** Returns whether to plan again at once. */
@@ -190,7 +184,7 @@ export class Reconciler {
     const { model } = wanted;
     const repair = this.#isRepair(step);
     if (step.kind === 'move') {
-      // Its wait for running requests must not hold up other models.
+      // The wait for running requests must not hold up other models.
       if (this.#lock.inUse) this.jobs.endTurn();
       await this.#lock.exclusively(() => this.#move(step, wanted), signal);
     } else {

@@ -107,9 +107,7 @@ export class BlobFetcher {
 }
 
 async function whole(bytes: AsyncIterable<Buffer>): Promise<Buffer> {
-  const pieces: Buffer[] = [];
-  for await (const piece of bytes) pieces.push(piece);
-  return Buffer.concat(pieces);
+  return Buffer.concat(await Array.fromAsync(bytes));
 }
 
 export function isConfig({ mediaType, size }: Descriptor): boolean {

@@ -1,7 +1,7 @@
-import type { Descriptor } from '../../core/registry/manifest.ts';
 import { DeliveryError } from '../error.ts';
 import { installedOf } from '../ollama/installed.ts';
 import type { ManagedOllama } from '../ollama/server.ts';
+import type { DeliveredPin } from '../pins.ts';
 import type { BlobStates } from '../plan.ts';
 import type { Source } from '../sources/source.ts';
 import { keepBlobs } from '../steps.ts';
@@ -13,16 +13,15 @@ import { sum } from './room.ts';
 /** Naming what has arrived costs more with each layer, so it gets no more than a tenth of the time. */
 const NAMING_SHARE = 0.1;
 
-export interface ModelDownloadOptions {
+export interface DownloadSurroundings {
   server: ManagedOllama;
-  wanted: Wanted;
-  blobs: BlobStates;
-  sources(): Promise<Source[]>;
-  signal: AbortSignal;
-  times?: Partial<DownloadTimes> | undefined;
+  sources(pins: readonly DeliveredPin[]): Promise<Source[]>;
   /** Is told of each piece. */
-  received(source: string, bytes: number): void;
+  received?(source: string, bytes: number): void;
+  downloadTimes?: Partial<DownloadTimes> | undefined;
 }
+
+type ModelDownloadOptions = DownloadSurroundings & { wanted: Wanted; blobs: BlobStates; signal: AbortSignal };
 
 /** One try at the blobs that a version lacks or has corrupt, and how far it has got. */
 export class ModelDownload {
@@ -30,7 +29,7 @@ export class ModelDownload {
   bytesDone: number;
   /** Bytes have arrived in this try. */
   flowing = false;
-  /** Why it is waiting for its sources to come back. */
+  /** Set while the download waits for its sources to come back. */
   outage: { error: DeliveryError; since: number } | undefined;
   readonly #options: ModelDownloadOptions;
   readonly #arrived = new Map<string, number>();
@@ -52,36 +51,36 @@ export class ModelDownload {
       await server.turns.download.run(() => this.#fetch(bytes >= SMALL_BLOB_BYTES), bytes);
       if (this.#unnamedBytes >= SMALL_BLOB_BYTES) await this.#name();
     } catch (error) {
-      // Its failure would hide the download's.
+      // A failure to name the blobs must not hide why the download failed.
       if (this.#unnamedBytes > 0) await this.#name().catch(() => {});
       throw this.#aboutCorruption(error);
     }
   }
 
   async #fetch(long: boolean): Promise<void> {
-    const { server, wanted, blobs, sources, signal, times = {}, received } = this.#options;
+    const { server, wanted, blobs, sources, signal, downloadTimes, received } = this.#options;
     signal.throwIfAborted();
-    // What was fetched for a version that is no longer wanted makes room first.
+    // Naming drops the blobs of a version that is no longer wanted, which makes room.
     if (long && installedOf(wanted.model, await server.names.tags()).scratch.length > 0) await this.#name();
     let first = long;
     await server.fetcher.fetch(blobs, {
-      sources: await sources(),
+      sources: await sources(wanted.pins),
       signal,
-      times,
+      times: downloadTimes,
       progress: ({ digest }, source, bytes) => {
         // Negative where a blob starts again.
         const gain = bytes - (this.#arrived.get(digest) ?? 0);
         this.#arrived.set(digest, bytes);
         this.bytesDone += gain;
         this.flowing = true;
-        received(source, Math.max(0, gain));
+        received?.(source, Math.max(0, gain));
       },
       interrupted: (error) => {
         this.outage = error && { error, since: performance.now() };
       },
-      fetched: async ({ size }: Descriptor) => {
+      fetched: async ({ size }) => {
         this.#unnamedBytes += size;
-        // The first shows, before the long wait, whether Ollama can be given a manifest at all.
+        // Naming the first blob shows, before the long wait, whether Ollama can be given a manifest at all.
         const due = first || (this.#unnamedBytes >= SMALL_BLOB_BYTES && performance.now() >= this.#nameAt);
         first = false;
         if (due) await this.#name();

@@ -9,19 +9,23 @@ export interface OutageTimes {
   maxRetryMs: number;
 }
 
-export const OUTAGE_TIMES: OutageTimes = { outageMs: 600_000, firstRetryMs: 500, maxRetryMs: 15_000 };
+const OUTAGE_TIMES: OutageTimes = { outageMs: 600_000, firstRetryMs: 500, maxRetryMs: 15_000 };
 
 /** Spaces the tries of one transfer while it makes no progress, and says when to give up. */
 export class Outage {
   readonly #times: OutageTimes;
   #since: number | undefined;
   #waits = 0;
+  #furthest = 0;
 
-  constructor(times: OutageTimes) {
-    this.#times = times;
+  constructor(times: Partial<OutageTimes> = {}) {
+    this.#times = { ...OUTAGE_TIMES, ...times };
   }
 
-  end(): void {
+  /** Only bytes beyond the most that any try has reached are progress, and end an outage. */
+  reached(offset: number): void {
+    if (offset <= this.#furthest) return;
+    this.#furthest = offset;
     this.#since = undefined;
     this.#waits = 0;
   }

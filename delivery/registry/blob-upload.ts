@@ -40,7 +40,6 @@ export class BlobUpload {
   #inDoubt = false;
   #shrunk = false;
   #losses = 0;
-  #furthest = 0;
 
   constructor(blob: Descriptor, options: BlobUploadOptions) {
     this.#blob = blob;
@@ -63,8 +62,7 @@ export class BlobUpload {
     for (let done = false; !done; ) {
       const session = this.#session ?? (await this.#open());
       if (session.offset < window.start) throw new StartAgain();
-      if (session.offset > this.#furthest) outage.end();
-      this.#furthest = Math.max(this.#furthest, session.offset);
+      outage.reached(session.offset);
       const chunk = await this.#nextChunk(session, window);
       // A blob of one chunk takes one request. After several, not every registry takes bytes in the closing one.
       const closing = chunk.length === size || chunk.length === 0;
@@ -96,7 +94,7 @@ export class BlobUpload {
       if (chunk.length === left) await window.end();
       return chunk;
     } catch (error) {
-      // What the source sent before may be wrong too.
+      // The bytes that the source sent before may be wrong too.
       await this.#abandon();
       throw error;
     }

@@ -12,8 +12,9 @@ import { Connections } from './connections.ts';
 import type { Exchange } from './exchange.ts';
 import type { Logins } from './logins.ts';
 import { parseProxy } from './proxy.ts';
-import { expectStatus, statusError } from './send.ts';
-import { type Push, type UploadPlace, UploadSession } from './upload-session.ts';
+import type { UploadPlace } from './saved-uploads.ts';
+import { destinationOf, expectStatus, statusError } from './send.ts';
+import { type Push, UploadSession } from './upload-session.ts';
 
 const OCI_MANIFEST_TYPE = 'application/vnd.oci.image.manifest.v1+json';
 const OTHER_TYPES = `${OCI_MANIFEST_TYPE}, application/vnd.oci.image.index.v1+json`;
@@ -39,11 +40,8 @@ export class RegistryClient {
 
   constructor(options: RegistryOptions = {}) {
     const { logins = () => undefined, proxy, proxyLogin, dial = createDialer(), stallMs = STALL_MS } = options;
-    const connections = new Connections({
-      dial,
-      proxy: proxy ? { url: parseProxy(proxy), login: proxyLogin } : undefined,
-    });
-    this.#api = new RegistryApi({ connections, stallMs }, logins);
+    const route = { dial, proxy: proxy ? { url: parseProxy(proxy), login: proxyLogin } : undefined };
+    this.#api = new RegistryApi({ connections: new Connections(route), stallMs }, logins);
   }
 
   source(repository: Repository): Source {
@@ -79,12 +77,19 @@ export class RegistryClient {
     return (await expectStatus(reply, 200, 404)).status === 200;
   }
 
-  openUpload(repository: Repository, signal: AbortSignal): Promise<UploadSession> {
-    return UploadSession.open(this.#push(repository, signal));
+  async openUpload(repository: Repository, signal: AbortSignal): Promise<UploadSession> {
+    const push = this.#push(repository, signal);
+    const opened = await expectStatus(await push({ method: 'POST', path: 'blobs/uploads/' }), 202);
+    const { location, 'oci-chunk-min-length': least } = opened.headers;
+    const minChunkBytes = Number(least) || 0;
+    return new UploadSession(push, destinationOf(opened, 'its upload', location), { minChunkBytes });
   }
 
+  /** Resumes only on the registry's own origin, since no reply of the registry vouches for the URL now. */
   resumeUpload(repository: Repository, place: UploadPlace, signal: AbortSignal): UploadSession | undefined {
-    return UploadSession.resume(this.#push(repository, signal), locate(repository).origin, place);
+    const url = new URL(place.url);
+    if (url.origin !== locate(repository).origin) return undefined;
+    return new UploadSession(this.#push(repository, signal), { url, mayBeLoopback: true }, place);
   }
 
   /** Uploads a blob in one request. An error of `bytes` is passed on as it is, and the registry keeps no blob. */

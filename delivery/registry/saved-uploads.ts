@@ -5,9 +5,9 @@ import * as z from 'zod';
 import type { Descriptor } from '../../core/registry/manifest.ts';
 import type { Repository } from '../../core/registry/repository.ts';
 import { parseObject } from '../../core/util/json.ts';
-import type { UploadPlace } from './upload-session.ts';
 
 const place = z.object({ url: z.url(), offset: z.int().min(0) });
+export type UploadPlace = z.output<typeof place>;
 
 /** Where unfinished uploads have got to, for the next run. A file that cannot be used costs only a fresh start. */
 export class SavedUploads {

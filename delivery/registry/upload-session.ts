@@ -2,6 +2,7 @@ import type { Descriptor } from '../../core/registry/manifest.ts';
 import type { ApiCall } from './api.ts';
 import type { Destination } from './connect.ts';
 import type { Exchange } from './exchange.ts';
+import type { UploadPlace } from './saved-uploads.ts';
 import { destinationOf, expectStatus } from './send.ts';
 
 const BYTES_TYPE = { 'content-type': 'application/octet-stream' };
@@ -9,40 +10,21 @@ const BYTES_TYPE = { 'content-type': 'application/octet-stream' };
 /** Calls one repository with the right to push. */
 export type Push = (call: Pick<ApiCall, 'method' | 'path' | 'headers' | 'body'>) => Promise<Exchange>;
 
-export interface UploadPlace {
-  url: string;
-  offset: number;
-}
-
 /** One blob's upload, as the registry keeps it between requests. Each method makes one request. */
 export class UploadSession {
   /** How many bytes the registry is known to hold. */
-  offset = 0;
+  offset: number;
   /** The smallest chunk that the registry takes, other than the last. */
   readonly minChunkBytes: number;
   readonly #send: Push;
   /** Where the next request goes. Each reply may name a new place. */
   #location: Destination;
 
-  private constructor(send: Push, location: Destination, minChunkBytes = 0) {
+  constructor(send: Push, location: Destination, { offset = 0, minChunkBytes = 0 }) {
     this.#send = send;
     this.#location = location;
+    this.offset = offset;
     this.minChunkBytes = minChunkBytes;
-  }
-
-  static async open(send: Push): Promise<UploadSession> {
-    const opened = await expectStatus(await send({ method: 'POST', path: 'blobs/uploads/' }), 202);
-    const { location, 'oci-chunk-min-length': least } = opened.headers;
-    return new UploadSession(send, destinationOf(opened, 'its upload', location), Number(least) || 0);
-  }
-
-  /** Resumes only on the registry's own origin, since no reply of the registry vouches for the URL now. */
-  static resume(send: Push, origin: string, place: UploadPlace): UploadSession | undefined {
-    const url = new URL(place.url);
-    if (url.origin !== origin) return undefined;
-    const session = new UploadSession(send, { url, mayBeLoopback: true });
-    session.offset = place.offset;
-    return session;
   }
 
   get place(): UploadPlace {

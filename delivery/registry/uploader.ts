@@ -1,6 +1,6 @@
 import type { Descriptor } from '../../core/registry/manifest.ts';
-import type { Write } from '../download/blob-download.ts';
-import { OUTAGE_TIMES, Outage, type OutageTimes } from '../download/outage.ts';
+import type { Write } from '../download/download.ts';
+import { Outage, type OutageTimes } from '../download/outage.ts';
 import { DeliveryError } from '../error.ts';
 import { isPassing } from '../sources/source.ts';
 import { BlobUpload, StartAgain, type UploadTarget } from './blob-upload.ts';
@@ -16,22 +16,20 @@ export interface UploaderOptions extends UploadTarget {
 /** Uploads blobs to one repository, one at a time, and remembers what size of request it takes. */
 export class Uploader {
   readonly #options: UploaderOptions;
-  readonly #times: OutageTimes;
   readonly #sizes = new ChunkSize();
-  /** Its pages take memory only once they are written to. */
+  /** The pages of this buffer take memory only once they are written to. */
   readonly #buffer = Buffer.allocUnsafeSlow(MAX_CHUNK_BYTES);
   /** Until the registry has answered once, a failure is more likely a wrong address than an outage. */
   #answered = false;
 
   constructor(options: UploaderOptions) {
     this.#options = options;
-    this.#times = { ...OUTAGE_TIMES, ...options.times };
   }
 
   /** `read` passes the blob, from its start, to `write`. It is called again if the registry loses the upload. */
   async upload(blob: Descriptor, read: (write: Write) => Promise<void>): Promise<void> {
     const { registry, repository, signal } = this.#options;
-    const outage = new Outage(this.#times);
+    const outage = new Outage(this.#options.times);
     const waitAfter = (error: unknown): Promise<void> => this.#waitAfter(error, outage);
     const patiently = <T>(request: () => Promise<T>): Promise<T> => this.patiently(request, outage);
     const upload = new BlobUpload(blob, { ...this.#options, sizes: this.#sizes, outage, waitAfter, patiently });
@@ -53,7 +51,7 @@ export class Uploader {
   }
 
   /** Repeats a request to the registry through an outage. */
-  async patiently<T>(request: () => Promise<T>, outage = new Outage(this.#times)): Promise<T> {
+  async patiently<T>(request: () => Promise<T>, outage = new Outage(this.#options.times)): Promise<T> {
     for (;;) {
       try {
         const result = await request();

@@ -9,37 +9,37 @@ const MAX_MISSES = 3;
 const PAUSE_AFTER_FAILURE = 2;
 const PAUSE_AFTER_LOSS = 12;
 
-interface History {
+class SourceRecord {
   /** Blobs in a row that it did not have. */
-  misses: number;
+  misses = 0;
   /** Comparisons in a row in which it was the slower. */
-  losses: number;
-  pausedUntil: number;
-  hasSent: boolean;
+  losses = 0;
+  pausedUntil = 0;
+  hasSent = false;
   /** Its last blob took long, so the next is asked of another source too. */
-  slow: boolean;
+  slow = false;
 }
 
-/** What the blobs of one model have shown of its sources, and so which to ask first. */
+/** Ranks a model's sources by how they have served its blobs so far. */
 export class SourceOrder {
-  readonly #compareMs: number;
+  readonly compareMs: number;
   /** In the order to ask them. */
-  readonly #histories = new Map<Source, History>();
+  readonly #records = new Map<Source, SourceRecord>();
 
   constructor(sources: readonly Source[], compareMs: number) {
-    this.#compareMs = compareMs;
+    this.compareMs = compareMs;
     for (const source of sources) this.#of(source);
   }
 
   /** Any byte of the model has arrived. */
   get begun(): boolean {
-    return [...this.#histories.values()].some(({ hasSent }) => hasSent);
+    return [...this.#records.values()].some(({ hasSent }) => hasSent);
   }
 
   /** A source that lacks the small blobs may still have the weights, which versions of a model often share. */
   for({ size }: Descriptor): Source[] {
     const last = (source: Source): number => Number(size < SMALL_BYTES && this.#of(source).misses >= MAX_MISSES);
-    return [...this.#histories.keys()].sort((a, b) => last(a) - last(b));
+    return [...this.#records.keys()].sort((a, b) => last(a) - last(b));
   }
 
   isPaused(source: Source): boolean {
@@ -56,9 +56,9 @@ export class SourceOrder {
   }
 
   sent(source: Source): void {
-    const history = this.#of(source);
-    history.hasSent = true;
-    history.misses = 0;
+    const record = this.#of(source);
+    record.hasSent = true;
+    record.misses = 0;
   }
 
   finished(source: Source, slow: boolean): void {
@@ -66,41 +66,35 @@ export class SourceOrder {
   }
 
   failed(source: Source, error: DeliveryError): void {
-    const history = this.#of(source);
+    const record = this.#of(source);
     const lacks = error.reason === 'BlobNotFound' && !isPassing(error);
     if (!lacks) this.#putLast(source, PAUSE_AFTER_FAILURE);
-    else if (++history.misses >= MAX_MISSES) this.#pause(history, PAUSE_AFTER_FAILURE);
+    else if (++record.misses >= MAX_MISSES) this.#pause(record, PAUSE_AFTER_FAILURE);
   }
 
   /** Comparing again takes bandwidth from the faster one, so it is done less and less often. */
   outrun(slower: Source, faster: Source): void {
     this.#of(faster).losses = 0;
     // Blobs that run at once all report the same comparison.
-    const history = this.#of(slower);
-    if (!this.isPaused(slower)) history.losses++;
-    this.#putLast(slower, PAUSE_AFTER_LOSS * 2 ** Math.max(0, history.losses - 1));
+    const record = this.#of(slower);
+    if (!this.isPaused(slower)) record.losses++;
+    this.#putLast(slower, PAUSE_AFTER_LOSS * 2 ** Math.max(0, record.losses - 1));
   }
 
   #putLast(source: Source, periods: number): void {
-    const history = this.#of(source);
-    this.#pause(history, periods);
-    this.#histories.delete(source);
-    this.#histories.set(source, history);
+    const record = this.#of(source);
+    this.#pause(record, periods);
+    this.#records.delete(source);
+    this.#records.set(source, record);
   }
 
-  #pause(history: History, periods: number): void {
-    history.pausedUntil = performance.now() + periods * this.#compareMs;
+  #pause(record: SourceRecord, periods: number): void {
+    record.pausedUntil = performance.now() + periods * this.compareMs;
   }
 
-  #of(source: Source): History {
-    const history = this.#histories.get(source) ?? {
-      misses: 0,
-      losses: 0,
-      pausedUntil: 0,
-      hasSent: false,
-      slow: false,
-    };
-    this.#histories.set(source, history);
-    return history;
+  #of(source: Source): SourceRecord {
+    const record = this.#records.get(source) ?? new SourceRecord();
+    this.#records.set(source, record);
+    return record;
   }
 }

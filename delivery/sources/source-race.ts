@@ -20,7 +20,6 @@ export interface RaceOptions {
   failures: Map<Source, DeliveryError>;
   /** False to take every byte from the source that sends the first. */
   mixing: boolean;
-  compareMs: number;
   signal: AbortSignal;
 }
 
@@ -60,7 +59,7 @@ export class SourceRace {
           const piece = this.#reads.includes(read) && this.#take(read);
           if (piece) yield [read.source, piece];
         }
-        if (this.#periodMs >= this.#options.compareMs) this.#compare();
+        if (this.#periodMs >= this.#options.order.compareMs) this.#compare();
       }
     } finally {
       for (const read of this.#reads) this.#close(read);
@@ -84,7 +83,7 @@ export class SourceRace {
     let timer: NodeJS.Timeout | undefined;
     await new Promise<void>((resolve) => {
       this.#wake = resolve;
-      timer = setTimeout(resolve, this.#options.compareMs - this.#periodMs);
+      timer = setTimeout(resolve, this.#options.order.compareMs - this.#periodMs);
     });
     clearTimeout(timer);
     const waited = performance.now() - start;
@@ -94,7 +93,7 @@ export class SourceRace {
 
   /** The part of its piece that no other source has sent yet. */
   #take(read: SourceRead): Buffer | undefined {
-    const { blob, order, mixing, compareMs } = this.#options;
+    const { blob, order, mixing } = this.#options;
     const next = read.take();
     if (!Buffer.isBuffer(next)) return next && void this.#ended(read, next.error);
     const fresh = read.position - this.received;
@@ -104,7 +103,7 @@ export class SourceRace {
     order.sent(read.source);
     if (!mixing || this.received >= blob.size) this.#drop(this.#reads, read);
     if (this.received >= blob.size) {
-      order.finished(read.source, this.#totalMs > Math.max(compareMs * BRIEF, blob.size / SLOW_BYTES_PER_MS));
+      order.finished(read.source, this.#totalMs > Math.max(order.compareMs * BRIEF, blob.size / SLOW_BYTES_PER_MS));
     }
     if (this.received > blob.size) this.#close(read);
     return next.subarray(next.length - fresh);
