@@ -1,8 +1,7 @@
 // Finds out early whether a registry takes a model's kind of manifest, and explains a refusal.
 import type { Descriptor, Manifest } from '../../core/registry/manifest.ts';
 import { parseObject } from '../../core/util/json.ts';
-import { DeliveryError } from '../../delivery/error.ts';
-import { detailsOf } from '../../delivery/sources/source.ts';
+import { DeliveryError, detailsOf } from '../../delivery/error.ts';
 
 export interface TypeCheck {
   /** By digest, so that it gets no tag. */

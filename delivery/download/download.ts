@@ -144,7 +144,7 @@ export class Downloader {
     const down = [...failures].filter(
       ([source, error]) => sources.includes(source) && this.#order.mayRecover(source, error),
     );
-    const askedMs = Math.min(...down.map(([, { retryAfterMs = 0 }]) => retryAfterMs));
+    const askedMs = Math.min(...down.map(([, { details }]) => details.retryAfterMs ?? 0));
     if (down.length === 0 || !this.#order.begun || !outage.allows(askedMs)) return false;
     this.#waiting.add(transfer);
     this.#report(this.#summary(transfer));

@@ -2,7 +2,7 @@ import { randomBytes } from 'node:crypto';
 import { expect, test, vi } from 'vitest';
 import { parseRepository } from '../../core/registry/repository.ts';
 import { blobOf, clientWith, scripted, signal } from '../../test/support/registry.ts';
-import { SourceFailure } from '../sources/source.ts';
+import { DeliveryError } from '../error.ts';
 import { Downloader } from './download.ts';
 
 const BYTES = randomBytes(1000);
@@ -70,7 +70,7 @@ test('it gives up after its time without progress, which each new byte starts ag
     async *read(_blob, offset) {
       if (++reads % 5 === 1 && reads < 20) yield BYTES.subarray(offset, offset + 1);
       vi.advanceTimersByTime(120_000);
-      throw new SourceFailure('SourceStalled', 'silent');
+      throw new DeliveryError('SourceStalled', 'silent');
     },
   };
   const failing = downloaderOf([source]).download();
@@ -83,7 +83,7 @@ test('a peer that is down is waited for only if it has been sending', async () =
   const peer = (...answers) => ({
     name: 'peer',
     async *read() {
-      if (!answers.shift()) throw new SourceFailure('BlobNotFound', 'connection refused', { passing: true });
+      if (!answers.shift()) throw new DeliveryError('BlobNotFound', 'connection refused', { passing: true });
       yield BYTES;
     },
   });

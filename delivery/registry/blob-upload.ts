@@ -1,8 +1,7 @@
 import type { Descriptor } from '../../core/registry/manifest.ts';
 import type { Repository } from '../../core/registry/repository.ts';
 import type { Outage } from '../download/outage.ts';
-import { DeliveryError } from '../error.ts';
-import { detailsOf, isPassing } from '../sources/source.ts';
+import { DeliveryError, detailsOf } from '../error.ts';
 import type { ChunkSize } from './chunk-size.ts';
 import type { RegistryClient } from './client.ts';
 import type { SavedUploads } from './saved-uploads.ts';
@@ -138,8 +137,8 @@ export class BlobUpload {
       await session.refresh();
       return session.offset <= this.#blob.size;
     } catch (error) {
-      if (isPassing(error) || !(error instanceof DeliveryError)) throw error;
-      return detailsOf(error).status !== 404;
+      if (!(error instanceof DeliveryError) || error.passing) throw error;
+      return error.details.status !== 404;
     }
   }
 

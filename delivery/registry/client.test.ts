@@ -118,8 +118,13 @@ describe('a busy server', () => {
 
   test.each([
     [429, { 'retry-after': '0' }, 3, { reason: 'RateLimited' }],
-    [503, { 'retry-after': '120' }, 1, { ...failure('RateLimited', 'a wait of 2m'), retryAfterMs: 120_000 }],
-    [429, {}, 1, { reason: 'RateLimited', retryAfterMs: undefined }],
+    [
+      503,
+      { 'retry-after': '120' },
+      1,
+      { ...failure('RateLimited', 'a wait of 2m'), details: { retryAfterMs: 120_000 } },
+    ],
+    [429, {}, 1, { reason: 'RateLimited', details: { retryAfterMs: undefined } }],
     [503, {}, 1, { reason: 'SourceError' }],
   ])('%i with %j fails after %i requests', async (status, headers, count, error) => {
     const { repository, requests } = await scripted((_, reply) => reply.writeHead(status, headers).end());

@@ -138,8 +138,8 @@ export class RegistryClient {
         skip -= chunk.length;
       }
     } catch (error) {
-      if (error instanceof DeliveryError && error.retryAfterMs) {
-        this.#waits.set(repository.origin, { error, until: performance.now() + error.retryAfterMs });
+      if (error instanceof DeliveryError && error.details.retryAfterMs) {
+        this.#waits.set(repository.origin, { error, until: performance.now() + error.details.retryAfterMs });
       }
       throw error;
     } finally {

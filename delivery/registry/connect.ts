@@ -6,7 +6,6 @@ import { type Dialer, hostAndPort } from '../../core/upstream/dialer.ts';
 import { startTls, transportError } from '../../core/upstream/open-socket.ts';
 import { codeOf } from '../../core/util/errors.ts';
 import { DeliveryError } from '../error.ts';
-import { detailsOf, SourceFailure } from '../sources/source.ts';
 import { type HttpProxy, openTunnel } from './proxy.ts';
 
 const LASTING = { passing: false };
@@ -73,15 +72,12 @@ async function secure(socket: Socket, url: URL, signal: AbortSignal): Promise<So
   await once(tls, 'secureConnect', { signal }).catch((error: unknown) => {
     const code = codeOf(error);
     if (code === 'ERR_SSL_WRONG_VERSION_NUMBER' || code === 'ERR_SSL_PACKET_LENGTH_TOO_LONG') {
-      throw new SourceFailure(
-        'SourceUnreachable',
-        'it does not speak TLS: for plain HTTP, write http:// before it',
-        LASTING,
-      );
+      const problem = 'it does not speak TLS: for plain HTTP, write http:// before it';
+      throw new DeliveryError('SourceUnreachable', problem, LASTING);
     }
     if (!tls.authorizationError) throw error;
     const problem = code === 'ERR_TLS_CERT_ALTNAME_INVALID' ? `is not for ${host}` : `is not trusted (${code})`;
-    throw new SourceFailure('SourceUnreachable', `its certificate ${problem}`, LASTING);
+    throw new DeliveryError('SourceUnreachable', `its certificate ${problem}`, LASTING);
   });
   return tls;
 }
@@ -94,6 +90,6 @@ async function tunnel(dial: Dialer, proxy: HttpProxy, target: URL, signal: Abort
     return socket;
   } catch (cause) {
     const error = networkError(cause);
-    throw new SourceFailure(error.reason, `the proxy: ${error.message}`, detailsOf(error));
+    throw new DeliveryError(error.reason, `the proxy: ${error.message}`, error.details);
   }
 }

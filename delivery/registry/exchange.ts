@@ -4,7 +4,6 @@ import { ResponseReader } from '../../core/upstream/response.ts';
 import { formatDuration } from '../../core/util/duration.ts';
 import { startReplyTimeout } from '../../core/util/wait.ts';
 import { DeliveryError } from '../error.ts';
-import { detailsOf, SourceFailure } from '../sources/source.ts';
 import { type Destination, networkError } from './connect.ts';
 import type { Connections, RegistryConnection } from './connections.ts';
 
@@ -69,8 +68,8 @@ export class Exchange {
     this.#fail(this.error('SourceUnreachable', 'connection closed'));
   }
 
-  error(reason: FailureReason, message: string, details?: SourceFailure['details']): DeliveryError {
-    return new SourceFailure(reason, this.call.label ? `${this.call.label}: ${message}` : message, details);
+  error(reason: FailureReason, message: string, details?: DeliveryError['details']): DeliveryError {
+    return new DeliveryError(reason, this.call.label ? `${this.call.label}: ${message}` : message, details);
   }
 
   /** Only time spent waiting here counts as a stall, so a slow reader is not blamed on the server. */
@@ -138,7 +137,7 @@ export class Exchange {
       },
       onResponseError: (_controller, cause) => {
         const error = networkError(cause);
-        this.#fail(this.error(error.reason, error.message, detailsOf(error)));
+        this.#fail(this.error(error.reason, error.message, error.details));
       },
     });
     await this.#response.started();

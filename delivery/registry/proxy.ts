@@ -8,7 +8,8 @@ import { hostAndPort } from '../../core/upstream/dialer.ts';
 import type { Followed } from '../../core/util/follow.ts';
 import { secretFile } from '../../core/util/secret-files.ts';
 import { decodeText } from '../../core/util/text.ts';
-import { isPassingStatus, SourceFailure } from '../sources/source.ts';
+import { DeliveryError } from '../error.ts';
+import { isPassingStatus } from '../sources/source.ts';
 
 export interface HttpProxy {
   url: URL;
@@ -44,7 +45,7 @@ export async function openTunnel(socket: Socket, { url, login }: HttpProxy, targ
   const [{ statusCode: status = 0 }] = (await once(asking, 'connect')) as [IncomingMessage];
   if (status >= 200 && status < 300) return;
   if (status !== 407) {
-    throw new SourceFailure('SourceUnreachable', `answered ${status}`, { passing: isPassingStatus(status) });
+    throw new DeliveryError('SourceUnreachable', `answered ${status}`, { passing: isPassingStatus(status) });
   }
-  throw new SourceFailure('Unauthorized', `answered 407: ${pair ? 'its login is wrong' : 'it wants a login'}`);
+  throw new DeliveryError('Unauthorized', `answered 407: ${pair ? 'its login is wrong' : 'it wants a login'}`);
 }

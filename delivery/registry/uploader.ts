@@ -2,7 +2,6 @@ import type { Descriptor } from '../../core/registry/manifest.ts';
 import type { Write } from '../download/download.ts';
 import { Outage, type OutageTimes } from '../download/outage.ts';
 import { DeliveryError } from '../error.ts';
-import { isPassing } from '../sources/source.ts';
 import { BlobUpload, StartAgain, type UploadTarget } from './blob-upload.ts';
 import { ChunkSize, MAX_CHUNK_BYTES } from './chunk-size.ts';
 import { UploadWindow } from './upload-window.ts';
@@ -64,9 +63,10 @@ export class Uploader {
   }
 
   async #waitAfter(error: unknown, outage: Outage): Promise<void> {
-    const passing = this.#answered && error instanceof DeliveryError && isPassing(error);
-    if (!passing || !outage.allows(error.retryAfterMs)) throw error;
+    if (!this.#answered || !(error instanceof DeliveryError) || !error.passing) throw error;
+    const { retryAfterMs } = error.details;
+    if (!outage.allows(retryAfterMs)) throw error;
     this.#options.interrupted?.(error);
-    await outage.wait(this.#options.signal, error.retryAfterMs);
+    await outage.wait(this.#options.signal, retryAfterMs);
   }
 }

@@ -10,7 +10,7 @@ import { formatDuration } from '../../core/util/duration.ts';
 import { messageOf } from '../../core/util/errors.ts';
 import { settledWithin, startReplyTimeout } from '../../core/util/wait.ts';
 import { DeliveryError } from '../error.ts';
-import { isPassingStatus, type Source, SourceFailure, STALL_MS } from './source.ts';
+import { isPassingStatus, type Source, STALL_MS } from './source.ts';
 
 export const PEER_PREFIX = 'peer ';
 
@@ -22,7 +22,7 @@ const REFUSALS: Record<number, [FailureReason, string]> = {
   429: ['RateLimited', 'is sending too many blobs already'],
 };
 
-/** One for each address. A pod that is not Ready has none, so a new gate does not ask itself. */
+/** Gives a source for each address. A pod that is not Ready has none, so a new gate does not ask itself. */
 export async function peerSources(peer: Peer, network: Network): Promise<Source[]> {
   const { dial, dns } = network;
   const { address } = peer;
@@ -35,7 +35,7 @@ export async function peerSources(peer: Peer, network: Network): Promise<Source[
 }
 
 function peerSource(url: string, dials: number, connect: () => Connection): Source {
-  /** Each has delivered a blob, so it leads to a replica that is likely to have the next. */
+  /** Each of these has delivered a blob, so it leads to a replica that is likely to have the next. */
   const idle: Connection[] = [];
   return {
     name: PEER_PREFIX + new URL(url).host,
@@ -65,8 +65,8 @@ function peerSource(url: string, dials: number, connect: () => Connection): Sour
   };
 }
 
-/** It came before any byte, from a server that answers. */
-class Refusal extends SourceFailure {}
+/** A server that answers has refused the blob, before sending any byte. */
+class Refusal extends DeliveryError {}
 
 async function* readFrom(connection: Connection, blob: Descriptor, offset: number, signal: AbortSignal) {
   const close = (): void => connection.close();
@@ -101,5 +101,5 @@ function checkStatus({ status }: UpstreamResponse): void {
 function asDeliveryError(error: unknown): DeliveryError {
   if (error instanceof DeliveryError) return error;
   const refused = isUpstreamError(error, 'credential-missing', 'credential-refused');
-  return new SourceFailure(refused ? 'Unauthorized' : 'BlobNotFound', messageOf(error), { passing: !refused });
+  return new DeliveryError(refused ? 'Unauthorized' : 'BlobNotFound', messageOf(error), { passing: !refused });
 }

@@ -1,6 +1,6 @@
 import type { Descriptor } from '../../core/registry/manifest.ts';
 import type { DeliveryError } from '../error.ts';
-import { isPassing, type Source } from './source.ts';
+import type { Source } from './source.ts';
 
 /** For a smaller blob, asking a source that lacks it costs about as much as the download. */
 const SMALL_BYTES = 8 * 1024 * 1024;
@@ -52,7 +52,7 @@ export class SourceOrder {
 
   /** A peer that is down counts as lacking the blob, and is worth a wait only if it has been sending this model. */
   mayRecover(source: Source, error: DeliveryError): boolean {
-    return isPassing(error) && (error.reason !== 'BlobNotFound' || this.#of(source).hasSent);
+    return error.passing && (error.reason !== 'BlobNotFound' || this.#of(source).hasSent);
   }
 
   sent(source: Source): void {
@@ -67,7 +67,7 @@ export class SourceOrder {
 
   failed(source: Source, error: DeliveryError): void {
     const record = this.#of(source);
-    const lacks = error.reason === 'BlobNotFound' && !isPassing(error);
+    const lacks = error.reason === 'BlobNotFound' && !error.passing;
     if (!lacks) this.#putLast(source, PAUSE_AFTER_FAILURE);
     else if (++record.misses >= MAX_MISSES) this.#pause(record, PAUSE_AFTER_FAILURE);
   }

@@ -1,6 +1,6 @@
 import type { Descriptor } from '../../core/registry/manifest.ts';
 import { DeliveryError } from '../error.ts';
-import { isPassing, type Source } from './source.ts';
+import type { Source } from './source.ts';
 import type { SourceOrder } from './source-order.ts';
 import { SourceRead } from './source-read.ts';
 
@@ -146,7 +146,7 @@ export class SourceRace {
     const source = this.sources.find((each) => {
       if (this.#reads.some((read) => read.source === each)) return false;
       const failure = failures.get(each);
-      return failure ? steady && isPassing(failure) && !order.isPaused(each) : silent || !order.isPaused(each);
+      return failure ? steady && failure.passing && !order.isPaused(each) : silent || !order.isPaused(each);
     });
     if (source) this.#open(source);
   }

@@ -2,7 +2,7 @@ import type { Descriptor } from '../../core/registry/manifest.ts';
 import { DeliveryError } from '../error.ts';
 import type { Source } from './source.ts';
 
-/** One for all, since a new error for each of a thousand blobs costs as much as its bytes do. */
+/** Shared by all reads, since a new error for each of a thousand blobs costs as much as its bytes do. */
 export const ENDED = new DeliveryError('SourceError', 'the read has ended');
 
 /** One request for the rest of a blob. It holds at most one piece, so that several can be awaited together. */

@@ -25,7 +25,7 @@ export async function sourcesOf(
   return [...gates.flat(), ...refused, ...repositories];
 }
 
-/** It is never dialled, and has its place only so that a failure names it. */
+/** A source that is never dialled. It is listed only so that a failure names the repository. */
 function notAllowed(name: string): Source {
   return {
     name,
