@@ -10,7 +10,7 @@ import { install, trial } from './steps.ts';
 import type { Wanted } from './wanted.ts';
 
 export interface JobSurroundings extends DownloadSurroundings {
-  /** Waits for a slot of the server, and resolves with what frees it. */
+  /** Waits for a slot of the server, and resolves with a function that frees it. */
   slot?(model: string, signal: AbortSignal): Promise<() => void>;
   log: Logger;
 }
@@ -83,7 +83,7 @@ export class Jobs {
     this.#endTurn ??= await server.turns.finish.take();
     try {
       signal.throwIfAborted();
-      if (job.kind === 'install') await install(server, wanted, job.manifest, job.origin);
+      if (job.kind === 'install') await install(server, wanted, job);
       else await server.turns.trial.run(() => this.#try(job.version, wanted, signal));
     } catch (error) {
       this.endTurn();

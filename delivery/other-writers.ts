@@ -15,12 +15,12 @@ export class OtherWriters {
   readonly #theirs = new Map<string, number>();
   #lastAt = Number.NEGATIVE_INFINITY;
 
-  /** Whether one has been at work lately. */
+  /** Whether another writer has been at work lately. */
   get active(): boolean {
     return performance.now() - this.#lastAt < RESPECT_MS;
   }
 
-  /** Whether one of them made this name lately, and may still need it. */
+  /** Whether another writer made this name lately, and may still need it. */
   made(name: string): boolean {
     return performance.now() - (this.#theirs.get(canonicalName(name)) ?? Number.NEGATIVE_INFINITY) < RESPECT_MS;
   }
@@ -48,7 +48,7 @@ export class OtherWriters {
     if (tags === before) return;
     for (const name of tags.keys()) {
       if (before?.has(name) || this.#theirs.has(name) || this.#own.has(name) || !ownerOf(name)) continue;
-      // It is remembered, since a name can leave the list for a while, as it does when its config is corrupt.
+      // The name is remembered, since it can leave the list for a while, as it does when its config is corrupt.
       if (before) this.#noticed(name);
       else this.#own.add(name);
     }

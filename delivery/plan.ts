@@ -76,7 +76,7 @@ export function nextStep(wanted: Wanted, installed: Installed, blobs: BlobStates
   const ready = earlier.find((each) => trials.get(each.digest));
   if (ready && !(whole && version && trials.get(digest))) return promote(wanted, installed, ready, around);
 
-  // What brings the wanted version nearer with no download.
+  // Next come the steps towards the wanted version that need no download.
   if (whole && tag !== digest) {
     if (version) return promote(wanted, installed, version, around);
     if (converted) return { kind: 'refuse', error: converted };

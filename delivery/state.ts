@@ -17,11 +17,11 @@ export interface Track {
 export interface Running {
   startedAt: number;
   isRetry: boolean;
-  /** It never rejects. */
+  /** Never rejects. */
   ended: Promise<void>;
 }
 
-/** What a Reconciler has found and done. Only it writes here. */
+/** The findings and progress for one name. Only its Reconciler writes here. */
 export class DeliveryState implements Track {
   /** By the last plan. Undefined until Ollama has answered. */
   wanted: Wanted | undefined;
@@ -50,7 +50,7 @@ export class DeliveryState implements Track {
   readonly repairs = new Repairs();
   readonly history = new History();
 
-  /** The one that ends first, as a rule. */
+  /** The job that usually ends first. */
   get running(): Running | undefined {
     return this.finishing ?? this.download;
   }

@@ -1,18 +1,19 @@
 // Carries out the steps of a plan. Each can be cut off at any point, and the next plan goes on from there.
 import { buffer } from 'node:stream/consumers';
-import type { Manifest } from '../core/registry/manifest.ts';
 import { requiredBy } from '../core/registry/requires.ts';
 import { canonicalName } from '../core/table/model-name.ts';
 import { short } from '../core/upstream/pin.ts';
 import { isConfig } from './download/blob-fetcher.ts';
 import { DeliveryError } from './error.ts';
-import { type Origin, ownerId, scratchPath, versionName } from './ollama/names.ts';
+import { ownerId, scratchPath, versionName } from './ollama/names.ts';
 import { Outdated } from './ollama/safeguard.ts';
 import { hold } from './ollama/scratch.ts';
 import type { ManagedOllama } from './ollama/server.ts';
 import { checkRequired } from './ollama/trial.ts';
-import type { Change } from './plan.ts';
+import type { Change, Job } from './plan.ts';
 import { acceptedBlobs, type Wanted } from './wanted.ts';
+
+type Install = Extract<Job, { kind: 'install' }>;
 
 export async function perform({ names }: ManagedOllama, { model }: Wanted, step: Change): Promise<void> {
   switch (step.kind) {
@@ -26,12 +27,7 @@ export async function perform({ names }: ManagedOllama, { model }: Wanted, step:
   }
 }
 
-export async function install(
-  server: ManagedOllama,
-  wanted: Wanted,
-  manifest: Manifest,
-  origin: Origin,
-): Promise<void> {
+export async function install(server: ManagedOllama, wanted: Wanted, { manifest, origin }: Install): Promise<void> {
   const { ollama, names } = server;
   const { model } = wanted;
   const name = versionName(model, manifest.digest, origin);
@@ -57,13 +53,9 @@ export async function install(
 }
 
 /** Pins on one name may differ in their windows, and one whose window is too large must not hold up the others. */
-export async function trial(
-  { ollama, store }: ManagedOllama,
-  { pins }: Wanted,
-  name: string,
-  signal: AbortSignal,
-): Promise<void> {
-  // Its download has checked this, unless the config was on the server already.
+export async function trial(server: ManagedOllama, { pins }: Wanted, name: string, signal: AbortSignal): Promise<void> {
+  const { ollama, store } = server;
+  // The download has checked the required version, unless the config was on the server already.
   const config = store?.under(name)[0]?.layers?.find(isConfig);
   const required = store && config && requiredBy(await buffer(store.read(config.digest, config.size)));
   if (required) checkRequired(required, await ollama.version());
@@ -79,7 +71,7 @@ export async function trial(
   throw errors[0];
 }
 
-/** Names what is there of the accepted versions in one scratch model, so that neither a delete nor a restart takes it. */
+/** Lists the accepted versions' present blobs in a scratch model, so that neither a delete nor a restart takes them. */
 export async function keepBlobs(server: ManagedOllama, wanted: Wanted): Promise<void> {
   await hold(server.names, ownerId(wanted.model), await server.present(acceptedBlobs(wanted)));
 }

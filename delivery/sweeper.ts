@@ -19,13 +19,13 @@ export interface SweeperOptions {
 }
 
 /**
- * Removes what pins that have gone left behind. Its clocks are in memory, so a restart only makes it wait longer.
+ * Removes the models of deleted pins. Its clocks are in memory, so a restart only makes it wait longer.
  *
  * A model is pruned in two steps, its second name first. Another gate on the same volume that still pins the model
  * gives it a second name again within seconds, and then it stays.
  */
 export class Sweeper {
-  /** It never rejects. */
+  /** Never rejects. */
   readonly sweep = shared(() => this.#sweep());
   readonly #options: SweeperOptions;
   /** Undefined until there is a table. */

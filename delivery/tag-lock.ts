@@ -1,25 +1,21 @@
 /** Lets the requests on one name finish before its tag moves, while new ones wait. */
 export class TagLock {
+  /** Resolves when the change that is waiting or under way has ended. */
+  change: Promise<void> | undefined;
   #users = 0;
   #idle: (() => void) | undefined;
-  #change: Promise<void> | undefined;
   #changing = false;
-
-  /** Resolves when the change that is waiting or under way has ended. */
-  get change(): Promise<void> | undefined {
-    return this.#change;
-  }
 
   get inUse(): boolean {
     return this.#users > 0;
   }
 
   /**
-   * Returns what leaves again, or undefined if `change` has to be waited for. A `brief` user may go ahead of a change
+   * Returns a function to leave with, or undefined if `change` has to be waited for. A `brief` user may go ahead of a change
    * that is only waiting, since a request that holds the lock may be waiting for it.
    */
   enter(brief = false): (() => void) | undefined {
-    if (brief ? this.#changing : this.#change) return undefined;
+    if (brief ? this.#changing : this.change) return undefined;
     this.#users += 1;
     return () => {
       if (--this.#users === 0) this.#idle?.();
@@ -30,7 +26,7 @@ export class TagLock {
   async exclusively(work: () => Promise<void>, signal: AbortSignal): Promise<void> {
     const change = Promise.withResolvers<void>();
     const wake = (): void => this.#idle?.();
-    this.#change = change.promise;
+    this.change = change.promise;
     signal.addEventListener('abort', wake);
     try {
       while (this.#users > 0 && !signal.aborted) {
@@ -44,7 +40,7 @@ export class TagLock {
     } finally {
       signal.removeEventListener('abort', wake);
       this.#changing = false;
-      this.#change = undefined;
+      this.change = undefined;
       change.resolve();
     }
   }

@@ -1,4 +1,4 @@
-// What pins that have gone left on the server.
+// Finds the models that deleted pins left on the server.
 import type { UnpinnedModel } from '../core/table/delivery.ts';
 import type { Table } from '../core/table/table.ts';
 import type { Listing, Tags } from '../core/upstream/ollama-api.ts';

@@ -11,7 +11,7 @@ export interface Repository {
   path: string;
 }
 
-/** It is reached over HTTPS, unless `http://` is written out. */
+/** A repository is reached over HTTPS, unless `http://` is written out. */
 export function parseRepository(name: string): Repository | undefined {
   const url = REPOSITORY.test(name) ? URL.parse(name.includes('://') ? name : `https://${name}`) : undefined;
   return url ? { name, origin: url.origin, path: url.pathname.slice(1) } : undefined;

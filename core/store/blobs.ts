@@ -44,7 +44,7 @@ export class Blobs {
     }
   }
 
-  /** Looks at the file. */
+  /** The blob as its file is now. An earlier state of the file is retired. */
   current(digest: string): Blob {
     const known = this.#known.get(digest);
     const stamp = stampOf(known?.stamp.path ?? join(this.#folder.path, `sha256-${digest}`));
@@ -64,7 +64,7 @@ export class Blobs {
     this.#known.clear();
   }
 
-  /** It leaves a hash, a failure, or neither if the file changed meanwhile. */
+  /** Sets the blob's `hash` or `failure`, or neither if the file changed meanwhile. */
   hash(blob: Blob): Promise<void> {
     blob.hashing ??= this.#read(blob).finally(() => {
       blob.hashing = undefined;
@@ -114,7 +114,7 @@ export class Blobs {
   }
 }
 
-/** The calls that relied on it fail at once, which also frees their runner. */
+/** The calls that relied on the blob fail at once, which also frees their runner. */
 function retire(blob: Blob): void {
   blob.replaced = true;
   blob.cancelHashing?.();

@@ -22,32 +22,8 @@ const KEEP_OPEN_MS = 30_000;
 const NO_ROOM = /no space left|quota exceeded/i;
 const NO_WRITING = /read-only file system|permission denied|operation not permitted/i;
 
-export interface Watched {
-  readonly closed: boolean;
-  close(): void;
-}
-
 /** Every failure is a DeliveryError. Names are changed only through the Safeguard. */
-export interface OllamaApi {
-  tags(): Promise<Tags>;
-  version(): Promise<string>;
-  hasBlob(digest: string): Promise<boolean>;
-  /** Ollama discards an upload that breaks off. False if the bytes have another hash, under which it then keeps them. */
-  upload(digest: string, bytes: Buffer | AsyncIterable<Buffer>, signal?: AbortSignal): Promise<boolean>;
-  /** Returns the scratch name that ends in `path`, and tells `naming` of it first. Every blob must be there. */
-  putManifest(path: string, text: string, naming: (name: string) => void): Promise<string>;
-  /** False if there is no such source. */
-  copy(source: string, destination: string): Promise<boolean>;
-  remove(model: string): Promise<void>;
-  /** Throws unless the model loads and answers. */
-  trial(model: string, trial: Trial, signal: AbortSignal): Promise<void>;
-  /** Ends the runner that a request for this model would get. */
-  unload(model: string): Promise<void>;
-  /** Stands for the process that answers now, by a connection that ends when it does. */
-  watch(): Promise<Watched>;
-}
-
-export class OllamaAdmin implements OllamaApi {
+export class OllamaAdmin {
   readonly #client: OllamaClient;
   #watched: Connection | undefined;
 
@@ -67,15 +43,20 @@ export class OllamaAdmin implements OllamaApi {
     return (await this.#call({ method: 'HEAD', path: `/api/blobs/sha256:${digest}` }, [404])) === 200;
   }
 
+  /** Ollama discards an upload that breaks off. False if the bytes have another hash, under which it then keeps them. */
   async upload(digest: string, bytes: Buffer | AsyncIterable<Buffer>, signal?: AbortSignal): Promise<boolean> {
     const body = Buffer.isBuffer(bytes) ? bytes : Readable.from(bytes, { objectMode: false });
     const request = { method: 'POST', path: `/api/blobs/sha256:${digest}`, body } as const;
-    return (
-      (await this.#call(request, [201, 400], signal).finally(() => body instanceof Readable && body.destroy())) !== 400
+    const status = await this.#call(request, [201, 400], signal).finally(
+      () => body instanceof Readable && body.destroy(),
     );
+    return status !== 400;
   }
 
-  /** Only a pull takes a manifest's own bytes, so they are served to Ollama for a moment. */
+  /**
+   * Returns the scratch name that ends in `path`, and tells `naming` of it first. Every blob must be there.
+   * Only a pull takes a manifest's own bytes, so they are served to Ollama for a moment.
+   */
   async putManifest(path: string, text: string, naming: (name: string) => void): Promise<string> {
     let asked = false;
     const server = createServer((request, response) => {
@@ -100,6 +81,7 @@ export class OllamaAdmin implements OllamaApi {
     }
   }
 
+  /** False if there is no such source. */
   async copy(source: string, destination: string): Promise<boolean> {
     return (await this.#change('POST', '/api/copy', { source, destination }, [404])) === 200;
   }
@@ -108,15 +90,18 @@ export class OllamaAdmin implements OllamaApi {
     await this.#change('DELETE', '/api/delete', { model }, [404]);
   }
 
+  /** Throws unless the model loads and answers. */
   trial(model: string, trial: Trial, signal: AbortSignal): Promise<void> {
     return this.#use((connection) => runTrial(connection, model, trial), signal);
   }
 
+  /** Ends the runner that a request for this model would get. */
   unload(model: string): Promise<void> {
     return this.#use((connection) => unloadModel(connection, model));
   }
 
-  async watch(): Promise<Watched> {
+  /** Returns a connection that stays open for as long as the Ollama process that answers now. */
+  async watch(): Promise<Connection> {
     this.#watched?.close();
     const connection = this.#client.connect();
     this.#watched = connection;

@@ -1,6 +1,6 @@
 // Which blobs an Ollama has, whole or not. Its store answers where it can, which spares a call for each blob.
 import { eachAtOnce } from '../../core/util/turns.ts';
-import type { OllamaApi } from './ollama-admin.ts';
+import type { OllamaAdmin } from './ollama-admin.ts';
 import type { Safeguard } from './safeguard.ts';
 import type { OllamaStore } from './store.ts';
 
@@ -8,7 +8,7 @@ const QUESTIONS_AT_ONCE = 8;
 
 /** The three ways to one Ollama: its API, the guarded changes to its names, and its folder. */
 export interface OllamaParts {
-  ollama: OllamaApi;
+  ollama: OllamaAdmin;
   names: Safeguard;
   store: OllamaStore | undefined;
 }

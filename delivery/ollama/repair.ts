@@ -11,7 +11,14 @@ import { short } from '../../core/upstream/pin.ts';
 import { Turns } from '../../core/util/turns.ts';
 import { DeliveryError } from '../error.ts';
 import { isDisposable, ownedBy } from './installed.ts';
-import { type Entry, type JournalParts, Journals, type RepairRecord } from './journal.ts';
+import {
+  type Entry,
+  finishJournal,
+  type JournalParts,
+  type RepairRecord,
+  readJournal,
+  writeJournal,
+} from './journal.ts';
 import { ownerOf, REPAIR_OWNER, scratchPath, TRANSIT_OWNER } from './names.ts';
 import { present } from './presence.ts';
 import { Outdated } from './safeguard.ts';
@@ -30,7 +37,6 @@ export interface RepairParts extends JournalParts {
 
 export class Repairer {
   readonly #parts: RepairParts;
-  readonly #journals: Journals;
   readonly #oneAtATime = new Turns(1);
   /** The blob whose names this process has taken away, or is about to. */
   swapping: Descriptor | undefined;
@@ -39,7 +45,6 @@ export class Repairer {
 
   constructor(parts: RepairParts) {
     this.#parts = parts;
-    this.#journals = new Journals(parts);
   }
 
   async replace(blob: Descriptor, download: Download): Promise<void> {
@@ -62,8 +67,8 @@ export class Repairer {
     return this.#oneAtATime.run(async () => {
       const tags = await names.tags();
       for (const journal of ownedBy(REPAIR_OWNER, tags).scratch) {
-        const record = names.others.made(journal) ? undefined : await this.#journals.read(journal);
-        if (record) await this.#journals.finish(journal, record);
+        const record = names.others.made(journal) ? undefined : await readJournal(this.#parts, journal);
+        if (record) await finishJournal(this.#parts, journal, record);
       }
       for (const name of ownedBy(TRANSIT_OWNER, tags).scratch) if (!names.others.made(name)) await names.remove(name);
     });
@@ -74,12 +79,12 @@ export class Repairer {
     let journal: string;
     try {
       record.names = await this.#namesUsing(blob);
-      journal = await this.#journals.write(record);
+      journal = await writeJournal(this.#parts, record);
     } catch (error) {
       await dropBlob(this.#parts.names, copy).catch(() => {});
       throw error;
     }
-    await this.#removeBlob(journal, record).finally(() => this.#journals.finish(journal, record));
+    await this.#removeBlob(journal, record).finally(() => finishJournal(this.#parts, journal, record));
   }
 
   /** Throws if a name that uses the blob is not delivery's, or could not be put back exactly. */

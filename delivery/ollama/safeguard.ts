@@ -11,7 +11,7 @@ import { OtherWriters } from '../other-writers.ts';
 import { deliveredUnder } from '../unpinned.ts';
 import { has, indexOf, installedOf, isDisposable } from './installed.ts';
 import { originOf, ownerOf, scratchPathOf, versionName } from './names.ts';
-import type { OllamaApi } from './ollama-admin.ts';
+import type { OllamaAdmin } from './ollama-admin.ts';
 
 /** The server is not as the step's plan took it to be. Nothing was changed, and the next plan starts from what is. */
 export class Outdated extends DeliveryError {
@@ -20,7 +20,7 @@ export class Outdated extends DeliveryError {
   }
 }
 
-/** What lets a repair take a name away for a moment: the scratch model that records it, with its manifest and blobs. */
+/** A repair may take a name away for a moment only if this journal records it, with its manifest and blobs. */
 export interface Recorded {
   journal: string;
   digest: string;
@@ -47,14 +47,14 @@ export function lostWith(name: string, tags: Tags): Listing | undefined {
 
 export class Safeguard {
   readonly others = new OtherWriters();
-  readonly #ollama: OllamaApi;
+  readonly #ollama: OllamaAdmin;
   readonly #store: () => StoredNames | undefined;
   /** One change at a time: a delete that meets a manifest being written takes that manifest's blobs for unused. */
   readonly #changes = new Turns(1);
   /** The delivered models that may be pruned, as Ollama listed them when they lost their second names. */
   readonly #released = new Map<string, Listing>();
 
-  constructor(ollama: OllamaApi, store: () => StoredNames | undefined) {
+  constructor(ollama: OllamaAdmin, store: () => StoredNames | undefined) {
     this.#ollama = ollama;
     this.#store = store;
   }
@@ -79,7 +79,7 @@ export class Safeguard {
     });
   }
 
-  /** Its blobs go with it, unless another model uses them. */
+  /** The name's blobs go with it, unless another model uses them. */
   remove(name: string, recorded?: Recorded): Promise<void> {
     return this.#changes.run(async () => {
       if (recorded) this.#checkRecord(name, recorded);

@@ -6,7 +6,7 @@ import { BlobFetcher } from '../download/blob-fetcher.ts';
 import type { BlobStates } from '../plan.ts';
 import { ownedBy } from './installed.ts';
 import { REPAIR_OWNER, TRANSIT_OWNER } from './names.ts';
-import type { OllamaApi } from './ollama-admin.ts';
+import type { OllamaAdmin } from './ollama-admin.ts';
 import { hasBlob, type OllamaParts, present } from './presence.ts';
 import { Repairer } from './repair.ts';
 import { Safeguard } from './safeguard.ts';
@@ -19,16 +19,16 @@ const MAX_LIST_REST_MS = 500;
 const RESUME_RETRY_MS = 30_000;
 
 export interface ManagedOllamaOptions {
-  ollama: OllamaApi;
+  ollama: OllamaAdmin;
   /** Opens Ollama's models folder. Without one, corruption and a full disk are not seen in advance. */
-  store?: ((names: Safeguard, ollama: OllamaApi) => OllamaStore) | undefined;
+  store?: ((names: Safeguard, ollama: OllamaAdmin) => OllamaStore) | undefined;
   /** Whether a locked pin has this name. */
   isDelivered(name: string): boolean;
 }
 
 /** The Ollama that models are delivered to, with the parts that all their deliveries share. */
 export class ManagedOllama {
-  readonly ollama: Pick<OllamaApi, 'version' | 'trial' | 'unload'>;
+  readonly ollama: Pick<OllamaAdmin, 'version' | 'trial' | 'unload'>;
   readonly names: Safeguard;
   readonly store: OllamaStore | undefined;
   readonly fetcher: BlobFetcher;

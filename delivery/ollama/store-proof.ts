@@ -2,12 +2,13 @@
 import { randomBytes } from 'node:crypto';
 import { type Layout, lookUp } from '../../core/store/manifests.ts';
 import { OR_NO_STORE } from '../../core/store/unreadable.ts';
+import type { Connection } from '../../core/upstream/connection.ts';
 import { backoffDelay } from '../../core/util/backoff.ts';
 import { shared } from '../../core/util/shared.ts';
 import { DeliveryError } from '../error.ts';
 import { indexOf, ownedBy } from './installed.ts';
 import { PROBE_OWNER, scratchPath } from './names.ts';
-import type { OllamaApi, Watched } from './ollama-admin.ts';
+import type { OllamaAdmin } from './ollama-admin.ts';
 import type { Safeguard } from './safeguard.ts';
 import { holderOf } from './scratch.ts';
 
@@ -22,15 +23,15 @@ export class StoreProof {
   fault: DeliveryError | undefined;
   readonly #path: string;
   readonly #names: Safeguard;
-  readonly #ollama: Pick<OllamaApi, 'watch'>;
+  readonly #ollama: OllamaAdmin;
   /** The process that was last asked. The next may have another folder, or another layout. */
-  #process: Watched | undefined;
+  #process: Connection | undefined;
   #layout: Layout | undefined;
   #checking: Promise<unknown> | undefined;
   #failures = 0;
   #retryAt = 0;
 
-  constructor(path: string, names: Safeguard, ollama: Pick<OllamaApi, 'watch'>) {
+  constructor(path: string, names: Safeguard, ollama: OllamaAdmin) {
     this.#path = path;
     this.#names = names;
     this.#ollama = ollama;
@@ -46,7 +47,7 @@ export class StoreProof {
     return this.#checking !== undefined || this.#process?.closed !== false || performance.now() >= this.#retryAt;
   }
 
-  /** Proves once for each run of Ollama. One that cannot write gives no proof, and its list must agree with the folder. */
+  /** Proves once for each run of Ollama. An Ollama that cannot write gives no proof: its list must match the folder. */
   async check(): Promise<void> {
     if (this.due) {
       this.#checking ??= this.prove()

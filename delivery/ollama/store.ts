@@ -1,7 +1,7 @@
 // Ollama's models folder as delivery reads it.
 import { createReadStream, existsSync, lstatSync } from 'node:fs';
 import { lstat, readdir, statfs } from 'node:fs/promises';
-import { dirname, join } from 'node:path';
+import { join } from 'node:path';
 import { HEX_DIGEST } from '../../core/registry/digest.ts';
 import { type Blobs, faultOf, needsHashing } from '../../core/store/blobs.ts';
 import { blobPath, type StoredManifest } from '../../core/store/manifest-file.ts';
@@ -10,7 +10,7 @@ import { explainUnreadable } from '../../core/store/unreadable.ts';
 import { short } from '../../core/upstream/pin.ts';
 import { messageOf } from '../../core/util/errors.ts';
 import { DeliveryError } from '../error.ts';
-import type { OllamaApi } from './ollama-admin.ts';
+import type { OllamaAdmin } from './ollama-admin.ts';
 import type { Safeguard, StoredNames } from './safeguard.ts';
 import { StoreProof } from './store-proof.ts';
 
@@ -23,37 +23,32 @@ export interface NamedManifests {
   manifests: StoredManifest[];
 }
 
-export interface PartialFile {
-  path: string;
-  size: number;
-  modifiedAt: number;
-}
-
-export function folderStore(blobs: Blobs): (names: Safeguard, ollama: OllamaApi) => OllamaStore {
+export function folderStore(blobs: Blobs): (names: Safeguard, ollama: OllamaAdmin) => OllamaStore {
   return (names, ollama) => new OllamaStore(blobs, new StoreProof(blobs.store, names, ollama));
 }
 
 /** Every failure is a DeliveryError. */
 export class OllamaStore implements StoredNames {
   readonly #path: string;
+  readonly #folder: string;
   readonly #blobs: Blobs;
   /** `proof.check` throws if this is known not to be the folder that Ollama uses. */
   readonly proof: StoreProof;
 
   constructor(blobs: Blobs, proof: StoreProof) {
     this.#path = blobs.store;
+    this.#folder = join(blobs.store, 'blobs');
     this.#blobs = blobs;
     this.proof = proof;
   }
 
   /** Whether Ollama has a file for this blob. Undefined if only Ollama can tell. */
   has(digest: string): boolean | undefined {
+    if (!this.proof.layout) return undefined;
     try {
-      const entry = this.proof.layout && lstatSync(blobPath(this.#path, digest), { throwIfNoEntry: false });
+      const entry = lstatSync(blobPath(this.#path, digest), { throwIfNoEntry: false });
       // A link may lead somewhere else for Ollama, and so may the folder itself.
-      return !this.proof.layout || entry?.isSymbolicLink() || !existsSync(this.#folder)
-        ? undefined
-        : entry !== undefined;
+      return entry?.isSymbolicLink() || !existsSync(this.#folder) ? undefined : entry !== undefined;
     } catch {
       return undefined;
     }
@@ -94,9 +89,8 @@ export class OllamaStore implements StoredNames {
   async usersOf(digest: string): Promise<NamedManifests[]> {
     const layout = await this.proof.prove();
     try {
-      return allNames(this.#path, layout).filter(({ manifests }) =>
-        manifests.some(({ text }) => text.includes(digest)),
-      );
+      const all = allNames(this.#path, layout);
+      return all.filter(({ manifests }) => manifests.some(({ text }) => text.includes(digest)));
     } catch (error) {
       throw new DeliveryError('StoreUnreadable', messageOf(error));
     }
@@ -114,7 +108,7 @@ export class OllamaStore implements StoredNames {
   }
 
   /** The files of uploads and pulls that have not ended. */
-  async partialFiles(): Promise<PartialFile[]> {
+  async partialFiles(): Promise<{ path: string; size: number; modifiedAt: number }[]> {
     const names = await readdir(this.#folder).catch(() => []);
     const files = names
       .filter((name) => !WHOLE_BLOB.test(name))
@@ -124,9 +118,5 @@ export class OllamaStore implements StoredNames {
         return entry?.isFile() ? [{ path, size: entry.size, modifiedAt: entry.mtimeMs }] : [];
       });
     return (await Promise.all(files)).flat();
-  }
-
-  get #folder(): string {
-    return dirname(blobPath(this.#path, ''));
   }
 }

@@ -25,7 +25,7 @@ export interface Trial {
   timeoutMs: number;
 }
 
-/** It leaves the model unloaded, so that no other version goes on with its runner. */
+/** The model is left unloaded, so that no other version goes on with its runner. */
 export async function runTrial(ollama: HttpClient, model: string, trial: Trial): Promise<void> {
   const { tokens, runnerOptions, timeoutMs } = trial;
   async function call(route: string, fields: object): Promise<JsonObject> {
@@ -53,14 +53,9 @@ export async function runTrial(ollama: HttpClient, model: string, trial: Trial):
       : error;
   });
   const window = Math.min(tokens, card.trainedTokens ?? tokens);
-  const batch = needsWideBatch(window, { ...card, runtime: await readVersion(ollama) }) && {
-    num_batch: window,
-  };
-  const { embeddings, error } = await call('embed', {
-    input: PROMPT,
-    truncate: false,
-    options: { ...batch, ...options },
-  });
+  const wide = needsWideBatch(window, { ...card, runtime: await readVersion(ollama) });
+  const embedOptions = wide ? { num_batch: window, ...options } : options;
+  const { embeddings, error } = await call('embed', { input: PROMPT, truncate: false, options: embedOptions });
   if (!(Array.isArray(embeddings) && embeddings[0]?.length > 0)) throw failed(error ?? 'its answer has no vector');
 }
 

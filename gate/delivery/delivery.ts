@@ -54,7 +54,10 @@ export class Delivery {
     const inUse = (model: string) => this.lockOf(model).inUse;
     this.#sweeper = new Sweeper({ server: shared.server, log: shared.log, inUse, sweepMs, noticeMs });
     this.#timers = [
-      setInterval(() => this.#check(), checkMs),
+      // All at once, so that they share one list of Ollama's models.
+      setInterval(() => {
+        for (const model of this.#models.values()) void model.reconcile();
+      }, checkMs),
       setInterval(this.#sweeper.sweep, Math.min(sweepMs, noticeMs)),
     ];
     for (const timer of this.#timers) timer.unref();
@@ -70,7 +73,7 @@ export class Delivery {
     return this.#models.size > 0 ? this.#models.get(canonicalName(model)) : undefined;
   }
 
-  /** Every pinned name has one, since the next table may deliver it while its requests still run. */
+  /** Every pinned name has a lock, since the next table may deliver it while its requests still run. */
   lockOf(model: string): TagLock {
     const name = canonicalName(model);
     const lock = this.#locks.get(name) ?? new TagLock();
@@ -122,10 +125,5 @@ export class Delivery {
   close(): void {
     for (const timer of this.#timers) clearInterval(timer);
     for (const model of this.#models.values()) model.stop();
-  }
-
-  /** All at once, so that they share one list of Ollama's models. */
-  #check(): void {
-    for (const model of this.#models.values()) void model.reconcile();
   }
 }

@@ -5,8 +5,7 @@ import type { Launches } from '../../core/upstream/launches.ts';
 import type { OllamaClient } from '../../core/upstream/ollama-client.ts';
 import type { DeliveredPin } from '../../delivery/pins.ts';
 import type { Inference } from '../../proxy/inference.ts';
-import type { ProxyState } from '../../proxy/pipeline/context.ts';
-import { RequestContext } from '../../proxy/pipeline/context.ts';
+import { type ProxyState, RequestContext } from '../../proxy/pipeline/context.ts';
 import { infer } from '../../proxy/pipeline/pipeline.ts';
 import { GateCaller, ownIdentity } from '../callers/caller.ts';
 import type { Usage } from '../callers/usage.ts';
@@ -19,12 +18,9 @@ const LOADS: Inference[] = [
   { kind: 'embedding', inputs: [] },
 ];
 
-/** By the request path, so that it takes its turn and has the very options that a request will have. */
-export async function preload(
-  state: ProxyState,
-  usage: Usage,
-  { resource, model, digest, trial }: DeliveredPin,
-): Promise<void> {
+/** Loads by the request path, so that the load waits its turn and has the very options that a request will have. */
+export async function preload(state: ProxyState, usage: Usage, pin: DeliveredPin): Promise<void> {
+  const { resource, model, digest, trial } = pin;
   const terms = {
     resource,
     digests: [digest],
@@ -35,7 +31,7 @@ export async function preload(
     wait: true,
   };
   const caller = new GateCaller(ownIdentity('preload'), { terms, accepted: [digest], serverNames: true }, usage);
-  const errors: Error[] = [];
+  let failure: Error | undefined;
   for (const request of LOADS) {
     const context = new RequestContext(state, { caller, background: true });
     const load = async (): Promise<undefined> => {
@@ -45,13 +41,13 @@ export async function preload(
     const untrack = state.track(context);
     const error = await context.run('preload', load, (refusal) => refusal).finally(untrack);
     if (!error) return;
-    errors.push(error);
+    failure = error;
     if (error.code !== 'invalid_request') break;
   }
-  throw errors.at(-1);
+  throw failure;
 }
 
-/** Resolves with what frees the slot. A trial never shares a runner with a version that has another kind of template. */
+/** Returns a function that frees the slot. A trial never shares a runner with a version of another kind of template. */
 export async function trialTurn(
   queue: FairQueue,
   ollama: OllamaClient,
