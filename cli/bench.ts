@@ -55,7 +55,7 @@ async function run(asked: string | undefined, flags: Flags): Promise<void> {
 
 async function measure(sample: () => Promise<Measurement>, backend: string, runs: number): Promise<Row> {
   const samples: Measurement[] = [];
-  let error: string | undefined;
+  let error: string | null = null;
   await sample().catch(() => {});
   for (let done = 0; done < runs; done++) {
     try {

@@ -1,6 +1,7 @@
 import { Command } from 'commander';
-import { codeOf, messageOf } from '../core/util/errors.ts';
+import { codeOf } from '../core/util/errors.ts';
 import manifest from '../package.json' with { type: 'json' };
+import { exitWith } from './exit.ts';
 
 type Entry = [name: string, summary: string, load: () => Promise<{ command(): Command }>];
 
@@ -56,9 +57,4 @@ for (const stream of [process.stdout, process.stderr]) {
   });
 }
 
-try {
-  await main(process.argv.slice(2));
-} catch (error) {
-  // A command that fails halfway may have left a listener open, which would keep the process alive.
-  process.stderr.write(`modelpin: ${messageOf(error)}\n`, () => process.exit(1));
-}
+await main(process.argv.slice(2)).catch(exitWith);

@@ -3,7 +3,6 @@ import { join } from 'node:path';
 import { Command, InvalidArgumentError } from 'commander';
 import { parseRepository, type Repository } from '../core/registry/repository.ts';
 import { short } from '../core/upstream/pin.ts';
-import { formatBytes } from '../core/util/bytes.ts';
 import { messageOf } from '../core/util/errors.ts';
 import { isObject } from '../core/util/json.ts';
 import { userStateDir } from '../core/util/state-dir.ts';
@@ -14,7 +13,7 @@ import { SavedUploads } from '../delivery/registry/saved-uploads.ts';
 import { count, printProblems } from './manifests/problem.ts';
 import { readManifests } from './manifests/read.ts';
 import { parseVariable, type Variables } from './manifests/variables.ts';
-import { type Copy, copyVersion, storeSource, type Uploaded } from './mirror/copy.ts';
+import { type Copy, copyVersion, storeSource } from './mirror/copy.ts';
 import { type Plan, planMirror } from './mirror/plan.ts';
 import { printable } from './printable.ts';
 import { createProgress, type Progress } from './progress.ts';
@@ -92,7 +91,8 @@ async function mirror(options: Options): Promise<void> {
       if (!spec) throw new Error('its spec could not be read, as said above');
       const plan = planMirror(modelSpec.parse(spec), options.to, tagged);
       const sources = [...store, ...plan.sources.map((repository) => registry.source(repository))];
-      if (!(await mirrorPin(label, plan, progress, { registry, sources, saved, signal }))) failed++;
+      const copy = { registry, repository: plan.destination, sources, saved, signal };
+      if (!(await mirrorPin(label, plan, progress, copy))) failed++;
       else if (!plan.listed) additions.push(printable(`  ${label}: ${plan.destination.name}`));
     } catch (error) {
       progress.finish(label, `failed: ${messageOf(error)}`);
@@ -111,13 +111,9 @@ async function mirror(options: Options): Promise<void> {
   if (locked === 0) throw new Error("no pin in these files has delivery: see 'modelpin pin --lock'");
 }
 
-/** Whether all of it is in the mirror. An old version that its source has lost does not keep the others out. */
-async function mirrorPin(
-  label: string,
-  { destination, versions, problems, warning }: Plan,
-  progress: Progress,
-  copy: Pick<Copy, 'registry' | 'sources' | 'saved' | 'signal'>,
-): Promise<boolean> {
+/** Whether the whole pin is in the mirror. An old version that its source has lost does not keep the others out. */
+async function mirrorPin(label: string, plan: Plan, progress: Progress, copy: Copy): Promise<boolean> {
+  const { destination, versions, problems, warning } = plan;
   let whole = problems.length === 0;
   for (const problem of problems) progress.finish(label, `failed: ${problem}`);
   if (warning) progress.finish(label, `warning: ${warning}`);
@@ -125,12 +121,7 @@ async function mirrorPin(
     const task = `${label} ${short(version.manifest.digest)}`;
     progress.update(task, { status: `checking ${destination.name}` });
     try {
-      const uploaded = await copyVersion(version, {
-        ...copy,
-        destination,
-        progress: (now) => progress.update(task, now),
-      });
-      progress.finish(task, describe(uploaded));
+      progress.finish(task, await copyVersion(version, copy, (now) => progress.update(task, now)));
     } catch (error) {
       progress.finish(task, `failed: ${describeFailure(error, destination)}`);
       whole = false;
@@ -143,9 +134,4 @@ async function mirrorPin(
 function describeFailure(error: unknown, destination: Repository): string {
   if (error instanceof DownloadError) return error.message + (error.reason === 'NoSource' ? ': give --store' : '');
   return error instanceof DeliveryError ? `${destination.name}: ${error.message}` : messageOf(error);
-}
-
-function describe({ blobs, bytes, tags }: Uploaded): string {
-  if (blobs + tags === 0) return 'already there';
-  return `uploaded ${count(blobs, 'blob')} (${formatBytes(bytes)}) and ${count(tags, 'tag')}`;
 }

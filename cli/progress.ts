@@ -9,14 +9,7 @@ export interface TaskState {
 }
 
 /** Tasks are told apart by their labels. Any text may be someone else's. */
-export interface Progress {
-  /** Adds the task if it is new. It is cheap enough to call for each chunk. */
-  update(label: string, state: TaskState): void;
-  /** Removes the task's row, and prints `label: outcome` if there is one. */
-  finish(label: string, outcome?: string): void;
-  /** Removes every row. Print nothing else on the terminal while there is one. */
-  close(): void;
-}
+export type Progress = ReturnType<typeof createProgress>;
 
 export interface Terminal {
   isTTY?: boolean;
@@ -44,7 +37,7 @@ const CLEAR_BELOW = '\r\x1b[K\x1b[C\x1b[J\r';
 const unwrapped = (text: string): string => `\x1b[?7l${text}\x1b[?7h`;
 
 /** Bars on a terminal. Elsewhere, a line when a task's status changes, and one every 10 s while it lasts. */
-export function createProgress(out: Terminal = process.stderr): Progress {
+export function createProgress(out: Terminal = process.stderr) {
   const live = Boolean(out.isTTY) && process.env.TERM !== 'dumb';
   const tasks = new Map<string, Task>();
   const timer = setInterval(tick, live ? REDRAW_MS : 1000).unref();
@@ -73,7 +66,8 @@ export function createProgress(out: Terminal = process.stderr): Progress {
   }
 
   return {
-    update(label, { status, bytesDone, bytesTotal }) {
+    /** Adds the task if it is new. Cheap enough to call for each chunk. */
+    update(label: string, { status, bytesDone, bytesTotal }: TaskState): void {
       const before = tasks.get(label);
       // A download that resumes or starts again would show as a burst, or as a negative rate.
       const continues = before?.status === status && (bytesDone ?? 0) >= (before.bytesDone ?? 0);
@@ -82,13 +76,15 @@ export function createProgress(out: Terminal = process.stderr): Progress {
       tasks.set(label, task);
       if (!live && before?.status !== status) printLine(task);
     },
-    finish(label, outcome) {
+    /** Removes the task's row, and prints `label: outcome` if there is one. */
+    finish(label: string, outcome?: string): void {
       tasks.delete(label);
       const line = outcome === undefined ? '' : `${printable(label)}: ${printable(outcome)}\n`;
       if (live) draw(line);
       else if (line) out.write(line);
     },
-    close() {
+    /** Removes every row. Print nothing else on the terminal while there is one. */
+    close(): void {
       clearInterval(timer);
       if (live && tasks.size > 0) out.write(CLEAR_BELOW);
       tasks.clear();

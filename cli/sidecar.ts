@@ -1,7 +1,7 @@
 // The entry of the injected container: `modelpin serve --table`, in a bundle that holds nothing else.
 import { Command } from 'commander';
-import { messageOf } from '../core/util/errors.ts';
 import { startSidecar } from '../sidecar/sidecar.ts';
+import { exitWith } from './exit.ts';
 import { type ServeFlags, withServeFlags } from './serve/options.ts';
 import { runProxy } from './serve/run.ts';
 import { tableFile } from './serve/sources.ts';
@@ -9,8 +9,4 @@ import { tableFile } from './serve/sources.ts';
 const command = new Command('sidecar').requiredOption('--table <file>', 'the routing table from the operator');
 const flags = withServeFlags(command).parse().opts<ServeFlags & { table: string }>();
 
-try {
-  await runProxy(tableFile(flags.table), flags, startSidecar);
-} catch (error) {
-  process.stderr.write(`modelpin: ${messageOf(error)}\n`, () => process.exit(1));
-}
+await runProxy(tableFile(flags.table), flags, startSidecar).catch(exitWith);

@@ -1,24 +1,10 @@
 import { printable } from '../printable.ts';
 import type { Measurement } from './measure.ts';
 
-/** One backend's figures: medians over the runs that were answered, and null if none was. */
-export interface Row {
-  backend: string;
-  runs: number;
-  answered: number;
-  latencyMs: number | null;
-  firstTokenMs: number | null;
-  tokensPerSecond: number | null;
-  /** Why the last failed run failed. */
-  error: string | null;
-}
+export type Row = ReturnType<typeof summarise>;
 
-export function summarise(
-  backend: string,
-  runs: number,
-  samples: readonly Measurement[],
-  error: string | undefined,
-): Row {
+/** One backend's figures: medians over the runs that were answered, or null if none was. `error` is the last failure's. */
+export function summarise(backend: string, runs: number, samples: readonly Measurement[], error: string | null) {
   const of = (field: keyof Measurement) => median(samples.flatMap((sample) => sample[field] ?? []));
   return {
     backend,
@@ -27,7 +13,7 @@ export function summarise(
     latencyMs: of('latencyMs'),
     firstTokenMs: of('firstTokenMs'),
     tokensPerSecond: of('tokensPerSecond'),
-    error: error ?? null,
+    error,
   };
 }
 

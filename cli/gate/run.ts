@@ -59,12 +59,7 @@ export async function runGate(
 
   await runProxy(source, flags, async (options) => {
     const { log } = options;
-    const own = {
-      keys: flags.keysDir ? await followKeys(flags.keysDir, log) : () => undefined,
-      certificate:
-        tlsCert && tlsKey ? await keepRead(certificateFiles(tlsCert, tlsKey), 'certificate', log) : undefined,
-      registry: await followRegistry(flags, log),
-    };
+    const certificate = tlsCert && tlsKey ? certificateFiles(tlsCert, tlsKey) : undefined;
     const { drainDir: folder, drainDelay: delayMs, drainTimeout: timeoutMs } = flags;
     const drain = folder === undefined ? undefined : { folder, delayMs, timeoutMs };
     return startGate({
@@ -75,7 +70,9 @@ export async function runGate(
       stateDir,
       parallel,
       drain,
-      ...own,
+      keys: flags.keysDir ? await followKeys(flags.keysDir, log) : () => undefined,
+      certificate: certificate && (await keepRead(certificate, 'certificate', log)),
+      registry: await followRegistry(flags, log),
     });
   });
 }

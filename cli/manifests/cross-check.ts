@@ -55,11 +55,8 @@ function checkReferences(
     if (backend) {
       const protocol = backendSpec.safeParse(backend.spec).data?.protocol ?? 'Ollama';
       if (protocol !== 'Ollama' && Object.keys(runnerOptions).length > 0) {
-        return blame(
-          model,
-          path.with(-1, 'runnerOptions'),
-          `${name} speaks ${protocol}, and only Ollama takes these: remove them`,
-        );
+        const message = `${name} speaks ${protocol}, and only Ollama takes these: remove them`;
+        return blame(model, path.with(-1, 'runnerOptions'), message);
       }
       if (protocol === 'Ollama' || unverified) return [];
       return blame(model, path, `${name} speaks ${protocol}, which reports no digest: add unverified: true here`);
@@ -72,10 +69,8 @@ function checkReferences(
     let advice = to === 'cluster' ? 'it must exist in the cluster' : 'add it';
     if (names.length > 0) advice = meant ? `did you mean ${meant}?` : `that namespace has ${names.join(', ')}`;
     if (elsewhere) advice = `${keyOf(elsewhere)} is, but a model uses only backends of its own namespace`;
-    return {
-      ...blame(model, path, `${absent}; ${advice}`),
-      warning: to === 'cluster' && (names.length === 0 || !rendered),
-    };
+    const warning = to === 'cluster' && (names.length === 0 || !rendered);
+    return { ...blame(model, path, `${absent}; ${advice}`), warning };
   });
 }
 

@@ -57,29 +57,26 @@ export function parseDocuments(file: string, source: string): ParsedFile {
   lines.addNewLine(0);
   for (const { index } of text.matchAll(/\n/g)) lines.addNewLine(index + 1);
 
-  // The parser lets it through, and UTF-16 with no byte order mark is full of them.
+  const placeAt = (offset: number): SourceLocation => {
+    const { line, col } = lines.linePos(offset);
+    return { file, line, column: col };
+  };
+
+  // The parser lets a NUL through, and UTF-16 with no byte order mark is full of them.
   if (text.includes('\0')) {
-    const { line, col } = lines.linePos(text.indexOf('\0'));
     const message = 'YAML takes no NUL character: remove it, or save the file as UTF-8';
-    return { text, json: false, documents: [], problems: [{ file, line, column: col, message }] };
+    return { text, json: false, documents: [], problems: [{ ...placeAt(text.indexOf('\0')), message }] };
   }
 
   const spans = splitJsonStream(text);
   const documents: ParsedDocument[] = [];
   const problems: Diagnostic[] = [];
   for (const { start, end } of spans ?? [{ start: 0, end: text.length }]) {
-    const placeAt = (offset: number): SourceLocation => {
-      const { line, col } = lines.linePos(start + offset);
-      return { file, line, column: col };
-    };
     for (const document of parseAllDocuments(text.slice(start, end), KUBECTL_YAML)) {
-      const locationOf = (path: Path): SourceLocation => placeAt(offsetOf(document, path));
-      problems.push(
-        ...telling(document.errors).map((error) => ({
-          ...placeAt(error.pos[0]),
-          message: advise(error, text.slice(start)),
-        })),
-      );
+      const locationOf = (path: Path): SourceLocation => placeAt(start + offsetOf(document, path));
+      for (const error of telling(document.errors)) {
+        problems.push({ ...placeAt(start + error.pos[0]), message: advise(error, text.slice(start)) });
+      }
       if (document.errors.length > 0) continue;
       try {
         // By way of JSON, as kubectl sends it. That also refuses an anchor that holds itself.
@@ -99,7 +96,7 @@ function telling(errors: YAMLError[]): YAMLError[] {
   return lost === -1 ? errors : errors.slice(0, lost + 1);
 }
 
-/** What comes along when YAML is copied from a web page is hard to see, so it is named. */
+/** Fences and no-break spaces come along when YAML is copied from a web page. They are hard to see, so name them. */
 function advise({ code, message, pos: [offset] }: YAMLError, text: string): string {
   const line = text.slice(text.lastIndexOf('\n', offset) + 1).replace(/\n.*/s, '');
   if (line.startsWith('```')) return 'this line is a Markdown fence: remove it';

@@ -15,7 +15,7 @@ export interface InputFile {
   chart?: string | undefined;
 }
 
-/** The files that these paths stand for now. One that cannot be read is listed too: reading it says why. */
+/** The files that these paths stand for now. An unreadable file is listed too: reading it says why. */
 export async function listFiles(paths: string[]): Promise<string[]> {
   return (await findSources(paths)).map(({ path }) => path).filter((path) => path !== STDIN);
 }
@@ -40,7 +40,7 @@ export async function findSources(paths: readonly string[]): Promise<InputFile[]
     if (walked.has(real)) return;
     walked.add(real);
     const names = await readdir(path).catch(() => undefined);
-    // It may hold manifests, so it must not pass for empty.
+    // An unreadable folder may hold manifests, so it must not pass for empty.
     if (!names) sources.set(real, { path, named: true });
     const chart = outer ?? (names?.includes('Chart.yaml') ? path : undefined);
     for (const name of names?.sort() ?? []) {

@@ -51,10 +51,8 @@ export async function readManifests(
   const documents: ParsedDocument[] = [];
   for (const source of sources) {
     const file = await readDocuments(source, Boolean(variables));
-    results.push(
-      { resources: [], problems: file.problems },
-      ...file.documents.map((each) => readResources(each, variables)),
-    );
+    results.push({ resources: [], problems: file.problems });
+    for (const document of file.documents) results.push(readResources(document, variables));
     documents.push(...file.documents, ...(variables && file.skipped ? serverDocuments(file.skipped) : []));
   }
   const { resources, problems } = merge(results);
@@ -67,17 +65,12 @@ export async function readManifests(
   );
   const fallback = namespace ?? onlyNamespace(resources) ?? 'default';
   const manifests = new Map<string, KubeManifest>();
-  const guessing = namespace === undefined;
   for (const { name, namespace: own, ...resource } of resources) {
-    const namespace = own ?? fallback;
-    const title = `${resource.kind} ${namespace}/${name}`;
+    const metadata = { name, namespace: own ?? fallback };
+    const title = `${resource.kind} ${metadata.namespace}/${name}`;
     const first = manifests.get(title);
-    if (!first)
-      manifests.set(title, {
-        ...resource,
-        metadata: { name, namespace },
-        ...(guessing && !own && { namespaceGuessed: true }),
-      });
+    const guess = namespace === undefined && !own && { namespaceGuessed: true };
+    if (!first) manifests.set(title, { ...resource, metadata, ...guess });
     // An identical copy is harmless, and pinning two models of one server yields one.
     else if (first.spec && resource.spec && !isDeepStrictEqual(first.spec, resource.spec)) {
       const path = ['metadata', 'name'];

@@ -101,11 +101,8 @@ function readResource(
     ...issues.map(({ path, message }) => {
       const variable = variables && firstVariable(valueAt(value, path));
       if (!variable) return { path, message };
-      return {
-        path,
-        message: `not checked, as it holds ${variable}: give its value with --var NAME=VALUE`,
-        warning: true,
-      };
+      const advice = `not checked, as it holds ${variable}: give its value with --var NAME=VALUE`;
+      return { path, message: advice, warning: true };
     }),
   ].map((problem): Diagnostic => ({ ...locationOf(problem.path), ...problem }));
 

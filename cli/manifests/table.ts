@@ -9,9 +9,11 @@ import type { Resolved } from '../../operator/compile/resources.ts';
 import { compileTable } from '../../operator/compile/table.ts';
 import { keyOf, namespaceOf } from '../../operator/kube/store.ts';
 import { printable } from '../printable.ts';
-import { crossCheck } from './cross-check.ts';
+import { blame, crossCheck } from './cross-check.ts';
 import { count, type Diagnostic, formatProblems } from './problem.ts';
 import { type KubeManifest, readManifests } from './read.ts';
+
+type Backends = Map<string, Resolved<CompiledBackend>>;
 
 /** The text of `table.json` for every model in these files, whatever its namespace. Throws with every problem. */
 export async function compileFiles(paths: string[], options: { namespace?: string } = {}): Promise<string> {
@@ -46,7 +48,7 @@ export async function compileGateFiles(
 }
 
 /** Local files are their user's own, so any registry goes. A Service's name means nothing outside its cluster. */
-function localSources(backends: Map<string, Resolved<CompiledBackend>>): BlobSources {
+function localSources(backends: Backends): BlobSources {
   return {
     backend(id) {
       const backend = backends.get(id)?.value?.backend;
@@ -56,11 +58,7 @@ function localSources(backends: Map<string, Resolved<CompiledBackend>>): BlobSou
   };
 }
 
-function neighbourhoodOf(
-  id: string,
-  backends: Map<string, Resolved<CompiledBackend>>,
-  models: CompiledModel[],
-): Neighbourhood {
+function neighbourhoodOf(id: string, backends: Backends, models: CompiledModel[]): Neighbourhood {
   const namespace = namespaceOf(id);
   const gates = [...backends].flatMap(([other, { value }]) =>
     value?.gate && namespaceOf(other) === namespace ? other : [],
@@ -68,10 +66,7 @@ function neighbourhoodOf(
   return { namespace, gates, models: models.filter((model) => model.namespace === namespace) };
 }
 
-async function compileResources(
-  paths: string[],
-  namespace: string | undefined,
-): Promise<{ backends: Map<string, Resolved<CompiledBackend>>; models: CompiledModel[] }> {
+async function compileResources(paths: string[], namespace?: string) {
   const reading = await readManifests(paths, namespace);
   const { manifests, problems } = reading;
   const lines = formatProblems([
@@ -81,7 +76,7 @@ async function compileResources(
   ]);
   if (lines.length > 0) throw new Error([`${count(lines.length, 'error')} in the manifests:`, ...lines].join('\n'));
 
-  const backends = new Map(
+  const backends: Backends = new Map(
     manifests
       .filter(({ kind }) => kind === INFERENCE_BACKEND.kind)
       .map((backend) => [keyOf(backend), compileBackend(backend, fileLocator)]),
@@ -93,9 +88,9 @@ async function compileResources(
 }
 
 /** A namespace taken from the other files would give this backend a credential of theirs. */
-function guessedOwner({ spec, namespaceGuessed, locationOf }: KubeManifest): Diagnostic[] {
+function guessedOwner(backend: KubeManifest): Diagnostic[] {
+  const { spec, namespaceGuessed } = backend;
   if (!namespaceGuessed || !isObject(spec) || !('auth' in spec)) return [];
-  const path = ['spec', 'auth'];
   const message = 'needs metadata.namespace or --namespace, since the credential is the file NAMESPACE.NAME';
-  return [{ ...locationOf(path), path, message }];
+  return [blame(backend, ['spec', 'auth'], message)];
 }

@@ -27,10 +27,8 @@ export function unknownFields(root: z.ZodType, document: unknown): UnknownField[
 
   function advise(key: string, siblings: string[], parent: Path): Omit<UnknownField, 'path'> {
     if (key === 'num_ctx') {
-      return {
-        meant: ['spec', 'context', 'tokens'],
-        message: "unknown field; the window is a PinnedModel's spec.context.tokens",
-      };
+      const message = "unknown field; the window is a PinnedModel's spec.context.tokens";
+      return { meant: ['spec', 'context', 'tokens'], message };
     }
     // The right name in the wrong place is a slip of indentation.
     const home = fieldsOf(root)

@@ -1,14 +1,14 @@
 import { createReadStream } from 'node:fs';
-import { type Descriptor, digestOf } from '../../core/registry/manifest.ts';
-import type { Repository } from '../../core/registry/repository.ts';
+import type { Descriptor } from '../../core/registry/manifest.ts';
 import { blobPath } from '../../core/store/manifest-file.ts';
+import { formatBytes } from '../../core/util/bytes.ts';
 import { codeOf, messageOf } from '../../core/util/errors.ts';
 import { Downloader } from '../../delivery/download/download.ts';
 import { DeliveryError } from '../../delivery/error.ts';
-import type { RegistryClient } from '../../delivery/registry/client.ts';
-import type { SavedUploads } from '../../delivery/registry/saved-uploads.ts';
+import type { UploadTarget } from '../../delivery/registry/blob-upload.ts';
 import { Uploader } from '../../delivery/registry/uploader.ts';
 import type { Source } from '../../delivery/sources/source.ts';
+import { count } from '../manifests/problem.ts';
 import type { TaskState } from '../progress.ts';
 import { checkTypes, explained } from './manifest-types.ts';
 import type { Version } from './plan.ts';
@@ -16,32 +16,18 @@ import type { Version } from './plan.ts';
 /** An upload of less is over too soon to be worth asking first whether the manifest will be taken. */
 const CHECK_FIRST_BYTES = 8 * 1024 * 1024;
 
-export interface Copy {
-  registry: RegistryClient;
+export interface Copy extends UploadTarget {
   sources: Source[];
-  destination: Repository;
-  saved: SavedUploads;
-  progress(state: TaskState): void;
-  signal: AbortSignal;
 }
 
-export interface Uploaded {
-  blobs: number;
-  bytes: number;
-  tags: number;
-}
-
-/** Blobs go first, so that no tag ever names a model that is not whole. */
-export async function copyVersion({ manifest, tags }: Version, copy: Copy): Promise<Uploaded> {
-  const { registry, sources, destination: repository, saved, signal } = copy;
+/** Blobs go first, so that no tag ever names a model that is not whole. Returns what was uploaded, in words. */
+export async function copyVersion({ manifest, tags }: Version, copy: Copy, progress: (state: TaskState) => void) {
+  const { registry, sources, repository, signal } = copy;
   const uploaded = { blobs: 0, bytes: 0, tags: 0 };
   let [bytesDone, bytesTotal] = [0, 0];
-  const show = (status: string): void => copy.progress({ status, bytesDone, bytesTotal });
+  const show = (status: string): void => progress({ status, bytesDone, bytesTotal });
   const uploader = new Uploader({
-    registry,
-    repository,
-    saved,
-    signal,
+    ...copy,
     interrupted: ({ message }) => show(`waiting for ${repository.name}: ${message}`),
   });
   const downloader = new Downloader({
@@ -66,14 +52,7 @@ export async function copyVersion({ manifest, tags }: Version, copy: Copy): Prom
     uploaded.blobs++;
     uploaded.bytes += blob.size;
   }
-  if (bytesTotal >= CHECK_FIRST_BYTES) {
-    await checkTypes(manifest, {
-      upload,
-      push: (text) => registry.pushManifest(repository, `sha256:${digestOf(text)}`, text, signal),
-      // Many registries allow no deletes. Garbage collection removes a manifest that has no tag.
-      remove: (text) => registry.removeManifest(repository, `sha256:${digestOf(text)}`, signal).catch(() => {}),
-    });
-  }
+  if (bytesTotal >= CHECK_FIRST_BYTES) await checkTypes(manifest, copy, upload);
   for (const blob of missing) await upload(blob);
 
   for (const tag of tags) {
@@ -84,7 +63,8 @@ export async function copyVersion({ manifest, tags }: Version, copy: Copy): Prom
     await uploader.patiently(push).catch((error: unknown) => Promise.reject(explained(error)));
     uploaded.tags++;
   }
-  return uploaded;
+  if (uploaded.blobs + uploaded.tags === 0) return 'already there';
+  return `uploaded ${count(uploaded.blobs, 'blob')} (${formatBytes(uploaded.bytes)}) and ${count(uploaded.tags, 'tag')}`;
 }
 
 /** The blobs of an Ollama's store. */

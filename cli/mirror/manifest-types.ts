@@ -1,19 +1,18 @@
 // Finds out early whether a registry takes a model's kind of manifest, and explains a refusal.
-import type { Descriptor, Manifest } from '../../core/registry/manifest.ts';
+import { type Descriptor, digestOf, type Manifest } from '../../core/registry/manifest.ts';
 import { parseObject } from '../../core/util/json.ts';
 import { DeliveryError, detailsOf } from '../../delivery/error.ts';
+import type { UploadTarget } from '../../delivery/registry/blob-upload.ts';
 
-export interface TypeCheck {
-  /** By digest, so that it gets no tag. */
-  push(text: string): Promise<void>;
-  remove(text: string): Promise<void>;
-  /** Makes sure that the registry has this blob. */
-  upload(blob: Descriptor): Promise<void>;
-}
+/** Makes sure that the registry has this blob. */
+type Upload = (blob: Descriptor) => Promise<void>;
 
 /** Throws if the registry would refuse the manifest even with all its blobs there. Other failures show later. */
-export async function checkTypes(manifest: Manifest, { push, remove, upload }: TypeCheck): Promise<void> {
-  const refusalOf = (text: string): Promise<unknown> => push(text).catch((error: unknown) => error);
+export async function checkTypes(manifest: Manifest, target: UploadTarget, upload: Upload): Promise<void> {
+  const { registry, repository, signal } = target;
+  // Pushed by digest, so that the manifest gets no tag.
+  const refusalOf = (text: string): Promise<unknown> =>
+    registry.pushManifest(repository, `sha256:${digestOf(text)}`, text, signal).catch((error: unknown) => error);
   const first = await refusalOf(manifest.text);
   const [config] = manifest.blobs;
   if (!adviceFor(first) || !config) return;
@@ -23,7 +22,8 @@ export async function checkTypes(manifest: Manifest, { push, remove, upload }: T
   const trial = withOneBlob(manifest, config);
   const second = await refusalOf(trial);
   if (adviceFor(second)) throw explained(second);
-  if (!second) await remove(trial);
+  // Many registries allow no deletes. Garbage collection removes a manifest that has no tag.
+  if (!second) await registry.removeManifest(repository, `sha256:${digestOf(trial)}`, signal).catch(() => {});
 }
 
 /** A registry's refusal of a manifest whose blobs it has, with what can be done about it. */

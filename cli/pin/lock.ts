@@ -5,9 +5,10 @@ import { short } from '../../core/upstream/pin.ts';
 import { readReply } from '../../core/upstream/short-reply.ts';
 import { messageOf } from '../../core/util/errors.ts';
 import { ORIGINS, versionName } from '../../delivery/ollama/names.ts';
+import type { RegistryClient } from '../../delivery/registry/client.ts';
 import { printable } from '../printable.ts';
 import { askServer, type ServedModel, type ServerUrl } from './server.ts';
-import { fetchManifest, lockable, type Registry, splitName } from './upstream.ts';
+import { fetchManifest, lockable, splitName } from './upstream.ts';
 
 /** A pin's `delivery`, for one digest. */
 export interface Lock {
@@ -20,7 +21,7 @@ export interface Lock {
 export interface ManifestSources {
   server: ServerUrl;
   store?: string | undefined;
-  registry: Registry;
+  registry: RegistryClient;
 }
 
 interface Place {

@@ -64,7 +64,7 @@ function checkUsage(models: string[], options: PrintOptions): void {
     throw new Error(`a backend lives in its Service's namespace, ${service.namespace}: leave out --namespace`);
   }
   if ((store || repository) && !options.lock) throw new Error(`--${store ? 'store' : 'repository'} needs --lock`);
-  // Its tag would be taken for that of each model, now or at the next update.
+  // The repository's tag would be taken for that of each model, now or at the next update.
   if (repository && (all || !shareRepository(models))) {
     throw new Error('--repository is for the tags of one model: leave it out, or pin them one by one');
   }

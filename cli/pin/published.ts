@@ -4,9 +4,10 @@ import { requiredBy } from '../../core/registry/requires.ts';
 import { withTag } from '../../core/table/model-name.ts';
 import { parseObject } from '../../core/util/json.ts';
 import { DeliveryError } from '../../delivery/error.ts';
+import type { RegistryClient } from '../../delivery/registry/client.ts';
 import type { Source } from '../../delivery/sources/source.ts';
 import type { PinnableModel } from './draft.ts';
-import { type Registry, repositoryOf, resolveTag, upstreamOf } from './upstream.ts';
+import { repositoryOf, resolveTag, upstreamOf } from './upstream.ts';
 
 /** A GGUF file names its window ahead of its vocabulary, within the first few kilobytes as a rule. */
 const HEAD_BYTES = 256 * 1024;
@@ -14,7 +15,7 @@ const GGUF_UINT32 = '\x04\0\0\0';
 const GGUF_STRING = '\x08\0\0\0';
 
 export async function observePublished(
-  registry: Registry,
+  registry: RegistryClient,
   name: string,
   repositories: readonly string[],
 ): Promise<PinnableModel> {

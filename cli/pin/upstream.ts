@@ -7,8 +7,6 @@ import { deliverySpec } from '../../crds/src/delivery.ts';
 import { DeliveryError } from '../../delivery/error.ts';
 import type { RegistryClient } from '../../delivery/registry/client.ts';
 
-export type Registry = Pick<RegistryClient, 'manifest' | 'source'>;
-
 /** The repository and the tag that `ollama pull` would ask for. */
 export function splitName(name: string): { repository: string; tag: string } {
   const { scheme, host, namespace, model, tag } = parseName(name);
@@ -41,7 +39,7 @@ export function repositoryOf(name: string): Repository {
 }
 
 /** What the model's tag is in this repository now. */
-export async function resolveTag(registry: Registry, repository: string, model: string): Promise<Manifest> {
+export async function resolveTag(registry: RegistryClient, repository: string, model: string): Promise<Manifest> {
   const { tag } = splitName(model);
   const text = await fetchManifest(registry, repository, tag).catch((cause: unknown) => {
     const advice =
@@ -52,7 +50,7 @@ export async function resolveTag(registry: Registry, repository: string, model: 
 }
 
 /** A registry that trickles its answer must not hold a scheduled job for ever. */
-export function fetchManifest(registry: Registry, repository: string, reference: string): Promise<string> {
+export function fetchManifest(registry: RegistryClient, repository: string, reference: string): Promise<string> {
   return registry.manifest(repositoryOf(repository), reference, AbortSignal.timeout(120_000));
 }
 

@@ -26,7 +26,7 @@ export function outcomesOf(models: readonly Model[], results: readonly SyncResul
   );
 }
 
-/** One for each model that is on the server only because delivery would not remove it. */
+/** A line for each model that is on the server only because delivery would not remove it. */
 export function keptLines(results: readonly SyncResult[]): string[] {
   const lines = results.flatMap(({ model, kept = [] }) =>
     kept.map(

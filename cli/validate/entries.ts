@@ -65,13 +65,8 @@ export function refsOf(model: ModelManifest) {
   return spec.backends.map((ref, index) => {
     const pathOf = (key: 'model' | 'digest') => (ref[key] ? ['spec', 'backends', index, key] : ['spec', key]);
     const paths = { model: pathOf('model'), digest: pathOf('digest') };
-    return {
-      model,
-      ref,
-      name: ref.model ?? spec.model,
-      digests: ref.unverified ? null : acceptedDigests(spec, ref),
-      paths,
-    };
+    const digests = ref.unverified ? null : acceptedDigests(spec, ref);
+    return { model, ref, name: ref.model ?? spec.model, digests, paths };
   });
 }
 

@@ -45,17 +45,12 @@ export function checkLock(model: ModelManifest): Diagnostic[] {
     }
   });
 
-  const missing = targetsOf(model).filter(({ digest }) => !explained.has(digest));
-  return [
-    ...problems,
-    ...missing.map(({ name, digest, path }) =>
-      blame(
-        model,
-        path,
-        `${short(digest)} has no manifest in delivery.manifests: add the one that ${RELOCK.replace('MODEL', name)}`,
-      ),
-    ),
-  ];
+  for (const { name, digest, path } of targetsOf(model)) {
+    if (explained.has(digest)) continue;
+    const advice = `add the one that ${RELOCK.replace('MODEL', name)}`;
+    problems.push(blame(model, path, `${short(digest)} has no manifest in delivery.manifests: ${advice}`));
+  }
+  return problems;
 }
 
 /** A server holds one digest under a name, so one of two such pins is off it, or is never delivered. */

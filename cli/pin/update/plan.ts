@@ -1,4 +1,4 @@
-// What moving a pin means, as plain data.
+// Works out which fields change when a pin moves, as plain data.
 import { digestOf } from '../../../core/registry/manifest.ts';
 import { canonicalName } from '../../../core/table/model-name.ts';
 import { bareDigest } from '../../../core/upstream/ollama-api.ts';
@@ -17,7 +17,7 @@ export interface Followed {
   digest: string;
   /** The entries of `spec.backends` that are held to it. */
   backends: number[];
-  /** Whether `spec.digest` is it. */
+  /** Whether this is `spec.digest`. */
   shared: boolean;
 }
 

@@ -108,10 +108,8 @@ async function examine(written: WrittenPin, options: Settings, readTag: TagReade
   const { followed, held } = digestsOf(pin, options.backend);
   const problems = held.map(({ model, digest, backends: [index = 0] }) => {
     const backend = pin.backends[index]?.name;
-    return say(
-      `${model} stays at ${short(digest)} on ${backend}, as others differ: --backend ${backend} moves it`,
-      true,
-    );
+    const advice = `--backend ${backend} moves it`;
+    return say(`${model} stays at ${short(digest)} on ${backend}, as others differ: ${advice}`, true);
   });
   const outcome: Outcome = { ...written, changes: [], asked: false, news: [], problems };
 
