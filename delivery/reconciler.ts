@@ -51,7 +51,7 @@ export class Reconciler {
     this.jobs = new Jobs(around, this.state);
   }
 
-  /** Returns whether the pins have changed. A download goes on unless its digest or one of its repositories has gone. */
+  /** True if the pins have changed. A download goes on unless its digest or one of its repositories has gone. */
   update(pins: readonly PinOnServer[]): boolean {
     const { state } = this;
     if (isDeepStrictEqual(pins, this.#pins)) return false;

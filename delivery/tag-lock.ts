@@ -11,8 +11,8 @@ export class TagLock {
   }
 
   /**
-   * Returns a function to leave with, or undefined if `change` has to be waited for. A `brief` user may go ahead of a change
-   * that is only waiting, since a request that holds the lock may be waiting for it.
+   * Returns a function to leave with, or undefined if `change` has to be waited for. A `brief` user may go ahead of a
+   * change that is only waiting, since a request that holds the lock may be waiting for that user.
    */
   enter(brief = false): (() => void) | undefined {
     if (brief ? this.#changing : this.change) return undefined;

@@ -3,7 +3,7 @@ import type { Measurement } from './measure.ts';
 
 export type Row = ReturnType<typeof summarise>;
 
-/** One backend's figures: medians over the runs that were answered, or null if none was. `error` is the last failure's. */
+/** One backend's figures: medians over the answered runs, or null if there were none. `error` is the last failure. */
 export function summarise(backend: string, runs: number, samples: readonly Measurement[], error: string | null) {
   const of = (field: keyof Measurement) => median(samples.flatMap((sample) => sample[field] ?? []));
   return {

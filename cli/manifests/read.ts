@@ -29,11 +29,6 @@ export interface ManifestSet {
   rendered: boolean;
 }
 
-interface FileText {
-  file: string;
-  text: string;
-}
-
 /** The group counts only as an apiVersion: any chart's Deployment may carry our inject label. */
 const MENTIONS_US = new RegExp(`apiVersion\\W*${GROUP}|\\b(${KINDS.map(({ kind }) => kind).join('|')})\\b`, 'i');
 
@@ -53,7 +48,7 @@ export async function readManifests(
     const file = await readDocuments(source, Boolean(variables));
     results.push({ resources: [], problems: file.problems });
     for (const document of file.documents) results.push(readResources(document, variables));
-    documents.push(...file.documents, ...(variables && file.skipped ? serverDocuments(file.skipped) : []));
+    documents.push(...file.documents, ...(variables && file.skipped ? serverDocuments(source.path, file.skipped) : []));
   }
   const { resources, problems } = merge(results);
 
@@ -82,20 +77,19 @@ export async function readManifests(
 }
 
 /** A file that holds none of our resources is not ours to find fault with, so one that cannot be read is passed over. */
-function serverDocuments({ file, text }: FileText): ParsedDocument[] {
+function serverDocuments(file: string, text: string): ParsedDocument[] {
   const mayConcernServer = text.includes(GATE_LABEL) || /ollama/i.test(text);
   return mayConcernServer && !isHelmTemplate(text, true) ? parseDocuments(file, text).documents : [];
 }
 
-/** The documents of a file that may hold resources of ours. An `unrendered` one may be a Helm template. */
+/** A file with none of our resources gives only its text, as `skipped`. An `unrendered` file may be a Helm template. */
 export async function readDocuments(
   { path, named, chart }: InputFile,
   unrendered: boolean,
-): Promise<{ documents: ParsedDocument[]; problems: Diagnostic[]; bytes?: Buffer | undefined; skipped?: FileText }> {
+): Promise<{ documents: ParsedDocument[]; problems: Diagnostic[]; bytes?: Buffer | undefined; skipped?: string }> {
   const { file, text, bytes, problem } = await readText(path);
   // A repository is full of files that are not YAML for all their name, such as Helm templates.
-  if (!named && bytes && !mentionsUs(bytes))
-    return { documents: [], problems: [], skipped: { file, text: text ?? '' } };
+  if (!named && bytes && !mentionsUs(bytes)) return { documents: [], problems: [], skipped: text };
   if (problem) return { documents: [], problems: [problem] };
   if (isHelmTemplate(text, Boolean(unrendered && chart))) {
     const warning = unrendered && !named;

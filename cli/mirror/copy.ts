@@ -64,7 +64,8 @@ export async function copyVersion({ manifest, tags }: Version, copy: Copy, progr
     uploaded.tags++;
   }
   if (uploaded.blobs + uploaded.tags === 0) return 'already there';
-  return `uploaded ${count(uploaded.blobs, 'blob')} (${formatBytes(uploaded.bytes)}) and ${count(uploaded.tags, 'tag')}`;
+  const blobs = `${count(uploaded.blobs, 'blob')} (${formatBytes(uploaded.bytes)})`;
+  return `uploaded ${blobs} and ${count(uploaded.tags, 'tag')}`;
 }
 
 /** The blobs of an Ollama's store. */

@@ -15,11 +15,11 @@ const POLL_MS = { first: 10, most: 500 };
 const CLOCK_SLACK_MS = 1000;
 
 /** Returns once Ollama has no runner that may hold one of the `blobs` of `model`. */
-export async function unload(ollama: HttpClient, store: string, model: string, blobs: Blob[]): Promise<void> {
-  const until = performance.now() + UNLOAD_TIMEOUT_MS;
+export function unload(ollama: HttpClient, store: string, model: string, blobs: Blob[]): Promise<void> {
   let names = [model];
-  // Another pin on the same weights may get there first, and the runner after that is a sound one.
-  for (let wait = POLL_MS.first; blobs.some((blob) => !blob.unloaded && !blob.replaced); wait *= 2) {
+  return untilGone(async () => {
+    // Another pin on the same weights may get there first, and the runner after that is a sound one.
+    if (blobs.every((blob) => blob.unloaded || blob.replaced)) return true;
     const askedAt = Date.now();
     const statuses: number[] = [];
     for (const name of names) statuses.push(await expire(ollama, name));
@@ -28,29 +28,30 @@ export async function unload(ollama: HttpClient, store: string, model: string, b
       const held = holds(store, runner, blobs);
       // Ollama finds a runner by its weights, so one that is ours has just been given an expiry of now.
       const suspect = held ?? (statuses[0] !== 200 || expiresAround(runner, askedAt));
-      return suspect ? { name: held ? runner.name : model } : [];
+      return suspect ? [held ? runner.name : model] : [];
     });
-    if (holders.length === 0) return;
-    if (performance.now() > until) throw stillThere();
-    names = [...new Set([model, ...holders.map(({ name }) => name)])];
-    await sleep(Math.min(wait, POLL_MS.most));
-  }
+    names = [...new Set([model, ...holders])];
+    return holders.length === 0;
+  });
 }
 
 /** Returns once the runner that a request for `model` would get has gone, whichever name loaded it. */
-export async function unloadModel(ollama: HttpClient, model: string): Promise<void> {
-  const until = performance.now() + UNLOAD_TIMEOUT_MS;
-  for (let wait = POLL_MS.first; (await readLoaded(ollama, PATIENT)).length > 0; wait *= 2) {
+export function unloadModel(ollama: HttpClient, model: string): Promise<void> {
+  return untilGone(async () => {
+    if ((await readLoaded(ollama, PATIENT)).length === 0) return true;
     const askedAt = Date.now();
     await expire(ollama, model);
-    if (!(await readLoaded(ollama, PATIENT)).some((runner) => expiresAround(runner, askedAt))) return;
-    if (performance.now() > until) throw stillThere();
-    await sleep(Math.min(wait, POLL_MS.most));
-  }
+    return !(await readLoaded(ollama, PATIENT)).some((runner) => expiresAround(runner, askedAt));
+  });
 }
 
-function stillThere(): Error {
-  return new Error(`its runner is still there after ${formatDuration(UNLOAD_TIMEOUT_MS)}`);
+async function untilGone(tryToUnload: () => Promise<boolean>): Promise<void> {
+  const until = performance.now() + UNLOAD_TIMEOUT_MS;
+  for (let wait = POLL_MS.first; !(await tryToUnload()); wait *= 2) {
+    if (performance.now() > until)
+      throw new Error(`its runner is still there after ${formatDuration(UNLOAD_TIMEOUT_MS)}`);
+    await sleep(Math.min(wait, POLL_MS.most));
+  }
 }
 
 async function expire(ollama: HttpClient, model: string): Promise<number> {

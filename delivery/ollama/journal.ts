@@ -24,7 +24,7 @@ export type Entry = z.output<typeof entry>;
 
 export type JournalParts = OllamaParts & { store: OllamaStore };
 
-/** Returns the journal's name. The journal keeps every blob of the recorded models, but for the one that is being replaced. */
+/** Returns the journal's name. The journal keeps every blob of the recorded models, except the corrupt one. */
 export async function writeJournal(parts: JournalParts, record: RepairRecord): Promise<string> {
   const { ollama, names } = parts;
   const bytes = Buffer.from(JSON.stringify(record));

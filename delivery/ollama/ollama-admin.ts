@@ -43,7 +43,7 @@ export class OllamaAdmin {
     return (await this.#call({ method: 'HEAD', path: `/api/blobs/sha256:${digest}` }, [404])) === 200;
   }
 
-  /** Ollama discards an upload that breaks off. False if the bytes have another hash, under which it then keeps them. */
+  /** Ollama discards an upload that breaks off. False if the bytes have another hash, and are kept under that. */
   async upload(digest: string, bytes: Buffer | AsyncIterable<Buffer>, signal?: AbortSignal): Promise<boolean> {
     const body = Buffer.isBuffer(bytes) ? bytes : Readable.from(bytes, { objectMode: false });
     const request = { method: 'POST', path: `/api/blobs/sha256:${digest}`, body } as const;

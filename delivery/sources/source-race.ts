@@ -80,11 +80,10 @@ export class SourceRace {
     for (const read of this.#reads) read.ask(() => this.#wake());
     if (this.#reads.some(({ next }) => next)) return;
     const start = performance.now();
-    let timer: NodeJS.Timeout | undefined;
-    await new Promise<void>((resolve) => {
-      this.#wake = resolve;
-      timer = setTimeout(resolve, this.#options.order.compareMs - this.#periodMs);
-    });
+    const { promise: woken, resolve } = Promise.withResolvers<void>();
+    this.#wake = resolve;
+    const timer = setTimeout(resolve, this.#options.order.compareMs - this.#periodMs);
+    await woken;
     clearTimeout(timer);
     const waited = performance.now() - start;
     this.#periodMs += waited;
