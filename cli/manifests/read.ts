@@ -29,11 +29,6 @@ export interface ManifestSet {
   rendered: boolean;
 }
 
-interface FileText {
-  file: string;
-  text: string;
-}
-
 /** The group counts only as an apiVersion: any chart's Deployment may carry our inject label. */
 const MENTIONS_US = new RegExp(`apiVersion\\W*${GROUP}|\\b(${KINDS.map(({ kind }) => kind).join('|')})\\b`, 'i');
 
@@ -51,11 +46,9 @@ export async function readManifests(
   const documents: ParsedDocument[] = [];
   for (const source of sources) {
     const file = await readDocuments(source, Boolean(variables));
-    results.push(
-      { resources: [], problems: file.problems },
-      ...file.documents.map((each) => readResources(each, variables)),
-    );
-    documents.push(...file.documents, ...(variables && file.skipped ? serverDocuments(file.skipped) : []));
+    results.push({ resources: [], problems: file.problems });
+    for (const document of file.documents) results.push(readResources(document, variables));
+    documents.push(...file.documents, ...(variables && file.skipped ? serverDocuments(source.path, file.skipped) : []));
   }
   const { resources, problems } = merge(results);
 
@@ -67,17 +60,12 @@ export async function readManifests(
   );
   const fallback = namespace ?? onlyNamespace(resources) ?? 'default';
   const manifests = new Map<string, KubeManifest>();
-  const guessing = namespace === undefined;
   for (const { name, namespace: own, ...resource } of resources) {
-    const namespace = own ?? fallback;
-    const title = `${resource.kind} ${namespace}/${name}`;
+    const metadata = { name, namespace: own ?? fallback };
+    const title = `${resource.kind} ${metadata.namespace}/${name}`;
     const first = manifests.get(title);
-    if (!first)
-      manifests.set(title, {
-        ...resource,
-        metadata: { name, namespace },
-        ...(guessing && !own && { namespaceGuessed: true }),
-      });
+    const guess = namespace === undefined && !own && { namespaceGuessed: true };
+    if (!first) manifests.set(title, { ...resource, metadata, ...guess });
     // An identical copy is harmless, and pinning two models of one server yields one.
     else if (first.spec && resource.spec && !isDeepStrictEqual(first.spec, resource.spec)) {
       const path = ['metadata', 'name'];
@@ -89,20 +77,19 @@ export async function readManifests(
 }
 
 /** A file that holds none of our resources is not ours to find fault with, so one that cannot be read is passed over. */
-function serverDocuments({ file, text }: FileText): ParsedDocument[] {
+function serverDocuments(file: string, text: string): ParsedDocument[] {
   const mayConcernServer = text.includes(GATE_LABEL) || /ollama/i.test(text);
   return mayConcernServer && !isHelmTemplate(text, true) ? parseDocuments(file, text).documents : [];
 }
 
-/** The documents of a file that may hold resources of ours. An `unrendered` one may be a Helm template. */
+/** A file with none of our resources gives only its text, as `skipped`. An `unrendered` file may be a Helm template. */
 export async function readDocuments(
   { path, named, chart }: InputFile,
   unrendered: boolean,
-): Promise<{ documents: ParsedDocument[]; problems: Diagnostic[]; bytes?: Buffer | undefined; skipped?: FileText }> {
+): Promise<{ documents: ParsedDocument[]; problems: Diagnostic[]; bytes?: Buffer | undefined; skipped?: string }> {
   const { file, text, bytes, problem } = await readText(path);
   // A repository is full of files that are not YAML for all their name, such as Helm templates.
-  if (!named && bytes && !mentionsUs(bytes))
-    return { documents: [], problems: [], skipped: { file, text: text ?? '' } };
+  if (!named && bytes && !mentionsUs(bytes)) return { documents: [], problems: [], skipped: text };
   if (problem) return { documents: [], problems: [problem] };
   if (isHelmTemplate(text, Boolean(unrendered && chart))) {
     const warning = unrendered && !named;

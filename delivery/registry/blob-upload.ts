@@ -1,8 +1,7 @@
 import type { Descriptor } from '../../core/registry/manifest.ts';
 import type { Repository } from '../../core/registry/repository.ts';
 import type { Outage } from '../download/outage.ts';
-import { DeliveryError } from '../error.ts';
-import { detailsOf, isPassing } from '../sources/source.ts';
+import { DeliveryError, detailsOf } from '../error.ts';
 import type { ChunkSize } from './chunk-size.ts';
 import type { RegistryClient } from './client.ts';
 import type { SavedUploads } from './saved-uploads.ts';
@@ -40,7 +39,6 @@ export class BlobUpload {
   #inDoubt = false;
   #shrunk = false;
   #losses = 0;
-  #furthest = 0;
 
   constructor(blob: Descriptor, options: BlobUploadOptions) {
     this.#blob = blob;
@@ -63,8 +61,7 @@ export class BlobUpload {
     for (let done = false; !done; ) {
       const session = this.#session ?? (await this.#open());
       if (session.offset < window.start) throw new StartAgain();
-      if (session.offset > this.#furthest) outage.end();
-      this.#furthest = Math.max(this.#furthest, session.offset);
+      outage.reached(session.offset);
       const chunk = await this.#nextChunk(session, window);
       // A blob of one chunk takes one request. After several, not every registry takes bytes in the closing one.
       const closing = chunk.length === size || chunk.length === 0;
@@ -96,7 +93,7 @@ export class BlobUpload {
       if (chunk.length === left) await window.end();
       return chunk;
     } catch (error) {
-      // What the source sent before may be wrong too.
+      // The bytes that the source sent before may be wrong too.
       await this.#abandon();
       throw error;
     }
@@ -140,8 +137,8 @@ export class BlobUpload {
       await session.refresh();
       return session.offset <= this.#blob.size;
     } catch (error) {
-      if (isPassing(error) || !(error instanceof DeliveryError)) throw error;
-      return detailsOf(error).status !== 404;
+      if (!(error instanceof DeliveryError) || error.passing) throw error;
+      return error.details.status !== 404;
     }
   }
 

@@ -1,6 +1,6 @@
 import type { Descriptor } from '../../core/registry/manifest.ts';
 import { DeliveryError } from '../error.ts';
-import { isPassing, type Source } from './source.ts';
+import type { Source } from './source.ts';
 import type { SourceOrder } from './source-order.ts';
 import { SourceRead } from './source-read.ts';
 
@@ -20,7 +20,6 @@ export interface RaceOptions {
   failures: Map<Source, DeliveryError>;
   /** False to take every byte from the source that sends the first. */
   mixing: boolean;
-  compareMs: number;
   signal: AbortSignal;
 }
 
@@ -60,7 +59,7 @@ export class SourceRace {
           const piece = this.#reads.includes(read) && this.#take(read);
           if (piece) yield [read.source, piece];
         }
-        if (this.#periodMs >= this.#options.compareMs) this.#compare();
+        if (this.#periodMs >= this.#options.order.compareMs) this.#compare();
       }
     } finally {
       for (const read of this.#reads) this.#close(read);
@@ -81,11 +80,10 @@ export class SourceRace {
     for (const read of this.#reads) read.ask(() => this.#wake());
     if (this.#reads.some(({ next }) => next)) return;
     const start = performance.now();
-    let timer: NodeJS.Timeout | undefined;
-    await new Promise<void>((resolve) => {
-      this.#wake = resolve;
-      timer = setTimeout(resolve, this.#options.compareMs - this.#periodMs);
-    });
+    const { promise: woken, resolve } = Promise.withResolvers<void>();
+    this.#wake = resolve;
+    const timer = setTimeout(resolve, this.#options.order.compareMs - this.#periodMs);
+    await woken;
     clearTimeout(timer);
     const waited = performance.now() - start;
     this.#periodMs += waited;
@@ -94,7 +92,7 @@ export class SourceRace {
 
   /** The part of its piece that no other source has sent yet. */
   #take(read: SourceRead): Buffer | undefined {
-    const { blob, order, mixing, compareMs } = this.#options;
+    const { blob, order, mixing } = this.#options;
     const next = read.take();
     if (!Buffer.isBuffer(next)) return next && void this.#ended(read, next.error);
     const fresh = read.position - this.received;
@@ -104,7 +102,7 @@ export class SourceRace {
     order.sent(read.source);
     if (!mixing || this.received >= blob.size) this.#drop(this.#reads, read);
     if (this.received >= blob.size) {
-      order.finished(read.source, this.#totalMs > Math.max(compareMs * BRIEF, blob.size / SLOW_BYTES_PER_MS));
+      order.finished(read.source, this.#totalMs > Math.max(order.compareMs * BRIEF, blob.size / SLOW_BYTES_PER_MS));
     }
     if (this.received > blob.size) this.#close(read);
     return next.subarray(next.length - fresh);
@@ -147,7 +145,7 @@ export class SourceRace {
     const source = this.sources.find((each) => {
       if (this.#reads.some((read) => read.source === each)) return false;
       const failure = failures.get(each);
-      return failure ? steady && isPassing(failure) && !order.isPaused(each) : silent || !order.isPaused(each);
+      return failure ? steady && failure.passing && !order.isPaused(each) : silent || !order.isPaused(each);
     });
     if (source) this.#open(source);
   }
