@@ -115,6 +115,7 @@ async function run(flags: Flags): Promise<void> {
     ...policy,
     api,
     log,
+    namespace,
     inCluster,
     webhook,
     dial: createDialer(),

@@ -12,6 +12,7 @@ import type { Api } from './kube/api.ts';
 import { type CacheName, Caches } from './kube/caches.ts';
 import { type ReadyKeys, type Reconcile, WorkQueue } from './kube/work-queue.ts';
 import { ProbeReconciler } from './probes/reconciler.ts';
+import { ProbeTokens } from './probes/tokens.ts';
 import { StampReconciler } from './stamps/reconciler.ts';
 import { ProgressClocks } from './status/progress.ts';
 import { reconcileBackendStatus, reconcileModelStatus } from './status/reconciler.ts';
@@ -26,6 +27,8 @@ export interface OperatorOptions {
   /** A backend with `auth` is probed only if its credential is among these. */
   credentials?: Credentials | undefined;
   log: Logger;
+  /** Has the account whose tokens are shown to gates. Default `modelpin-system`. */
+  namespace?: string | undefined;
   /** The namespaces whose models may reach others. Default none. */
   sharedNamespaces?: readonly string[];
   /** Where a backend may point, besides a Service that selects pods. Default nowhere. */
@@ -96,17 +99,28 @@ export async function startOperator(options: OperatorOptions): Promise<Operator>
   const allowsRegistry = allowedRegistries(options.allowedRegistries ?? []);
   const index = new CompiledIndex(caches, locate);
   const tableReconciler = new TableReconciler({ api, caches, index, sharedNamespaces, log });
+  const tokens = new ProbeTokens(api, options.namespace ?? 'modelpin-system', signal);
   const probeReconciler = new ProbeReconciler({
     caches,
     index,
     dial,
     credentials: options.credentials,
+    tokens,
     signal,
     inCluster,
     intervalMs: probeIntervalMs,
   });
   const keyReader = new KeyReader({ api, log, signal, intervalMs: options.keysIntervalMs ?? 10_000 });
-  const gateReconciler = new GateReconciler({ api, caches, index, sharedNamespaces, log, keyReader, allowsRegistry });
+  const gateReconciler = new GateReconciler({
+    api,
+    caches,
+    index,
+    sharedNamespaces,
+    log,
+    keyReader,
+    tokens,
+    allowsRegistry,
+  });
   const clocks = new ProgressClocks(options.stallMs);
   const parts = { api, log, caches, index, clocks, tableReconciler, gateReconciler, probeReconciler, allowsRegistry };
   const stampReconciler = new StampReconciler(parts, options.stampRate);

@@ -12,6 +12,8 @@ export const GATE_HEADER = 'modelpin-gate';
 export const GATE_PROTOCOL = '1';
 /** Beside it, from 0.3 on. */
 export const GATE_RELEASE_HEADER = 'modelpin-gate-release';
+/** On a gate's answer to a probe until it has a table, since its empty list then says nothing of its models. */
+export const NO_TABLE_HEADER = 'modelpin-no-table';
 
 export const GATE_CALLERS = ['Anyone', 'Authenticated'] as const;
 export const GATE_UNPINNED = ['Refuse', 'Pass'] as const;
@@ -35,6 +37,8 @@ export const gatePolicy = z.object({
   consumers: z.array(z.object({ resources: names, namespaces: names })).optional(),
   /** The gate's own. Written only with `lends`. */
   namespace: z.string().optional(),
+  /** The claims of the token that lets the operator look, and do nothing else. Only under `Authenticated`. */
+  operator: z.object({ subject: z.string(), audience: z.string() }).optional(),
   /** Who signs service-account tokens, and with which keys. */
   issuer: z.string().optional(),
   jwks: z.object({ keys: z.array(z.record(z.string(), z.unknown())) }).optional(),

@@ -1,7 +1,7 @@
 // Who asks. Nobody is trusted for coming from loopback: a mesh or a proxy in the pod arrives that way.
 import type { IncomingHttpHeaders } from 'node:http';
 import { DELIVERY_PATH } from '../../core/table/delivery.ts';
-import { DEFAULT_CALLER_PRIORITY, type GatePolicy } from '../../core/table/gate.ts';
+import { DEFAULT_CALLER_PRIORITY, type GatePolicy, NO_TABLE_HEADER } from '../../core/table/gate.ts';
 import { ACCEPT_HEADER, NAMES_HEADER, readTerms, TERMS_HEADER } from '../../core/upstream/gate-terms.ts';
 import { messageOf } from '../../core/util/errors.ts';
 import { invalid, ProxyError } from '../../proxy/errors.ts';
@@ -11,15 +11,15 @@ import type { Asked } from '../resolve.ts';
 import { callerOf, GateCaller } from './caller.ts';
 import { anonymousAt } from './connections.ts';
 import type { Keys } from './keys.ts';
-import { TokenVerifier } from './tokens.ts';
-import { PROBE_ROUTES, type Usage } from './usage.ts';
+import { type TokenHolder, TokenVerifier } from './tokens.ts';
+import { OPERATOR, PROBE_ROUTES, type Usage } from './usage.ts';
 
 const JWT = /^eyJ[\w-]+\.[\w-]+\.[\w-]*$/;
 const NEEDS_KEY =
   'a key is needed, as Authorization: Bearer or x-api-key; in a pod, a sidecar sends its own token to a backend that has a gate field';
 
 /** Whose credential it is, or why it is nobody's. */
-type Login = { kind: 'key' | 'namespace'; name: string } | { problem: string };
+type Login = { kind: 'key'; name: string } | TokenHolder | { problem: string };
 
 export function identify(keys: Keys, usage: Usage): Middleware {
   const verifiers = new WeakMap<GatePolicy, TokenVerifier>();
@@ -30,17 +30,13 @@ export function identify(keys: Keys, usage: Usage): Middleware {
     if (holder) return { kind: 'key', name: holder };
     const token = offers.find((offer) => JWT.test(offer));
     if (!token) return { problem: offers.length > 0 ? 'the key is wrong' : NEEDS_KEY };
-    const { issuer, jwks } = policy;
+    const { issuer, jwks, operator } = policy;
     if (!issuer || !jwks)
       return { problem: "the token cannot be verified: this gate's table has no keys of a cluster" };
-    const verifier = verifiers.get(policy) ?? new TokenVerifier(issuer, jwks);
+    const verifier = verifiers.get(policy) ?? new TokenVerifier(issuer, jwks, operator);
     verifiers.set(policy, verifier);
-    const known = verifier.recall(token);
-    if (known) return { kind: 'namespace', name: known };
-    return verifier.verify(token).then(
-      (name) => ({ kind: 'namespace', name }),
-      (error: unknown) => ({ problem: `the service-account token is refused: ${messageOf(error)}` }),
-    );
+    const refused = (error: unknown) => ({ problem: `the service-account token is refused: ${messageOf(error)}` });
+    return verifier.recall(token) ?? verifier.verify(token).catch(refused);
   }
 
   return (next, route) => async (exchange, params, query) => {
@@ -49,7 +45,10 @@ export function identify(keys: Keys, usage: Usage): Middleware {
     const anonymous = { ...anonymousAt(request.socket), priority: DEFAULT_CALLER_PRIORITY };
     context.caller = new GateCaller(anonymous, asked, usage);
     const open = PROBE_ROUTES.has(route);
-    if (open && !state.loaded) return next(exchange, params, query);
+    if (open && !state.loaded) {
+      exchange.reply.headers[NO_TABLE_HEADER] = 'true';
+      return next(exchange, params, query);
+    }
     const policy = state.table.spec.gate;
     if (!policy) throw new ProxyError('no_table', "the routing table is a sidecar's, and not a gate's");
     if (request.headers[TERMS_HEADER] !== undefined && !asked.terms)
@@ -58,6 +57,8 @@ export function identify(keys: Keys, usage: Usage): Middleware {
     const login = await logIn(request.headers, policy);
     if ('kind' in login) context.caller = new GateCaller(identityOf(login, policy), asked, usage);
     const caller = callerOf(context);
+    if (caller.label === OPERATOR && !open && route !== 'POST /api/show')
+      throw new ProxyError('forbidden', "the operator's token is only for lists, cards and the delivery report");
     const key = 'kind' in login && login.kind === 'key' ? offeredTokens(request.headers).find(keys) : undefined;
     caller.checkLogin = () => {
       if (state.table.spec.gate?.callers !== 'Authenticated') return;
@@ -74,7 +75,10 @@ export function identify(keys: Keys, usage: Usage): Middleware {
 
 function identityOf({ kind, name }: Extract<Login, { kind: string }>, { priorities }: GatePolicy) {
   const rule = priorities.find((each) => (kind === 'key' ? each.keys : each.namespaces).includes(name));
-  const [label, priority] = [`${kind}/${name}`, rule?.priority ?? DEFAULT_CALLER_PRIORITY];
+  const [label, priority] = [
+    kind === 'operator' ? OPERATOR : `${kind}/${name}`,
+    rule?.priority ?? DEFAULT_CALLER_PRIORITY,
+  ];
   return { name: label, label, priority, namespace: kind === 'namespace' ? name : undefined };
 }
 

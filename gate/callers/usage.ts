@@ -11,6 +11,9 @@ export const PROBE_ROUTES: ReadonlySet<string> = new Set([
   `GET ${DELIVERY_PATH}`,
 ]);
 
+/** The operator's label. It only looks, so it is not counted either. */
+export const OPERATOR = 'operator';
+
 /** Further callers are counted together. The log still names each. */
 const MAX_CALLERS = 200;
 const OTHERS = 'other';
@@ -31,7 +34,7 @@ export class Usage {
   }
 
   add(label: string, route: string, record: RequestRecord, outcome: Outcome): void {
-    if (PROBE_ROUTES.has(route)) return;
+    if (PROBE_ROUTES.has(route) || label === OPERATOR) return;
     const { tokens, queueMs, serverMs } = record;
     const usage = this.#of(label);
     usage.requests.add(outcome);

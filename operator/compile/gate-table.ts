@@ -14,7 +14,7 @@ import { type CompiledTable, fit, MAX_TABLE_BYTES, serialize, size } from './tab
 /** A gate dials its own `--upstream`, so this only fills the table's field. */
 export const GATE_UPSTREAM: Address = { kind: 'host', url: 'http://127.0.0.1:11434' };
 
-export type GateCluster = Pick<GatePolicy, 'consumers' | 'issuer' | 'jwks'>;
+export type GateCluster = Pick<GatePolicy, 'consumers' | 'operator' | 'issuer' | 'jwks'>;
 type Consumers = NonNullable<GatePolicy['consumers']>;
 
 export interface GateTable extends CompiledTable {
@@ -40,9 +40,10 @@ export function compileGateTable(
     .filter((model) => !granted.has(model))
     .map((model) => ({ model, claim: { resource: model.id, names: [], default: false } }));
 
-  const { consumers, ...keys } = cluster ?? {};
+  const { consumers, operator, ...keys } = cluster ?? {};
   const { prune, ...spec } = backend?.gate ?? gateSpec.parse({});
   const gate: GatePolicy = { ...spec, ...(prune && { prune }), ...keys };
+  if (operator && gate.callers === 'Authenticated') gate.operator = operator;
   const backends = served ? { [backendId]: served } : {};
   const { contents, overflowed } = fit(
     holdBackendNames([...grants, ...nameless]),

@@ -7,6 +7,7 @@ import type { GateTable } from '../compile/gate-table.ts';
 import { hasStatus, listMetadata, namespaceIsGone } from '../kube/api.ts';
 import { checksum, type Wire } from '../kube/objects.ts';
 import { keyOf, namespaceOf } from '../kube/store.ts';
+import type { ProbeTokens } from '../probes/tokens.ts';
 import { deleteTable, isIntact, writeConfigMap } from '../tables/config-map.ts';
 import { CONFLICT_RETRY_MS, type CurrentTable, type TableReconcilerOptions } from '../tables/reconciler.ts';
 import { compileGate } from './compile.ts';
@@ -28,7 +29,7 @@ export interface GateWrite {
   failure: string | undefined;
 }
 
-type Options = TableReconcilerOptions & { keyReader: KeyReader; allowsRegistry: RepositoryFilter };
+type Options = TableReconcilerOptions & { keyReader: KeyReader; tokens: ProbeTokens; allowsRegistry: RepositoryFilter };
 
 /** Keeps each namespace's gates' tables as their resources say. Emits a gate's id when its last write has changed. */
 export class GateReconciler extends EventEmitter<{ written: [id: string] }> {
@@ -150,7 +151,7 @@ export class GateReconciler extends EventEmitter<{ written: [id: string] }> {
   }
 
   #compile(id: string, inherited: Signer | undefined, maxBytes: number): GateTable {
-    const { caches, index, sharedNamespaces, keyReader, allowsRegistry } = this.#options;
+    const { caches, index, sharedNamespaces, keyReader, tokens, allowsRegistry } = this.#options;
     const namespace = namespaceOf(id);
     const gates = [...caches.gatedBackendsByNamespace.get(namespace)].map(keyOf);
     const neighbourhood = { namespace, gates, models: [...index.modelsByNamespace.get(namespace)] };
@@ -165,7 +166,7 @@ export class GateReconciler extends EventEmitter<{ written: [id: string] }> {
       mayPrune: pins(false).every(isInPlace),
       namespaces: [...caches.namespaces.values()],
       sharedNamespaces,
-      keys: trusted(keyReader.known, inherited),
+      keys: { ...trusted(keyReader.known, inherited), operator: tokens.claims(id) },
       blobSources: {
         backend: (peer) => index.backends.get(peer)?.value?.backend,
         allows: allowsRegistry,

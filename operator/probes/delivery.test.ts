@@ -13,7 +13,8 @@ const PIN = { resource: 'ai/tiny', model: 'tiny:latest', digest: DIGEST, state: 
 
 async function probe(status, body, headers = { [GATE_HEADER]: '1' }) {
   const answer = ({ response }) => response.writeHead(status, headers).end(JSON.stringify(body));
-  const { url, requests } = await startScripted({ routes: { [DELIVERY_PATH]: answer } });
+  const version = ({ response }) => response.writeHead(status === 503 ? 503 : 200, headers).end('{"version":"0.24.0"}');
+  const { url, requests } = await startScripted({ routes: { [DELIVERY_PATH]: answer, '/api/version': version } });
   const replicas = [{ name: 'pod', url, notReady: true }];
   const plan = {
     backend: { protocol: 'Ollama' },
@@ -26,7 +27,8 @@ async function probe(status, body, headers = { [GATE_HEADER]: '1' }) {
     dial: createDialer(),
     signal: new AbortController().signal,
   });
-  expect([results, requests.map(({ path }) => path)]).toEqual([[], [DELIVERY_PATH, '/api/version']]);
+  const paths = headers[GATE_HEADER] || status === 503 ? ['/api/version', DELIVERY_PATH] : ['/api/version'];
+  expect([results, requests.map(({ path }) => path)]).toEqual([[], paths]);
   return deliveries[0];
 }
 
@@ -51,7 +53,8 @@ test('a report on another digest is from an old table', async () => {
 test.each([
   [200, { pins: [PIN] }, {}, { state: 'NotGated' }],
   [404, {}, {}, { state: 'NotGated' }],
-  ...[401, 403, 404].map((status) => [
+  [401, {}, undefined, { state: 'Unreachable', message: expect.stringContaining('its gate wants a credential') }],
+  ...[403, 404].map((status) => [
     status,
     {},
     undefined,

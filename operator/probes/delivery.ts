@@ -5,10 +5,11 @@ import {
   removalCommand,
   type UnpinnedModel,
 } from '../../core/table/delivery.ts';
-import { GATE_HEADER, GATE_RELEASE_HEADER } from '../../core/table/gate.ts';
+import { GATE_RELEASE_HEADER, NO_TABLE_HEADER } from '../../core/table/gate.ts';
 import { canonicalName } from '../../core/table/model-name.ts';
+import type { Connection } from '../../core/upstream/connection.ts';
 import { statusError, UpstreamError } from '../../core/upstream/error.ts';
-import { type HttpClient, readReply } from '../../core/upstream/short-reply.ts';
+import { readReply } from '../../core/upstream/short-reply.ts';
 import { parseObject } from '../../core/util/json.ts';
 import { clip } from '../../core/util/text.ts';
 import type { KeptStatus, ReplicaDelivery } from '../../crds/src/status.ts';
@@ -41,26 +42,30 @@ export function deliveryKey(resource: string, model: string): string {
   return `${resource} ${canonicalName(model)}`;
 }
 
-/** A client that tells whether its last answer came from a gate, and of which release. */
-export function notingGate(inner: HttpClient): HttpClient & { gated: boolean; release?: string | undefined } {
+export interface GateReply {
+  release: string | undefined;
+  hasTable: boolean;
+  /** An error here does not keep the gate from listing its models. */
+  report: DeliveryReport | UpstreamError;
+}
+
+/** Undefined if the server is no gate. */
+export async function askGate(connection: Connection): Promise<GateReply | undefined> {
+  const request = { method: 'GET', path: DELIVERY_PATH } as const;
+  const { status, body, headers } = await readReply(connection, request, { maxBytes: MAX_REPORT_BYTES });
+  if (!connection.isGate && status >= 500) throw statusError(status, DELIVERY_PATH);
+  if (!connection.isGate) return undefined;
+  const report = status === 200 ? deliveryReport.safeParse(parseObject(body.toString())).data : undefined;
+  const problem = status === 200 ? 'did not answer with a report' : `answered ${status} instead of a report`;
   return {
-    gated: false,
-    credential: inner.credential,
-    close: (reason) => inner.close(reason),
-    async send(request) {
-      const response = await inner.send(request);
-      this.gated = response.headers[GATE_HEADER] !== undefined;
-      this.release = response.headers[GATE_RELEASE_HEADER]?.toString().slice(0, 64);
-      return response;
-    },
+    release: headers[GATE_RELEASE_HEADER]?.toString().slice(0, 64),
+    hasTable: headers[NO_TABLE_HEADER] === undefined,
+    report: report ?? new UpstreamError(status === 401 ? 'credential-refused' : 'error', `${DELIVERY_PATH} ${problem}`),
   };
 }
 
 /** The server is a tenant's, so only what concerns these pins is kept, and that in bounds. */
-export async function askGate(connection: HttpClient, wanted: WantedDigests): Promise<GateAnswer> {
-  const report = await readReport(connection);
-  if (typeof report === 'string') return { state: report };
-
+export function progressOf(report: DeliveryReport, wanted: WantedDigests): GateAnswer {
   const pins = new Map<string, Progress>();
   // Apart from the rest, which goes into status.
   const done = new Map<string, number>();
@@ -86,9 +91,8 @@ export interface StoreFindings {
 }
 
 /** What a gate has found in its server's store. `pinned` are canonical names. */
-export async function askStore(connection: HttpClient, pinned: ReadonlySet<string>): Promise<StoreFindings> {
-  const report = await readReport(connection);
-  if (typeof report === 'string') return {};
+export function findingsOf(report: GateReply['report'] | undefined, pinned: ReadonlySet<string>): StoreFindings {
+  if (!report || report instanceof Error) return {};
   const { refused = [], unpinned = [] } = report;
   return {
     refused: new Map(
@@ -102,18 +106,6 @@ export async function askStore(connection: HttpClient, pinned: ReadonlySet<strin
       MAX_UNPINNED,
     ),
   };
-}
-
-async function readReport(connection: HttpClient): Promise<DeliveryReport | 'NotGated'> {
-  const client = notingGate(connection);
-  const request = { method: 'GET', path: DELIVERY_PATH } as const;
-  const { status, body } = await readReply(client, request, { maxBytes: MAX_REPORT_BYTES });
-  if (status >= 500) throw statusError(status, DELIVERY_PATH);
-  if (!client.gated) return 'NotGated';
-  if (status !== 200) throw new UpstreamError('error', `${DELIVERY_PATH} answered ${status} instead of a report`);
-  const report = deliveryReport.safeParse(parseObject(body.toString())).data;
-  if (!report) throw new UpstreamError('error', `${DELIVERY_PATH} did not answer with a report`);
-  return report;
 }
 
 function keptStatus(models: readonly UnpinnedModel[], max = MAX_KEPT): KeptStatus[] {

@@ -4,7 +4,7 @@ import { type Access, accessTo } from '../../core/upstream/access.ts';
 import { Connection } from '../../core/upstream/connection.ts';
 import type { Credentials } from '../../core/upstream/credential.ts';
 import type { Dialer, ServerAddress } from '../../core/upstream/dialer.ts';
-import type { UpstreamErrorKind } from '../../core/upstream/error.ts';
+import { isUpstreamError, UpstreamError, type UpstreamErrorKind } from '../../core/upstream/error.ts';
 import { readCard, readTags, readVersion, type Tags } from '../../core/upstream/ollama-api.ts';
 import { transportError } from '../../core/upstream/open-socket.ts';
 import { askModels, openAiRoot } from '../../core/upstream/openai-api.ts';
@@ -12,13 +12,16 @@ import { judgePin, type Pin } from '../../core/upstream/pin.ts';
 import { eachAtOnce } from '../../core/util/turns.ts';
 import {
   askGate,
-  askStore,
   type DeliveryProbe,
-  notingGate,
+  findingsOf,
+  type GateAnswer,
+  type GateReply,
+  progressOf,
   type StoreFindings,
   type WantedDigests,
 } from './delivery.ts';
 import type { Replica } from './replicas.ts';
+import type { ProbeTokens } from './tokens.ts';
 
 const REPLICAS_AT_ONCE = 16;
 
@@ -57,8 +60,6 @@ export interface ProbePlan {
   replicas: Replica[];
   pins: Pin[];
   wanted?: WantedDigests;
-  /** Its gates show a model's card only to a caller with a key, and the operator has none. */
-  gatesRefuseCards?: boolean;
   /** From this backend's last round. Those of other backends are not used: they may be another tenant's. */
   known: TrainedTokens;
 }
@@ -66,25 +67,42 @@ export interface ProbePlan {
 export interface ProbeContext {
   dial: Dialer;
   credentials?: Credentials | undefined;
+  tokens?: ProbeTokens | undefined;
   signal: AbortSignal;
 }
 
 type RoundContext = ProbeContext & { access: Access };
 
+/** What one replica said, as far as it got. */
+interface Visit {
+  replica: Replica;
+  runtime?: string;
+  gate?: GateReply | undefined;
+  tags?: Tags;
+  findings?: StoreFindings;
+  error?: UpstreamError;
+}
+
 /** One round: each replica is asked once, for all the models of its backend. */
 export async function probeBackend(plan: ProbePlan, shared: ProbeContext): Promise<BackendProbe> {
-  const context = { ...shared, access: accessTo(plan.id, plan.backend, shared.credentials) };
-  const { wanted } = plan;
-  // First, so that no model is seen as delivered and yet as missing.
+  const { id, backend, replicas, wanted } = plan;
+  const tokens = backend.gate && !backend.auth ? shared.tokens : undefined;
+  const access = { ...accessTo(id, backend, shared.credentials), gateToken: () => tokens?.current(id) };
+  const context = { ...shared, tokens, access };
+  let visits = await askEach(replicas, (each) => visit(each, plan, context));
+  // A token is first requested when a gate wants one. The spec would not tell: a gate's table may be behind it.
+  const refused = visits.some(({ gate, error }) => [gate?.report, error].some(isRefusal));
+  if (refused && (await tokens?.renew(id))) visits = await askEach(replicas, (each) => visit(each, plan, context));
+
+  const explain = (error: UpstreamError) => explained(error, plan, tokens);
+  const results = visits.filter(({ replica }) => !replica.notReady).map((each) => resultOf(each, explain));
+  const notReady = visits
+    .filter(({ replica }) => replica.notReady)
+    .map(({ replica, gate, runtime }) => ({ name: replica.name, runtime: gate && runtime }));
   const deliveries = wanted?.size
-    ? await askEach(plan.replicas, (each) => probeGate(each, wanted, context))
+    ? visits.map((each) => ({ name: each.replica.name, ...deliveryOf(each, wanted, explain) }))
     : undefined;
-  const ready = { ...plan, replicas: plan.replicas.filter(({ notReady }) => !notReady) };
-  const starting = plan.replicas.filter(({ notReady }) => notReady);
-  const [results, notReady] = await Promise.all([
-    askEach(ready.replicas, (each) => probeReplica(each, plan, context)),
-    askEach(starting, async (each) => ({ name: each.name, runtime: await gatedRuntime(each, plan, context) })),
-  ]);
+  const ready = { ...plan, replicas: replicas.filter(({ notReady }) => !notReady) };
   return { results, notReady, trainedTokens: await readTrainedTokens(ready, results, context), deliveries };
 }
 
@@ -96,56 +114,84 @@ async function askEach<T>(replicas: Replica[], ask: (replica: Replica) => Promis
   return answers;
 }
 
-async function probeGate({ name, url }: Replica, wanted: WantedDigests, context: RoundContext): Promise<DeliveryProbe> {
-  if (url === undefined) return { name, state: 'NotProbed' };
-  try {
-    return { name, ...(await withConnection({ url }, context, (connection) => askGate(connection, wanted))) };
-  } catch (error) {
-    const { kind, message } = transportError(error);
-    return kind === 'credential-missing' ? { name, state: 'NotProbed' } : { name, state: 'Unreachable', message };
+async function visit(replica: Replica, { backend, pins, wanted }: ProbePlan, context: RoundContext): Promise<Visit> {
+  const { url, notReady } = replica;
+  const seen: Visit = { replica };
+  const isOllama = backend.protocol === 'Ollama';
+  // A gate is not Ready while it delivers, or if it is new and its server is outside `runtimeVersion`.
+  if (url === undefined || (notReady && !(isOllama && (backend.runtimeVersion || wanted?.size)))) return seen;
+
+  async function askOllama(connection: Connection): Promise<void> {
+    // First, since only a known gate is shown the token and asked for the server's names.
+    seen.runtime = await readVersion(connection);
+    // Before the list, so that no model is seen as delivered and yet as missing.
+    if (connection.isGate) seen.gate = await askGate(connection);
+    if (notReady) return;
+    if (seen.gate?.hasTable === false) throw new UpstreamError('error', 'its gate has no table yet');
+    if (isRefusal(seen.gate?.report)) throw seen.gate.report;
+    const pinned = new Set(pins.map(({ model }) => canonicalName(model)));
+    seen.tags = new Map([...(await readTags(connection))].filter(([model]) => pinned.has(model)));
+    // The gate may have found a fault since its report, and left that model out.
+    const again = seen.gate && seen.tags.size < pinned.size;
+    const { report } = (again ? await askGate(connection).catch(() => seen.gate) : seen.gate) ?? {};
+    seen.findings = findingsOf(report, pinned);
   }
+
+  /** A gate reports also while its Ollama is down. Its 401 has shown it to be a gate, so the token goes next. */
+  async function askGateAlone(connection: Connection): Promise<void> {
+    seen.gate = await askGate(connection);
+    if (isRefusal(seen.gate?.report)) seen.gate = await askGate(connection);
+  }
+
+  try {
+    if (isOllama) await withConnection({ url }, context, askOllama);
+    else await withConnection(openAiRoot({ url }), context, (connection) => askModels(connection, backend.query));
+  } catch (error) {
+    seen.error = transportError(error);
+    if (isOllama && !seen.runtime && wanted?.size) await withConnection({ url }, context, askGateAlone).catch(() => {});
+  }
+  return seen;
 }
 
-/** A gate is not Ready while its server is down, or if it is new and its server is outside `runtimeVersion`. */
-async function gatedRuntime(
-  { url }: Replica,
-  { backend, wanted }: ProbePlan,
-  context: RoundContext,
-): Promise<string | undefined> {
-  if (url === undefined || backend.protocol !== 'Ollama' || !(backend.runtimeVersion || wanted?.size)) return undefined;
-  return withConnection({ url }, context, async (connection) => {
-    const client = notingGate(connection);
-    const runtime = await readVersion(client);
-    return client.gated ? runtime : undefined;
-  }).catch(() => undefined);
+function isRefusal(error: unknown): error is UpstreamError {
+  return isUpstreamError(error, 'credential-refused');
 }
 
-async function probeReplica(
-  { name, url }: Replica,
-  { backend, pins }: ProbePlan,
-  context: RoundContext,
-): Promise<ProbeResult> {
+type Explain = (error: UpstreamError) => UpstreamError;
+
+function resultOf(
+  { replica: { name, url }, runtime, gate, tags, findings, error }: Visit,
+  explain: Explain,
+): ProbeResult {
   if (url === undefined) return { name, state: 'NotProbed' };
-  try {
-    if (backend.protocol !== 'Ollama') {
-      await withConnection(openAiRoot({ url }), context, (connection) => askModels(connection, backend.query));
-      return { name, state: 'Reachable' };
-    }
-    return await withConnection({ url }, context, async (connection): Promise<ProbeResult> => {
-      const client = notingGate(connection);
-      const runtime = await readVersion(client);
-      const pinned = new Set(pins.map(({ model }) => canonicalName(model)));
-      const tags = new Map([...(await readTags(connection))].filter(([model]) => pinned.has(model)));
-      const findings = client.gated ? await askStore(connection, pinned).catch(() => undefined) : undefined;
-      return { name, state: 'Listed', runtime, tags, gated: client.gated, gateRelease: client.release, ...findings };
-    });
-  } catch (error) {
-    const { kind, message } = transportError(error);
-    // Pods have their own Secret, so they may well be served.
-    if (kind === 'credential-missing')
-      return { name, state: 'NotProbed', message: `in the operator's namespace, ${message}` };
-    return { name, state: FAILURES[kind] ?? 'BackendError', message };
+  if (error) {
+    const { kind, message } = explain(error);
+    // Pods have their own Secret and token, so they may well be served.
+    return { name, state: kind === 'credential-missing' ? 'NotProbed' : (FAILURES[kind] ?? 'BackendError'), message };
   }
+  if (!runtime || !tags) return { name, state: 'Reachable' };
+  return { name, state: 'Listed', runtime, tags, gated: gate !== undefined, gateRelease: gate?.release, ...findings };
+}
+
+function deliveryOf({ replica, gate, error }: Visit, wanted: WantedDigests, explain: Explain): GateAnswer {
+  const report = gate?.report ?? error;
+  if (!report) return { state: replica.url === undefined ? 'NotProbed' : 'NotGated' };
+  if (!(report instanceof Error)) return progressOf(report, wanted);
+  const { kind, message } = explain(report);
+  return kind === 'credential-missing' ? { state: 'NotProbed' } : { state: 'Unreachable', message };
+}
+
+/** Says which credential is lacking. `tokens` is undefined for a backend that is shown none. */
+function explained(error: UpstreamError, { id, backend }: ProbePlan, tokens: ProbeTokens | undefined): UpstreamError {
+  const { kind, message } = error;
+  if (kind === 'credential-missing') return new UpstreamError(kind, `in the operator's namespace, ${message}`);
+  if (kind !== 'credential-refused' || backend.auth) return error;
+  if (!tokens)
+    return new UpstreamError(kind, 'its gate wants a credential: give the backend auth, or service and gate');
+  const failure = tokens.failure(id);
+  if (failure) return new UpstreamError('credential-missing', `its gate wants a token, and ${failure}`);
+  const advice = "it needs this backend's table, with the cluster's signing keys";
+  return new UpstreamError(kind, `its gate does not accept the operator's token: ${advice}`);
 }
 
 /** Asks /api/show about each pinned digest that is new. A failure costs only a warning, until the next round. */
@@ -168,7 +214,8 @@ async function readTrainedTokens(
       if (listing.trained_tokens) trained.set(listing.digest, listing.trained_tokens);
       if (!trained.has(listing.digest)) unknown.set(listing.digest, pin);
     }
-    if (unknown.size === 0 || (probeResult.gated && plan.gatesRefuseCards)) continue;
+    // A gate reads the cards itself and lists the lengths. Asking it would count as a caller's use.
+    if (unknown.size === 0 || probeResult.gated) continue;
     const lengths = await withConnection({ url }, context, (connection) =>
       readLengths(connection, probeResult.runtime, unknown),
     ).catch(() => []);

@@ -52,18 +52,18 @@ export class ProbeReconciler extends EventEmitter<{ probed: [id: string] }> {
     // A backend that did not compile, such as one outside allowedHosts, has no address to dial.
     if (!entry?.value) {
       this.#rounds.delete(id);
+      this.#options.tokens?.forget(id);
       return undefined;
     }
 
-    const { backend, gate } = entry.value;
+    const { backend } = entry.value;
     const last = this.#rounds.get(id);
     const models = new Set(index.modelsByBackend.get(id));
     const pins = [...models].flatMap(({ value }) => value?.targets.filter((target) => target.backend === id) ?? []);
     const replicas = this.#replicas(entry, backend.address);
     const known = last?.probe.trainedTokens ?? new Map();
-    const gatesRefuseCards = gate?.callers === 'Authenticated' && !backend.auth;
     const wanted = wantedDigests(id, models);
-    const probe = await probeBackend({ id, backend, replicas, pins, wanted, known, gatesRefuseCards }, this.#options);
+    const probe = await probeBackend({ id, backend, replicas, pins, wanted, known }, this.#options);
     // A round that was cut short says nothing about the servers.
     if (this.#options.signal.aborted) return undefined;
 

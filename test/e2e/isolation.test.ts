@@ -75,6 +75,12 @@ describe("the operator's account", () => {
     );
   });
 
+  test('gets tokens only of an account that has no rights', async () => {
+    const tokenOf = (account) => kubectl(AS_OPERATOR, '-n', SYSTEM, 'create', 'token', account);
+    expect(await tokenOf('modelpin-probe')).toMatch(/^eyJ/);
+    await expect(tokenOf('modelpin')).rejects.toThrow(/forbidden/i);
+  });
+
   test("reads its table, but no other ConfigMap and no other namespace's Secret", async () => {
     await apply(object('v1', 'ConfigMap', `${APPS}/settings`), object('v1', 'Secret', `${APPS}/modelpin-webhook`));
     const list = (kind, name) => asOperator('get', kind, `--field-selector=metadata.name=${name}`);

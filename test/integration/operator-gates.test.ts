@@ -118,7 +118,7 @@ test('status tells a gate that wants credentials from a bare Ollama', async () =
   onTestFinished(() => ollama.stop());
   const digest = await ollama.create('tiny', { gguf: tinyGguf() });
   const gate = { callers: 'Authenticated' };
-  const { url } = await startGateOn(ollama.url, { gate, model: { digest } });
+  const { url, load } = await startGateOn(ollama.url, { gate, model: { digest } });
   await kubernetes.apply([
     backend('ai/gated', { url, gate }),
     backend('ai/bare', { url: ollama.url, gate }),
@@ -128,6 +128,14 @@ test('status tells a gate that wants credentials from a bare Ollama', async () =
     replicas: [{ usable: true, gated: false }],
     warnings: [{ reason: 'NotGated' }],
   });
+  const message = 'its gate wants a credential: give the backend auth, or service and gate';
+  await eventually(() => read.backendStatus('ai/gated')).toMatchObject({
+    replicas: [{ reason: 'CredentialRefused', message }],
+  });
+  expect(conditions(await read.modelStatus('ai/tiny')).Ready).not.toContain('ModelMissing');
+  expect(operator.writes.filter(({ path }) => path.endsWith('/token'))).toEqual([]);
+
+  load({ model: { digest } });
   await eventually(async () => conditions(await read.modelStatus('ai/tiny')).Ready).toBe('True Verified');
   await eventually(() => read.backendStatus('ai/gated')).toMatchObject({ replicas: [{ usable: true, gated: true }] });
   expect((await read.backendStatus('ai/gated')).warnings).toBeUndefined();

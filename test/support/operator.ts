@@ -7,8 +7,8 @@ import { createApi } from '../../operator/kube/api.ts';
 import { loadClusterAccess } from '../../operator/kube/config.ts';
 import { startOperator } from '../../operator/operator.ts';
 import { waitFor } from '../../scripts/lab/wait.ts';
-import { render } from './chart.ts';
-import { object } from './operator-fixtures.ts';
+import { NAMESPACE, render } from './chart.ts';
+import { namespace, object } from './operator-fixtures.ts';
 
 const RBAC = 'rbac.authorization.k8s.io';
 
@@ -19,6 +19,24 @@ function chartRules() {
 
 export function role(rules = chartRules()) {
   return { apiVersion: `${RBAC}/v1`, kind: 'ClusterRole', metadata: { name: 'modelpin' }, rules };
+}
+
+/** The chart's account for probes, and of the chart's Role the right to get its tokens. */
+export function probeAccount() {
+  const objects = render();
+  const own = objects.find(({ kind }) => kind === 'Role');
+  const metadata = { name: 'modelpin-probe', namespace: NAMESPACE };
+  return [
+    objects.find((each) => each.kind === 'ServiceAccount' && each.metadata.name === metadata.name),
+    { ...own, metadata, rules: own.rules.filter(({ resources }) => resources.includes('serviceaccounts/token')) },
+    {
+      apiVersion: `${RBAC}/v1`,
+      kind: 'RoleBinding',
+      metadata,
+      roleRef: { apiGroup: RBAC, kind: 'Role', name: metadata.name },
+      subjects: [{ kind: 'ServiceAccount', name: 'modelpin', namespace: 'default' }],
+    },
+  ];
 }
 
 /** Makes the operator's service account, and returns the path of a kubeconfig for it. */
@@ -34,6 +52,7 @@ export async function createAccount(kubernetes, rules = chartRules()) {
       subjects: [{ kind: 'ServiceAccount', name: 'modelpin', namespace: 'default' }],
     },
   ]);
+  await kubernetes.apply([namespace(NAMESPACE), ...probeAccount()]);
   const config = JSON.parse(readFileSync(kubernetes.kubeconfig, 'utf8'));
   config.users[0].user.token = (await kubernetes.kubectl(['create', 'token', 'modelpin'])).stdout.trim();
   const path = `${kubernetes.kubeconfig}.operator`;

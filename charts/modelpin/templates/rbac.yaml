@@ -5,6 +5,15 @@ metadata:
   namespace: {{ include "modelpin.namespace" . }}
   labels: {{- include "modelpin.labels" . | nindent 4 }}
 ---
+# The operator shows this account's tokens to gates. Bind nothing to it.
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: modelpin-probe
+  namespace: {{ include "modelpin.namespace" . }}
+  labels: {{- include "modelpin.labels" . | nindent 4 }}
+automountServiceAccountToken: false
+---
 # resourceNames can limit list, watch and create here, because the operator selects by name and creates by applying.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -70,6 +79,11 @@ rules:
     resourceNames: [modelpin-webhook]
     verbs: [list, watch, create, patch]
   {{- end }}
+  # Tokens for gates that admit no strangers.
+  - apiGroups: [""]
+    resources: [serviceaccounts/token]
+    resourceNames: [modelpin-probe]
+    verbs: [create]
   # Leader election. A plain create carries no name for RBAC to match.
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
