@@ -29,7 +29,7 @@ export function command(): Command {
     .description('Through a sidecar, ask each backend of a model in turn, and report its availability and speed.')
     .argument('[model]', 'a pinned model (default: the one with default: true)')
     .option('--url <url>', 'the sidecar: a URL, or host[:port]', 'localhost:11434')
-    .option('--token-file <file>', "holds the sidecar's token")
+    .option('--token-file <file>', "holds the sidecar's token, or a gate's key")
     .option('--runs <count>', 'requests for each backend', upTo(1000), 3)
     .option('--prompt <text>', 'what to ask', 'Explain in a few sentences why the sky is blue.')
     .option('--max-tokens <count>', 'the length of each answer', upTo(1_000_000), 64)

@@ -12,6 +12,7 @@ import { namespaceName } from './manifests/metadata.ts';
 import { count, printProblems } from './manifests/problem.ts';
 import { readManifests } from './manifests/read.ts';
 import { parseVariable, type Variables } from './manifests/variables.ts';
+import { type KeyFlag, keyOption, readKey } from './pin/access.ts';
 import { askServer, parseUrl } from './pin/server.ts';
 import { printable } from './printable.ts';
 import { createProgress } from './progress.ts';
@@ -20,7 +21,7 @@ import { modelsFor } from './sync/models.ts';
 import { keptLines, outcomesOf } from './sync/outcomes.ts';
 import { storeFolder } from './values.ts';
 
-interface Options extends RegistryFlags {
+interface Options extends RegistryFlags, KeyFlag {
   filename: string[];
   url: string;
   store?: string;
@@ -51,7 +52,8 @@ export function command(): Command {
     .option('--no-trial', 'replace a model without loading the new version first')
     .option('--backend <name>', "only this backend's pins, with its names and digests (default: all)")
     .option('-n, --namespace <name>', 'for resources that name none', checkedBy(namespaceName))
-    .option('--var <name=value>', 'the value of a Flux variable; may be repeated', parseVariable);
+    .option('--var <name=value>', 'the value of a Flux variable; may be repeated', parseVariable)
+    .addOption(keyOption());
   return withRegistryFlags(sync).addHelpText('after', DETAILS).action(run);
 }
 
@@ -65,14 +67,16 @@ async function run(options: Options): Promise<void> {
     throw new Error(unreadable > 0 ? `${count(unreadable, 'error')} in the files` : printable(none));
   }
 
-  await askServer({ url }, readTags);
+  const server = { url, ...(await readKey(options)) };
+  const gated = await askServer(server, (connection) => readTags(connection).then(() => connection.isGate));
   const { host } = hostAndPort(url);
-  if (!isThisMachine(host))
+  if (gated) console.error(`warning: ${url} is a gate, which delivers its own pins, so these are only checked`);
+  else if (!isThisMachine(host))
     console.error(`warning: unless ${host} is this machine, its Ollama cannot be given a model`);
-  const results = await deliver(models, options);
+  const results = gated ? [] : await deliver(models, options);
   if (!results) return;
 
-  const outcomes = outcomesOf(models, results, await askServer({ url }, readTags));
+  const outcomes = outcomesOf(models, results, await askServer(server, readTags));
   for (const { resource, model, state, message } of outcomes) {
     console[state === 'failed' ? 'error' : 'log'](printable(`${model} (${resource}): ${message}`));
   }

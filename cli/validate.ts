@@ -6,13 +6,14 @@ import { namespaceName } from './manifests/metadata.ts';
 import { count, printProblems } from './manifests/problem.ts';
 import { type ManifestSet, readManifests } from './manifests/read.ts';
 import { parseVariable, type Variables } from './manifests/variables.ts';
+import { type KeyFlag, keyOption, readKey } from './pin/access.ts';
 import { parseUrl } from './pin/server.ts';
 import { compareWith } from './validate/against.ts';
 import type { ComparedServer } from './validate/entries.ts';
 import { checkLock, checkRivals } from './validate/locks.ts';
 import { checkServers } from './validate/servers.ts';
 
-interface Options {
+interface Options extends KeyFlag {
   filename: string[];
   namespace?: string;
   sharedNamespaces?: string[];
@@ -56,6 +57,7 @@ export function command(): Command {
     .option('--var <name=value>', 'the value of a Flux variable; may be repeated', parseVariable)
     .option('--against <[backend=]url>', 'also compare the pins with this live Ollama; may be repeated', parseServer)
     .option('--credentials-dir <folder>', 'holds the credential of a backend that --against names, as NAMESPACE.NAME')
+    .addOption(keyOption())
     .addHelpText('after', DETAILS)
     .action(validate);
 }
@@ -77,7 +79,10 @@ async function validate(options: Options): Promise<void> {
     ...checkServers(reading, options.var ?? new Map()),
   ];
   const valid = problems.every(({ warning }) => warning);
-  const comparison = against && valid ? await compareWith(against, reading.manifests, credentialsDir) : undefined;
+  const comparison =
+    against && valid
+      ? await compareWith(against, reading.manifests, credentialsDir, await readKey(options))
+      : undefined;
   const { errors, warnings } = printProblems([...problems, ...(comparison?.problems ?? [])]);
   const warned = warnings > 0 ? `, ${count(warnings, 'warning')}` : '';
   if (errors > 0) throw new Error(`${count(errors, 'error')}${warned}`);

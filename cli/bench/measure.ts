@@ -44,6 +44,12 @@ export class BenchTarget {
     const text = await body.text();
     const { 'modelpin-model': name, 'modelpin-backends': backends } = headers;
     if (name && backends) return { model: String(name), backends: String(backends).split(', ') };
+    if (headers['modelpin-error'] === 'unauthorized') {
+      const problem = this.#headers.authorization
+        ? 'refuses the token in --token-file'
+        : 'wants a key or token: give --token-file';
+      throw new Error(`${this.#url.origin} ${problem}`);
+    }
     if (headers['modelpin-error']) throw new Error(String(parseObject(text)?.error));
     throw new Error(`${this.#url.origin} is not a modelpin sidecar: give --url`);
   }

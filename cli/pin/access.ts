@@ -6,9 +6,23 @@ import { readCredentials } from '../../core/upstream/credentials-dir.ts';
 import { secretText } from '../../core/util/secret-files.ts';
 import { caBundle, serverName } from '../../crds/src/inference-backend.ts';
 import { checkedBy } from '../arguments.ts';
+import { tokenFile } from '../serve/sources.ts';
 import { backendNameOf, type DraftOptions } from './draft.ts';
 
-export interface AccessFlags {
+export interface KeyFlag {
+  tokenFile?: string;
+}
+
+export function keyOption(): Option {
+  return new Option('--token-file <file>', 'holds a key, which is shown only to a server that is a gate');
+}
+
+export async function readKey({ tokenFile: file }: KeyFlag): Promise<Access> {
+  const key = file && (await tokenFile(file).read());
+  return key ? { gateToken: () => key } : {};
+}
+
+export interface AccessFlags extends KeyFlag {
   auth?: AuthType;
   credentialsDir?: string;
   caFile?: string;
@@ -17,6 +31,7 @@ export interface AccessFlags {
 
 export function withAccessFlags(command: Command): Command {
   return command
+    .addOption(keyOption().conflicts('auth'))
     .addOption(new Option('--auth <type>', 'send a credential from --credentials-dir').choices(AUTH_TYPES))
     .option('--credentials-dir <folder>', "holds the backend's credential, in the file NAMESPACE.NAME")
     .option('--ca-file <file>', 'the CAs to trust, in PEM')
@@ -43,7 +58,7 @@ export async function readAccess(
     { auth: fields.auth, tls: fields.tls && { ...tls, serverName: expected } },
     credentialsDir ? await readCredentials(credentialsDir) : undefined,
   );
-  return { fields, access };
+  return { fields, access: { ...access, ...(await readKey(options)) } };
 }
 
 async function readBundle(file: string): Promise<string> {

@@ -1,6 +1,7 @@
 import { isIPv6 } from 'node:net';
 import { InvalidArgumentError } from 'commander';
 import { requiredVersion } from '../../core/registry/requires.ts';
+import { NO_TABLE_HEADER } from '../../core/table/gate.ts';
 import { canonicalName } from '../../core/table/model-name.ts';
 import type { Access } from '../../core/upstream/access.ts';
 import { Connection } from '../../core/upstream/connection.ts';
@@ -8,6 +9,7 @@ import { createDialer } from '../../core/upstream/dialer.ts';
 import { UpstreamError } from '../../core/upstream/error.ts';
 import { readCard, readTags, readVersion, type Tags } from '../../core/upstream/ollama-api.ts';
 import { isManifestList, judgePin, rowsOf, runnerOf } from '../../core/upstream/pin.ts';
+import { readReply } from '../../core/upstream/short-reply.ts';
 import { isObject } from '../../core/util/json.ts';
 import { clip } from '../../core/util/text.ts';
 import { backendUrl } from '../../crds/src/inference-backend.ts';
@@ -58,10 +60,16 @@ export function parseUrl(text: string): string {
 }
 
 /** Asks everything on one connection, so that the answers are those of one server. */
-export async function askServer<T>(server: ServerUrl, ask: (connection: Connection) => Promise<T>): Promise<T> {
+export async function askServer<T>(
+  server: ServerUrl,
+  ask: (connection: Connection, runtime: string) => Promise<T>,
+): Promise<T> {
   const connection = new Connection(createDialer(), server);
   try {
-    return await ask(connection);
+    // First, since only a known gate is shown the key and asked for the server's names.
+    const runtime = await readVersion(connection);
+    if (connection.isGate) await checkAdmitted(connection, server);
+    return await ask(connection, runtime);
   } catch (error) {
     throw error instanceof UpstreamError ? new Error(explain(server.url, error), { cause: error }) : error;
   } finally {
@@ -69,10 +77,18 @@ export async function askServer<T>(server: ServerUrl, ask: (connection: Connecti
   }
 }
 
+/** A gate gives a stranger an empty list, as it does everyone until it has a table. Neither means that a model is missing. */
+async function checkAdmitted(connection: Connection, { gateToken }: ServerUrl): Promise<void> {
+  const { status, headers } = await readReply(connection, { method: 'GET', path: '/api/version' });
+  if (headers[NO_TABLE_HEADER]) throw new UpstreamError('overloaded', 'its gate has no table yet');
+  if (status !== 401 && !headers['www-authenticate']) return;
+  const problem = gateToken ? 'refuses the key in --token-file' : 'wants a key: give --token-file';
+  throw new UpstreamError('credential-refused', `its gate ${problem}`);
+}
+
 export function observe(server: ServerUrl, model: string): Promise<ServedModel> {
   const { url } = server;
-  return askServer(server, async (connection) => {
-    const runtime = await readVersion(connection);
+  return askServer(server, async (connection, runtime) => {
     const tags = await readTags(connection);
     const { listing, drift } = judgePin({ model, digests: null }, runtime, tags);
     if (!listing) throw new Error(notThere(url, model, tags));

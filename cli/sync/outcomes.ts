@@ -15,13 +15,13 @@ export interface Outcome {
 
 /** For each name of each pin. The server's list, read after the last change, has the last word. */
 export function outcomesOf(models: readonly Model[], results: readonly SyncResult[], tags: Tags): Outcome[] {
-  return models.flatMap(({ resource, targets }) =>
+  return models.flatMap(({ resource, targets, delivery }) =>
     targets.map((target) => {
       const { model } = target;
       const result = results.find(
         (each) => each.resource === resource && canonicalName(each.model) === canonicalName(model),
       );
-      return { resource, model, ...judge(target, result, tags) };
+      return { resource, model, ...judge(target, result, tags, delivery !== undefined) };
     }),
   );
 }
@@ -42,6 +42,7 @@ function judge(
   { model, digests }: Target,
   result: SyncResult | undefined,
   tags: Tags,
+  locked: boolean,
 ): Pick<Outcome, 'state' | 'message'> {
   if (result && result.state !== 'Converged') {
     const { reason, message } = result.error ?? { reason: result.state, message: 'the delivery did not end' };
@@ -50,7 +51,7 @@ function judge(
   }
   const { listing, drift } = judgePin({ model, digests }, '', tags);
   if (drift) {
-    const advice = result
+    const advice = locked
       ? ''
       : "; the pin has no delivery: copy it from 'modelpin pin --lock', run on a server that still has the digest";
     return { state: 'failed', message: `${drift.message}${advice}` };

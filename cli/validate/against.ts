@@ -1,7 +1,7 @@
 import { type Access, accessTo } from '../../core/upstream/access.ts';
 import type { Connection } from '../../core/upstream/connection.ts';
 import { readCredentials } from '../../core/upstream/credentials-dir.ts';
-import { readCard, readTags, readVersion } from '../../core/upstream/ollama-api.ts';
+import { readCard, readTags } from '../../core/upstream/ollama-api.ts';
 import { judgePin, runtimeDrift } from '../../core/upstream/pin.ts';
 import { PINNED_MODEL } from '../../crds/src/kinds.ts';
 import { blame } from '../manifests/cross-check.ts';
@@ -22,6 +22,7 @@ export async function compareWith(
   servers: readonly ComparedServer[],
   manifests: readonly KubeManifest[],
   credentialsDir: string | undefined,
+  key: Access,
 ): Promise<Comparison> {
   const entries = listEntries(manifests);
   const problems = manifests
@@ -31,8 +32,10 @@ export async function compareWith(
   for (const server of servers) {
     const chosen = entriesFor(server, entries);
     if (chosen.length === 0 && problems.length === 0) throw new Error(printable(nothingFor(server, entries)));
-    const address = { url: server.url, ...(await accessFor(server, chosen, credentialsDir)) };
-    problems.push(...(await askServer(address, (connection) => compare(connection, server.url, chosen))));
+    const address = { url: server.url, ...key, ...(await accessFor(server, chosen, credentialsDir)) };
+    problems.push(
+      ...(await askServer(address, (connection, runtime) => compare(connection, runtime, server.url, chosen))),
+    );
     for (const entry of chosen) compared.add(entry);
   }
   const rest = backendsOf(entries.filter((entry) => !compared.has(entry)));
@@ -58,8 +61,12 @@ async function accessFor(
   return accessTo(first.id, { auth, tls: url.startsWith('https:') ? tls : undefined }, credentials);
 }
 
-async function compare(connection: Connection, url: string, entries: readonly Entry[]): Promise<Diagnostic[]> {
-  const runtime = await readVersion(connection);
+async function compare(
+  connection: Connection,
+  runtime: string,
+  url: string,
+  entries: readonly Entry[],
+): Promise<Diagnostic[]> {
   const tags = await readTags(connection);
   const problems: Diagnostic[] = [];
   for (const { model, backend, id, pin, tokens, paths } of entries) {
