@@ -70,7 +70,8 @@ async function run(options: Options): Promise<void> {
   const server = { url, ...(await readKey(options)) };
   const gated = await askServer(server, (connection) => readTags(connection).then(() => connection.isGate));
   const { host } = hostAndPort(url);
-  if (gated) console.error(`warning: ${url} is a gate, which delivers its own pins, so these are only checked`);
+  if (gated)
+    console.error(`warning: ${url} is a gate, so the pins are only checked; to sync them, give Ollama's own port`);
   else if (!isThisMachine(host))
     console.error(`warning: unless ${host} is this machine, its Ollama cannot be given a model`);
   const results = gated ? [] : await deliver(models, options);

@@ -34,7 +34,7 @@ describe.each([
   ['pin', (url) => ['pin', 'tiny', '--url', url], () => digest],
   ['pin --all --lock', (url) => ['pin', '--all', '--lock', '--url', url], () => 'schemaVersion'],
   ['pin --lock', (url) => ['pin', 'tiny', '--lock', '--url', url], () => digest],
-  ['pin --update', (url, file) => ['pin', '--update', '--check', file, '--url', url], () => 'up to date'],
+  ['pin --update', (url, file) => ['pin', '--update', '--check', file, '--url', url], () => 'no tag has moved'],
   ['validate', (url, file) => ['validate', '-f', file, '--against', url], () => 'no drift'],
   ['sync', (url, file) => ['sync', '-f', file, '--url', url], () => `is at ${digest.slice(0, 12)}`],
   ['bench', (url) => ['bench', 'legacy', '--url', url, '--runs=1', '--max-tokens=2'], () => '1/1'],
