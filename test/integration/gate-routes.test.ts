@@ -15,6 +15,7 @@ import { startGateOn } from '../support/gate.ts';
 import { done, startScripted, token } from '../support/scripted-ollama.ts';
 import { scratch } from '../support/serve.ts';
 import { clientOf, DIGEST, startProxy } from '../support/sidecar.ts';
+import { bearer } from '../support/tokens.ts';
 
 const PASS = { unpinned: 'Pass' };
 const DELETE = { method: 'DELETE' };
@@ -81,17 +82,20 @@ describe.each(EXACT_VERSIONS)("a gate's routes on Ollama %s", (version) => {
     expect(await rowsOf(proxy)).toMatchObject([{ digest, details: { context_length: 4096 } }]);
   });
 
-  test("the operator's probe learns the trained length with no credential, whatever the window", async () => {
-    const gate = await start({ callers: 'Authenticated' }, { context: { tokens: 1024 } });
-    await waitFor('the card', async () => (await rowsOf(gate))[0].trained_tokens);
+  test("the operator's probe learns the trained length from a closed gate's list, whatever the window", async () => {
+    const resources = { gate: { callers: 'Authenticated' }, model: { digest, context: { tokens: 1024 } } };
+    const gate = await startGateOn(ollama.url, resources, { keys: { probe: 'sesame' } });
+    const listed = async () => (await gate.call('/api/tags', undefined, bearer('sesame'))).body.models[0];
+    await waitFor('the card', async () => (await listed()).trained_tokens);
     const plan = {
       id: 'ai/gpu',
-      backend: { protocol: 'Ollama' },
+      backend: { protocol: 'Ollama', auth: { type: 'Bearer' } },
       replicas: [{ name: 'gpu', url: gate.url }],
       pins: [{ model: 'tiny', digests: [digest] }],
       known: new Map([[digest, 1024]]),
     };
-    const probe = await probeBackend(plan, { dial: createDialer(), signal: new AbortController().signal });
+    const credentials = () => ({ text: 'sesame' });
+    const probe = await probeBackend(plan, { dial: createDialer(), credentials, signal: new AbortController().signal });
     expect(probe.trainedTokens.get(digest)).toBe(8192);
   });
 
