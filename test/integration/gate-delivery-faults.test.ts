@@ -209,7 +209,7 @@ describe('peers', () => {
     const pin = locked([v1], { peers: [{ backend: 'ai/gpu', address, gate: true }] });
     // The Service leads also to this gate itself, and to a replica with no gate.
     ports.push(origin.port, peer.port);
-    const gate = await start(pin, { gateToken: () => token }, authenticated);
+    const gate = await start(pin, { gateToken: () => token, keys: { laptop: 'secret' } }, authenticated);
     ports.unshift(gate.port);
     expect(await converged(gate, v1)).toMatchObject({ source: `peer ${new URL(address.url).host}` });
 

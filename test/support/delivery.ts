@@ -37,7 +37,9 @@ export function sync({ url }, versions, repositories, ...flags) {
   });
 }
 
-export const reportsOf = async (gate) => (await gate.call('/modelpin/delivery')).body.pins;
+/** A gate under `Authenticated` has to know the key `secret`. */
+export const reportsOf = async (gate) =>
+  (await gate.call('/modelpin/delivery', undefined, { headers: { 'x-api-key': 'secret' } })).body.pins;
 
 export async function reported(gate, holds, index = 0) {
   let last;
