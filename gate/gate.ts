@@ -61,7 +61,7 @@ export async function startGate(options: GateOptions): Promise<RunningProxy & { 
     parallel: options.parallel,
     concurrency: () => Object.values(state.loaded?.spec.backends ?? {})[0]?.concurrency ?? 1,
     loaded: async () => (await ollama.loaded()).map(({ name }) => name),
-    runsAlone: (caller, model) => crashes.isSuspect(caller, model),
+    keepsApart: (a, b) => crashes.keepsApart(a, b),
   });
 
   const weights = store === undefined ? undefined : new Weights({ store, stateDir, ollama, log });

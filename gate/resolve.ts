@@ -61,7 +61,12 @@ export function resolve(table: RouteTable, name: string | undefined, asker: Aske
   return {
     ...route,
     window: terms.tokens,
-    model: { ...model, defaults: undefined, context: { ...model.context, truncateEmbeddings } },
+    model: {
+      ...model,
+      timeoutMs: Math.min(model.timeoutMs, terms.timeoutMs ?? model.timeoutMs),
+      defaults: undefined,
+      context: { ...model.context, truncateEmbeddings },
+    },
   };
 }
 

@@ -29,6 +29,7 @@ import { OllamaSession } from '../proxy/protocols/ollama/session.ts';
 import type { Call, CallResult } from '../proxy/protocols/protocol.ts';
 import type { RouteTarget } from '../proxy/routing/route-target.ts';
 import type { Head } from '../proxy/telemetry/record.ts';
+import { waitsAt } from './routing/spillover.ts';
 
 /** How each of a gate's errors is routed. Any other backs the gate off. */
 const KINDS: Partial<Record<ErrorCode, UpstreamErrorKind>> = {
@@ -87,14 +88,17 @@ export class GateLease implements Lease {
   readonly #request: Inference;
   readonly #attempts: Attempts;
   readonly #waits: boolean;
+  readonly #unanswered: Set<GateLease>;
+  #withdrawn = false;
 
-  /** With `waits`, the request may wait in the gate's queue. Without, it has somewhere else to go. */
-  constructor(attempt: Attempt, request: Inference, attempts: Attempts, waits: boolean) {
+  /** The lease is in `unanswered` from its call until the gate's headers come. */
+  constructor(attempt: Attempt, request: Inference, attempts: Attempts, unanswered: Set<GateLease>) {
     this.target = attempt.connection.endpoint.target;
     this.#attempt = attempt;
     this.#request = request;
     this.#attempts = attempts;
-    this.#waits = waits;
+    this.#waits = waitsAt(attempt.connection.endpoint, attempts);
+    this.#unanswered = unanswered;
   }
 
   get head(): Head {
@@ -127,6 +131,19 @@ export class GateLease implements Lease {
     }
   }
 
+  /** Takes the request back from the gate's queue if a new table no longer allows all that its terms did. */
+  followTable(): void {
+    const { backend, model, digests } = this.target.spec;
+    const allows = ({ spec }: RouteTarget) =>
+      spec.backend === backend &&
+      spec.model === model &&
+      (!spec.digests || digests?.every((each) => spec.digests?.includes(each)));
+    const { context, connection } = this.#attempt;
+    if (context.state.table.find(context.asked)?.targets.some(allows)) return;
+    this.#withdrawn = true;
+    connection.session.transport.close(new UpstreamError('drift', 'the pin changed while the request was at the gate'));
+  }
+
   /** The gate's confirmation came with the end of the answer. */
   confirm(): undefined {}
 
@@ -134,8 +151,9 @@ export class GateLease implements Lease {
     const { session, endpoint } = this.#attempt.connection;
     // The next connection may reach a gate that does better.
     if (endpoint.server.balanced && isUpstreamError(failure, 'drift', 'overloaded')) session.transport.close();
-    if (!this.#waits && isUpstreamError(failure, 'full')) {
-      this.#attempts.full.push(endpoint);
+    const isFull = !this.#waits && isUpstreamError(failure, 'full');
+    if (isFull) this.#attempts.full.push(endpoint);
+    if (isFull || this.#withdrawn) {
       this.#attempt.span?.failed(failure);
       this.#attempt.abandon();
     } else this.#attempt.release(failure);
@@ -150,9 +168,9 @@ export class GateLease implements Lease {
     const headers: Record<string, string> = { [TERMS_HEADER]: JSON.stringify(this.#terms()) };
     if (context.options.background) headers['modelpin-priority'] = 'background';
     const text = JSON.stringify(Object.assign(body, forced));
-    const response = await transport.send({ method: 'POST', path, body: text, traceparent, headers });
-    // Background work may have waited in the gate's queue for any length of time.
-    context.startDeadline();
+    this.#unanswered.add(this);
+    const sending = transport.send({ method: 'POST', path, body: text, traceparent, headers });
+    const response = await sending.finally(() => this.#unanswered.delete(this));
 
     const { status, headers: said } = response;
     if (status !== 200) {
@@ -160,6 +178,8 @@ export class GateLease implements Lease {
       if (!said[GATE_HEADER]) throw failure(status, path, error, request, plan);
       throw gateError({ error, code: said['modelpin-error'] }, readErrorDetails(said[ERROR_DETAILS_HEADER]));
     }
+    // Background work may have waited in the gate's queue for any length of time.
+    context.startDeadline();
     const digest = said['modelpin-digest'];
     if (!said[GATE_HEADER] || (digests && !digests.includes(String(digest)))) throw unconfirmed();
     const check = { model, digest: digests && String(digest), runtime, refusesOverflow: true };
@@ -175,7 +195,8 @@ export class GateLease implements Lease {
 
   #terms(): GateTerms {
     const request = this.#request;
-    const { resource, context, queue } = this.#attempt.route.model;
+    const { resource, context, queue, timeoutMs } = this.#attempt.route.model;
+    const { background = false } = this.#attempt.context.options;
     return {
       resource,
       digests: this.target.spec.digests,
@@ -183,7 +204,8 @@ export class GateLease implements Lease {
       outputAtMost: request.kind !== 'embedding' && typeof request.outputTokens !== 'number',
       truncateEmbeddings: context.truncateEmbeddings ?? false,
       thinkIfAble: request.kind !== 'embedding' && Boolean(request.thinkIfAble),
-      wait: this.#waits && (queue.size > 0 || Boolean(this.#attempt.context.options.background)),
+      wait: this.#waits && (queue.size > 0 || background),
+      timeoutMs: background ? timeoutMs : undefined,
     };
   }
 }

@@ -20,6 +20,8 @@ const terms = z.object({
   truncateEmbeddings: z.boolean(),
   /** Ollama's API has no word for this. */
   thinkIfAble: z.boolean(),
+  /** For background work, whose timeout starts with its slot. Only the gate knows when that is. */
+  timeoutMs: z.number().positive().optional(),
   /** False if the sidecar has somewhere else to go. */
   wait: z.boolean(),
 });

@@ -1,3 +1,5 @@
+import type { Signal } from './abort.ts';
+
 /** Lets a few pieces of work run at once. The lowest rank goes first, and equals go in the order that they came. */
 export class Turns {
   readonly #limit: number;
@@ -11,17 +13,27 @@ export class Turns {
     this.#holdMs = holdMs;
   }
 
-  /** Resolves with what ends the turn, which may be called more than once. */
-  take(rank = 0): Promise<() => void> {
-    return new Promise((resolve) => {
-      const at = this.#waiting.findLastIndex((other) => other.rank <= rank) + 1;
-      this.#waiting.splice(at, 0, { rank, start: () => resolve(this.#begin()) });
+  /** Resolves with what ends the turn, which may be called more than once. An abort ends the wait. */
+  take(rank = 0, signal?: Signal): Promise<() => void> {
+    return new Promise((resolve, reject) => {
+      signal?.throwIfAborted();
+      const leave = (): void => {
+        this.#waiting.splice(this.#waiting.indexOf(waiter), 1);
+        reject(signal?.reason);
+      };
+      const start = (): void => {
+        signal?.removeEventListener('abort', leave);
+        resolve(this.#begin());
+      };
+      const waiter = { rank, start };
+      signal?.addEventListener('abort', leave);
+      this.#waiting.splice(this.#waiting.findLastIndex((other) => other.rank <= rank) + 1, 0, waiter);
       this.#next();
     });
   }
 
-  async run<T>(work: () => Promise<T>, rank = 0): Promise<T> {
-    const end = await this.take(rank);
+  async run<T>(work: () => Promise<T>, rank = 0, signal?: Signal): Promise<T> {
+    const end = await this.take(rank, signal);
     return work().finally(end);
   }
 

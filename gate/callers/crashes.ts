@@ -3,6 +3,7 @@ import { LruMap } from 'toad-cache';
 import { type Backoff, backoffDelay } from '../../core/util/backoff.ts';
 import { formatDuration } from '../../core/util/duration.ts';
 import { ProxyError } from '../../proxy/errors.ts';
+import type { Work } from '../queue/next.ts';
 
 const SUSPECT_MS = 60_000;
 /** A runner can also be killed from outside, so crashes that were not repeated on purpose take this many. */
@@ -24,9 +25,27 @@ interface CrashRecord {
 /** By caller and model. */
 export class Crashes {
   readonly #records = new LruMap<CrashRecord>(MAX_RECORDS);
+  readonly #crashedAt = new LruMap<number>(MAX_RECORDS);
+
+  /** Tags with the same weights share a runner. Which those are shows in their crashing together. */
+  mayShareRunner(model: string, other: string): boolean {
+    const hasCrashed = (name: string) =>
+      performance.now() < (this.#crashedAt.get(name) ?? Number.NEGATIVE_INFINITY) + REMEMBERED_MS;
+    return model === other || (hasCrashed(model) && hasCrashed(other));
+  }
+
+  /** `beside` are the models of the requests that ran at the same time. */
+  wasAlone(model: string, beside: ReadonlySet<string>): boolean {
+    return ![...beside].some((other) => this.mayShareRunner(model, other));
+  }
 
   isSuspect(caller: string, model: string): boolean {
     return this.#records.size > 0 && performance.now() < (this.#find(caller, model)?.suspectUntil ?? 0);
+  }
+
+  keepsApart(a: Work, b: Work): boolean {
+    const isSuspect = ({ caller, model }: Work) => this.isSuspect(caller.name, model);
+    return (isSuspect(a) || isSuspect(b)) && this.mayShareRunner(a.model, b.model);
   }
 
   /** Throws if a prompt of this size may not run. */
@@ -46,6 +65,7 @@ export class Crashes {
     const fresh = { suspectUntil: 0, crashes: 0, stops: 0, stoppedUntil: 0, fromBytes: Number.POSITIVE_INFINITY };
     const record = this.#find(caller, model) ?? fresh;
     record.suspectUntil = performance.now() + SUSPECT_MS;
+    this.#crashedAt.set(model, performance.now());
     this.#records.set(`${caller} ${model}`, record);
   }
 

@@ -29,12 +29,10 @@ export function limitCallers(connections: Connections): Middleware {
       const idle = connections.use(request.socket, caller);
       // The count ends with the handler, which may outlast a client that has left.
       const closed = reply.closed();
-      const endTurn = isQuestion ? await own.questions.take() : undefined;
+      const handle = async () => next(exchange, params, query);
       try {
-        context.signal.throwIfAborted();
-        await next(exchange, params, query);
+        await (isQuestion ? own.questions.run(handle, 0, context.signal) : handle());
       } finally {
-        endTurn?.();
         void closed.then(() => {
           idle();
           if (--own.requests === 0) open.delete(caller.name);

@@ -3,7 +3,9 @@ import { isUpstreamError } from '../../core/upstream/error.ts';
 import { readCard } from '../../core/upstream/ollama-api.ts';
 import type { OllamaClient } from '../../core/upstream/ollama-client.ts';
 import { runtimeMatches } from '../../core/upstream/pin.ts';
+import type { Signal } from '../../core/util/abort.ts';
 import { isObject, type JsonObject } from '../../core/util/json.ts';
+import { fold } from '../../proxy/dialects/ollama/go-json.ts';
 import { invalid } from '../../proxy/errors.ts';
 import { checkCrashes } from '../../proxy/pipeline/capacity.ts';
 import { safeSampling } from '../../proxy/protocols/ollama/sampling.ts';
@@ -29,24 +31,40 @@ const LONG_RUN = new RegExp(
     .join('|'),
   'u',
 );
-const NOT_IN_PROMPT = /^(images?|image_url|role|type|model)$/i;
+/** Base64 may have long runs too. Within a tool's schema or arguments, any key is the client's own. */
+const IMAGE = /^(images|image_url|source)$/i;
+const FREE_FORM = /^(tools|arguments)$/i;
+/** These values stand apart in a prompt, where Ollama may join all others. */
+const LABEL = /^(role|type|model)$/i;
 
 /** Rewrites `body` so that this Ollama survives it, or throws. */
-export async function guardUnpinned(body: JsonObject, model: string, ollama: OllamaClient): Promise<void> {
+export async function guardUnpinned(body: JsonObject, ollama: OllamaClient): Promise<void> {
   try {
     for (const path of SCHEMAS) await guardSchema(body, path, ollama);
     guardSampling(body);
-    // Ollama joins the texts of neighbouring messages.
-    if (LONG_RUN.test(textsOf(body).join('')) && runtimeMatches(await ollama.version(), '<0.30.0-0')) {
+    if (hasLongRun(body) && runtimeMatches(await ollama.version(), '<0.30.0-0')) {
       throw invalid(`the prompt has ${MAX_RUN} spaces, letters or signs in a row, which would crash this Ollama`);
     }
-    const context = fieldOf(body, 'context');
-    if (!Array.isArray(context) || context.length === 0) return;
-    const { vocabulary } = await ollama.use((connection) => readCard(connection, model));
-    checkCrashes({ context: context.map(Number) }, vocabulary);
   } catch (error) {
     throw isUpstreamError(error, 'unsupported', 'rejected') ? invalid(error.message) : error;
   }
+}
+
+/** Reading a card costs Ollama time, so this is for a request that has its slot. */
+export async function checkTokenIds(
+  body: JsonObject,
+  model: string,
+  ollama: OllamaClient,
+  signal: Signal,
+): Promise<void> {
+  const context = fieldOf(body, 'context');
+  if (!Array.isArray(context) || context.length === 0) return;
+  const { vocabulary = Number.POSITIVE_INFINITY } = await ollama.use(
+    (connection) => readCard(connection, model),
+    signal,
+  );
+  if (context.some((id) => id < 0 || id >= vocabulary))
+    throw invalid('context: holds a token id that this model lacks');
 }
 
 async function guardSchema(holder: JsonObject, [field = '', ...rest]: string[], ollama: OllamaClient): Promise<void> {
@@ -71,7 +89,21 @@ function guardSampling(body: JsonObject): void {
   }
 }
 
-function textsOf(value: unknown): string[] {
-  if (typeof value !== 'object' || value === null) return typeof value === 'string' ? [value] : [];
-  return Object.entries(value).flatMap(([key, child]) => (NOT_IN_PROMPT.test(key) ? [] : textsOf(child)));
+function hasLongRun(body: JsonObject): boolean {
+  const [joined, apart]: [string[], string[]] = [[], []];
+  function collect(value: unknown, texts: string[], isFreeForm: boolean): void {
+    if (typeof value === 'string') texts.push(value);
+    else if (Array.isArray(value)) for (const item of value) collect(item, texts, isFreeForm);
+    else if (isObject(value)) {
+      for (const [key, child] of Object.entries(value)) {
+        apart.push(key);
+        // Anthropic's API has a call's arguments in `input`.
+        const free = isFreeForm || FREE_FORM.test(fold(key)) || (fold(key) === 'input' && isObject(child));
+        if (free || !IMAGE.test(key)) collect(child, LABEL.test(key) ? apart : joined, free);
+      }
+    }
+  }
+  collect(body, joined, false);
+  // A digit ends any run.
+  return LONG_RUN.test(joined.join('')) || LONG_RUN.test(apart.join('0'));
 }

@@ -1,10 +1,10 @@
-import { UpstreamError } from '../../core/upstream/error.ts';
+import type { UpstreamError } from '../../core/upstream/error.ts';
 import type { Inference } from '../../proxy/inference.ts';
 import type { Attempt } from '../../proxy/pipeline/attempt.ts';
 import type { Answer, Emit } from '../../proxy/pipeline/lease.ts';
 import type { Verifier } from '../../proxy/pipeline/pinned-connection.ts';
-import { promptBytes } from '../../proxy/pipeline/prompt-size.ts';
 import { ServerLease } from '../../proxy/pipeline/server-lease.ts';
+import type { Plan } from '../../proxy/protocols/protocol.ts';
 import { callerOf } from '../callers/caller.ts';
 import type { Crashes } from '../callers/crashes.ts';
 import type { Turn } from '../queue/fair-queue.ts';
@@ -18,36 +18,35 @@ export interface Blame {
 
 /** A lease on the gate's Ollama. When the runner dies, each request that it had is tried again alone, to find the cause. */
 export class LocalLease extends ServerLease {
-  readonly #attempt: Attempt;
-  readonly #request: Inference;
   readonly #blame: Blame;
 
   constructor(attempt: Attempt, request: Inference, verifier: Verifier, blame: Blame) {
     super(attempt, request, verifier);
-    this.#attempt = attempt;
-    this.#request = request;
     this.#blame = blame;
   }
 
   override async call(emit: Emit | undefined): Promise<Answer> {
+    const answer = await super.call(emit);
+    if (this.#blame.isReplay) this.#blame.crashes.clear(callerOf(this.attempt.context).name, this.target.serverName);
+    return answer;
+  }
+
+  protected override async diagnose(failure: UpstreamError, plan: Plan): Promise<UpstreamError> {
+    if (!failure.details.crashed) return super.diagnose(failure, plan);
     const { crashes, turn, isReplay } = this.#blame;
-    const { context, connection } = this.#attempt;
-    const who = () => [callerOf(context).name, this.target.serverName] as const;
-    try {
-      const answer = await super.call(emit);
-      if (isReplay) crashes.clear(...who());
-      return answer;
-    } catch (error) {
-      if (!(error instanceof UpstreamError) || !error.details.crashed || error.details.dropped) throw error;
-      crashes.suspect(...who());
-      // A model that fails a harmless prompt too is broken, and that is no caller's doing.
-      const answersOthers =
-        error.details.inputOnly && (!turn.ranAlone || (await (connection.endpoint.control ?? true)));
-      if (!answersOthers) throw error.with({ inputOnly: false, crashed: turn.ranAlone });
-      if (turn.ranAlone) crashes.charge(...who(), promptBytes(this.#request), isReplay);
-      const runsAgain = !isReplay && context.streamedTokens === 0;
-      if (isReplay) crashes.check(...who(), () => promptBytes(this.#request));
-      throw error.with({ runsAgain, crashed: turn.ranAlone && !runsAgain });
-    }
+    const { context, connection } = this.attempt;
+    const [caller, model] = [callerOf(context).name, this.target.serverName];
+    // Before the control prompt, which no other request of this caller's may then crash.
+    crashes.suspect(caller, model);
+    const error = await super.diagnose(failure, plan);
+    if (error.kind !== failure.kind) return error;
+    const alone = crashes.wasAlone(model, turn.beside);
+    // A model that fails a harmless prompt too is broken, and that is no caller's doing.
+    const answersOthers = !alone || (error.details.inputOnly && (await (connection.endpoint.control ?? true)));
+    if (!answersOthers) return error.with({ inputOnly: false });
+    if (alone) crashes.charge(caller, model, plan.bytes, isReplay);
+    crashes.check(caller, model, () => plan.bytes);
+    const runsAgain = !isReplay && context.streamedTokens === 0;
+    return error.with({ runsAgain, crashed: alone && !runsAgain });
   }
 }

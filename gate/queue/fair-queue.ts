@@ -5,7 +5,7 @@ import { ProxyError, queueDeadline, queueIsFull } from '../../proxy/errors.ts';
 import type { Slot } from '../../proxy/pipeline/lease.ts';
 import { type InLine, Lines } from './lines.ts';
 import { LoadedModels } from './loaded-models.ts';
-import { BACKGROUND, chooseNext, chooseShed, type Identity, passedOverAfter } from './next.ts';
+import { BACKGROUND, chooseNext, chooseShed, type Identity, type Load, passedOverAfter } from './next.ts';
 import { Shares } from './shares.ts';
 
 /** No PinnedModel has an empty name. */
@@ -18,8 +18,7 @@ export interface QueueLimits {
   concurrency(): number;
   /** The names in the server's /api/ps. Without it, no model goes first for being loaded. */
   loaded?: (() => Promise<string[]>) | undefined;
-  /** Whether a caller's requests may not run beside any other for that model. */
-  runsAlone?(caller: string, model: string): boolean;
+  keepsApart?: Load['keepsApart'];
 }
 
 export interface Claim {
@@ -45,8 +44,8 @@ export interface Claim {
 }
 
 export interface Turn extends Slot {
-  /** No other request for its model has run at the same time. */
-  ranAlone: boolean;
+  /** The models of the requests that have run at the same time. */
+  beside: Set<string>;
   /** Says how the request uses its runner. If false, it has to give up the slot and queue again with that `runner`. */
   share(runner: RunnerUse): boolean;
 }
@@ -166,20 +165,20 @@ export class FairQueue {
         parallel: this.#limits.parallel,
         running: this.#running,
         usedMs: (work) => this.#shares.usedMs(work, now),
-        runsAlone: ({ caller, model }) => this.#limits.runsAlone?.(caller.name, model) ?? false,
+        keepsApart: this.#limits.keepsApart,
         models: this.#models,
       });
       if (!choice) return;
       for (const line of choice.startable) line.passedOver = passedOverAfter(line, choice.next);
       const [next] = choice.next.waiters;
       this.#lines.remove(next);
-      const beside = this.#running.filter(({ model }) => model === next.model);
-      for (const { turn } of beside) if (turn) turn.ranAlone = false;
+      const beside = new Set(this.#running.map(({ model }) => model));
+      for (const { turn } of this.#running) turn?.beside.add(next.model);
       this.#running.push(next);
       this.#shares.started(next, now);
       this.#models.started(next.model, now);
       next.turn = {
-        ranAlone: beside.length === 0,
+        beside,
         release: () => this.#release(next),
         share: (runner) => this.#share(next, runner),
         isWanted: () => this.#startable().some(({ priority }) => priority !== BACKGROUND),

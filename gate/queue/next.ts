@@ -42,8 +42,8 @@ export interface Load {
   running: readonly Work[];
   /** The server time that its caller has had, running requests included. */
   usedMs(work: Work): number;
-  /** Whether its caller has to have the model to itself. */
-  runsAlone(work: Work): boolean;
+  /** Whether two requests may not run together, whatever their runners. */
+  keepsApart?: ((a: Work, b: Work) => boolean) | undefined;
   models: {
     isLoaded(model: string): boolean;
     /** The models that loading this one has been seen to unload. */
@@ -58,9 +58,8 @@ export function chooseNext<W extends Waiting>(
   waiting: readonly W[],
   load: Load,
 ): { next: W; startable: W[] } | undefined {
-  const { running, parallel, runsAlone } = load;
-  const conflict = (a: Work, b: Work) =>
-    clash(a.runner, b.runner) || (a.model === b.model && (runsAlone(a) || runsAlone(b)));
+  const { running, parallel, keepsApart } = load;
+  const conflict = (a: Work, b: Work) => clash(a.runner, b.runner) || keepsApart?.(a, b);
   const hasSlot = ({ model }: W) => running.filter((other) => other.model === model).length < parallel;
   const wanted = new Map<string, number>();
   for (const { model, priority } of waiting) wanted.set(model, Math.min(priority, wanted.get(model) ?? BACKGROUND));

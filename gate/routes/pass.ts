@@ -9,7 +9,7 @@ import { invalid, ProxyError } from '../../proxy/errors.ts';
 import type { Handler, Middleware } from '../../proxy/listeners/http/api.ts';
 import type { Exchange } from '../../proxy/listeners/http/exchange.ts';
 import { callerOf } from '../callers/caller.ts';
-import { guardUnpinned } from '../ollama/guard-unpinned.ts';
+import { checkTokenIds, guardUnpinned } from '../ollama/guard-unpinned.ts';
 import { unpinnedUse } from '../ollama/runner-use.ts';
 import { isConsumer, isPinned, passes } from '../resolve.ts';
 import { decide, leavesServer, type Passage, type RouteRule, RULES } from './decide.ts';
@@ -61,7 +61,7 @@ function passNamed(
   async function infer(exchange: Exchange, passage: Passage, tags: Tags, stillPasses: () => boolean): Promise<boolean> {
     const { state, context } = exchange;
     const [caller, model] = [callerOf(context), canonicalName(passage.subject)];
-    await guardUnpinned(passage.body, passage.subject, ollama);
+    await guardUnpinned(passage.body, ollama);
     const request = requestOf(passage);
     const follow = (): string => {
       caller.checkLogin();
@@ -79,6 +79,7 @@ function passNamed(
     context.slot = turn;
     try {
       if (startedAt - askedAt > AT_ONCE_MS) await check(passage);
+      await checkTokenIds(passage.body, passage.subject, ollama, signal);
       if (!stillPasses()) return false;
       checkConsumer(exchange);
       follow();
@@ -92,7 +93,8 @@ function passNamed(
       // Nothing runs such a request again, so the second crash under a suspect stops it.
       const again = crashes.isSuspect(caller.name, model);
       if (count.crashed) crashes.suspect(caller.name, model);
-      if (count.crashed && turn.ranAlone) crashes.charge(caller.name, model, request.body.length, again);
+      if (count.crashed && crashes.wasAlone(model, turn.beside))
+        crashes.charge(caller.name, model, request.body.length, again);
       context.serverMs += performance.now() - startedAt;
       context.slot = undefined;
       turn.release();

@@ -60,6 +60,7 @@ export class MemoryReservation {
 
   set unsent(bytes: number) {
     this.budget.unsent += bytes - this.#unsent;
+    this.#charge(bytes - this.#unsent);
     this.#unsent = bytes;
   }
 
@@ -96,14 +97,18 @@ export class MemoryReservation {
   forgo(bytes: number): void {
     this.#bytes -= bytes;
     this.budget.reserved -= bytes;
-    if (this.owner === undefined) return;
-    const owned = (this.budget.byOwner.get(this.owner) ?? 0) - bytes;
-    if (owned > 0) this.budget.byOwner.set(this.owner, owned);
-    else this.budget.byOwner.delete(this.owner);
+    this.#charge(-bytes);
   }
 
   release(): void {
     this.giveBack(this.#bytes);
     this.unsent = 0;
+  }
+
+  #charge(bytes: number): void {
+    if (this.owner === undefined) return;
+    const owned = (this.budget.byOwner.get(this.owner) ?? 0) + bytes;
+    if (owned > 0) this.budget.byOwner.set(this.owner, owned);
+    else this.budget.byOwner.delete(this.owner);
   }
 }

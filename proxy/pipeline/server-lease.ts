@@ -17,26 +17,26 @@ import { SharedRunner } from './shared-runner.ts';
 /** A lease on a model server itself, whose pin this process has checked. */
 export class ServerLease implements Lease {
   readonly target: RouteTarget;
-  readonly #attempt: Attempt;
-  readonly #request: Inference;
+  protected readonly attempt: Attempt;
+  protected readonly request: Inference;
   readonly #verifier: Verifier;
   #runner: SharedRunner | undefined;
 
   /** `verifier` checks the pin for the short prompt that finds out whose fault an error is. */
   constructor(attempt: Attempt, request: Inference, verifier: Verifier) {
     this.target = attempt.connection.endpoint.target;
-    this.#attempt = attempt;
-    this.#request = request;
+    this.attempt = attempt;
+    this.request = request;
     this.#verifier = verifier;
   }
 
   get head(): Head {
-    return this.#attempt.head;
+    return this.attempt.head;
   }
 
   async call(emit: Emit | undefined): Promise<Answer> {
-    const request = this.#request;
-    const { context, connection, route, span } = this.#attempt;
+    const request = this.request;
+    const { context, connection, route, span } = this.attempt;
     const { state } = context;
     const { endpoint, session, backend, check } = connection;
     context.startDeadline();
@@ -54,8 +54,7 @@ export class ServerLease implements Lease {
       return answer;
     } catch (error) {
       unwatch();
-      if (!(error instanceof UpstreamError)) throw error;
-      throw await diagnose(error, { endpoint, request, plan, verifier: this.#verifier, confirm: () => this.confirm() });
+      throw error instanceof UpstreamError ? await this.diagnose(error, plan) : error;
     } finally {
       unwatch();
     }
@@ -64,19 +63,24 @@ export class ServerLease implements Lease {
   async confirm(): Promise<void> {
     // The runner comes first, as it may be replaced at any moment.
     if (this.#runner) await this.#runner.confirm();
-    await this.#attempt.connection.confirm();
+    await this.attempt.connection.confirm();
   }
 
   release(failure?: unknown): void {
-    this.#attempt.release(failure);
+    this.attempt.release(failure);
+  }
+
+  protected diagnose(error: UpstreamError, plan: Plan): Promise<UpstreamError> {
+    const [{ endpoint }, request] = [this.attempt.connection, this.request];
+    return diagnose(error, { endpoint, request, plan, verifier: this.#verifier, confirm: () => this.confirm() });
   }
 
   async #send(plan: Plan, emit: Emit | undefined): Promise<Answer> {
-    const attempt = this.#attempt;
+    const attempt = this.attempt;
     const { connection, context } = attempt;
     const send = (request: Inference, terms = plan, to?: Emit) =>
       receive(attempt, request, terms, to, (call) => connection.session.call(call, connection.check));
-    const request = await fitToTemplate(this.#request, (sample) =>
+    const request = await fitToTemplate(this.request, (sample) =>
       context.state.modelInfo.render(connection, sample, plan),
     );
     if (request.kind === 'embedding') return embed(send, request, plan);

@@ -14,7 +14,7 @@ import type { RouteTarget } from '../../proxy/routing/route-target.ts';
 import { GateLease, verifyUnlessGate } from '../gate-client.ts';
 import { surveyLoad } from './load-balancer.ts';
 import { type Placement, Scheduler, type SlotRequest } from './scheduler.ts';
-import { notFull, waitsAt } from './spillover.ts';
+import { notFull } from './spillover.ts';
 import { Upstream } from './upstream.ts';
 
 /** Gives each request the best server that it has left to try. */
@@ -22,6 +22,7 @@ export class Router implements Backends<RequestContext> {
   readonly #network: Network;
   readonly #mesh: MeshName | undefined;
   readonly #scheduler = new Scheduler();
+  readonly #atGates = new Set<GateLease>();
   #upstreams = new Map<string, Upstream>();
 
   constructor(network: Network, mesh: MeshName | undefined) {
@@ -41,6 +42,7 @@ export class Router implements Backends<RequestContext> {
       [...targets].map(([key, target]) => [key, previous.get(key) ?? new Upstream(target, this.#network)]),
     );
     for (const [key, upstream] of previous) if (!targets.has(key)) upstream.retire();
+    for (const lease of this.#atGates) lease.followTable();
     this.#scheduler.recheck();
   }
 
@@ -71,7 +73,7 @@ export class Router implements Backends<RequestContext> {
         throw error;
       }
       if (server.queues && !wasGate) this.#scheduler.recheck();
-      if (server.queues) return new GateLease(attempt, request, attempts, waitsAt(endpoint, attempts));
+      if (server.queues) return new GateLease(attempt, request, attempts, this.#atGates);
       // Behind a ClusterIP some replicas may have no gate, and a request to one of those needs a slot after all.
       if (!wasGate || server.inFlight <= target.backend.concurrency)
         return new ServerLease(attempt, request, verifyListed);

@@ -2,6 +2,7 @@
 import { once } from 'node:events';
 import { connect } from 'node:net';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
+import { collectGarbage } from '../../core/util/garbage.ts';
 import { tinyGguf } from '../../scripts/lab/gguf.ts';
 import { startOllama } from '../../scripts/lab/ollama.ts';
 import { toolModel } from '../../scripts/lab/tool-model.ts';
@@ -9,7 +10,7 @@ import { waitFor } from '../../scripts/lab/wait.ts';
 import { startGateOn } from '../support/gate.ts';
 import { scrape } from '../support/metrics.ts';
 import { done, hold, isControl, startScripted, token } from '../support/scripted-ollama.ts';
-import { DIGEST, startProxy, tally } from '../support/sidecar.ts';
+import { DIGEST, OTHER_DIGEST, startProxy, tally } from '../support/sidecar.ts';
 import { bearer, issuer, signer } from '../support/tokens.ts';
 
 const [heavy, light] = [bearer('heavy-key'), bearer('light-key')];
@@ -134,6 +135,22 @@ describe('no caller has more than half', () => {
     expect((await gate.generate(large, light)).status).toBe(200);
   });
 
+  test('of the memory, by answers that it does not read', async () => {
+    const answer = ({ end, body }) => end(done({ response: body.messages ? 'y'.repeat(320_000) : 'ok' }));
+    const { gate } = await start(roomy, { answer });
+    const { headers } = await gate.call('/api/v1/batch', { model: 'tiny', items: itemsOf(30) }, heavy);
+    const request = `GET ${headers.location} HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer heavy-key\r\n\r\n`;
+    for (let count = 0; count < 6; count++) open(gate, request).pause();
+    await waitFor('two to be refused', () => gate.logs.filter(({ outcome }) => outcome === 'busy').length === 2);
+    expect((await gate.generate(large, light)).status).toBe(200);
+  });
+
+  test("of the store of batches, by a model's name on the server", async () => {
+    const { gate } = await start({ model: { ...roomy.model, backends: [{ name: 'gpu', model: 'real' }] } });
+    const batch = { model: 'real', items: itemsOf(1400, { max_tokens: 8192 }) };
+    expect((await gate.call('/api/v1/batch', batch, async(heavy))).status).toBe(413);
+  });
+
   test('of the store of batches', async () => {
     const { gate } = await start(roomy, hold());
     const submit = async (count, caller) =>
@@ -150,6 +167,18 @@ test('many batches of one caller have 256 items in the queue, and all are answer
   for (let count = 0; count < 300; count++)
     await gate.call('/api/v1/batch', { model: 'tiny', items: itemsOf(1) }, async(heavy));
   await waiting(255);
+  // A batch that is deleted while it waits for one of those places is freed at once.
+  const heap = () => {
+    collectGarbage();
+    return process.memoryUsage().heapUsed;
+  };
+  const messages = [{ role: 'user', content: 'x'.repeat(4_000_000) }];
+  const [large, before] = [JSON.stringify({ model: 'tiny', items: itemsOf(1, { messages }) }), heap()];
+  for (let count = 0; count < 20; count++) {
+    const { headers } = await gate.call('/api/v1/batch', large, async(heavy));
+    await gate.call(headers.location, undefined, { ...heavy, method: 'DELETE' });
+  }
+  expect(heap() - before).toBeLessThan(40_000_000);
   held.open();
   await waitFor('every item', () => ollama.prompts().length === 300);
 });
@@ -172,8 +201,12 @@ test('when a key is removed, its waiting requests get 401 and its batches are ca
   expect(tally((await Promise.all(requests)).map(({ status }) => status))).toEqual({ 401: 11 });
   await waiting(0);
   held.open();
-  keys.heavy = 'heavy-key';
-  expect([(await running).status, (await gate.call(headers.location, undefined, heavy)).status]).toEqual([200, 404]);
+  keys.heavy = 'new-key';
+  const { body } = await gate.call(headers.location, undefined, bearer('new-key'));
+  expect([(await running).status, tally(body.results.map(({ error }) => error.type))]).toEqual([
+    200,
+    { unauthorized: 300 },
+  ]);
   expect(ollama.prompts()).toHaveLength(1);
 });
 
@@ -197,6 +230,27 @@ describe("a pod's batch at a busy gate", () => {
     expect(ollama.prompts().map(({ body }) => body.prompt ?? 'item')).toEqual(['hello', 'chat', 'item']);
   });
 
+  test('does not time out after it has found another gate full', async () => {
+    const held = hold();
+    const two = await Promise.all([0, 1].map(() => start({ gate: {}, backend: { concurrency: 1 } }, held)));
+    const backends = { a: { url: two[0].gate.url }, b: { url: two[1].gate.url } };
+    const sidecar = await startProxy({ backends, model: { timeout: '1s' } });
+    const running = two.map(({ gate }) => gate.generate());
+    await waitFor('both prompts', () => two.every(({ ollama }) => ollama.prompts().length === 1));
+    const batch = sidecar.call('/api/v1/batch', { model: 'tiny', items: itemsOf(1) });
+    await waitFor('the item to wait', () => two.some(({ gate }) => gate.queue.waiting === 1));
+    expect((await sidecar.generate()).code).toBe('timeout');
+    held.open();
+    expect([(await batch).body.status, (await Promise.all(running)).length]).toEqual(['complete', 2]);
+  });
+
+  test("has its sidecar's timeout once it runs", async () => {
+    const { gate } = await start({ gate: {} }, hold());
+    const sidecar = await startProxy({ backends: { gpu: { url: gate.url } }, model: { timeout: '200ms' } });
+    const { body } = await sidecar.call('/api/v1/batch', { model: 'tiny', items: itemsOf(1) });
+    expect(body.results[0].error.type).toBe('timeout');
+  });
+
   test('is tried again when the gate has no room for it', async () => {
     const { gate } = await start({ gate: {} }, {}, { limits: { heldBytes: 100_000 } });
     const sidecar = await startProxy({ backends: { gpu: { url: gate.url } } });
@@ -207,6 +261,27 @@ describe("a pod's batch at a busy gate", () => {
     hog.destroy();
     expect((await batch).body.results).toMatchObject([{ content: 'ok' }]);
   });
+});
+
+test.each([
+  ['moves to another digest', { digest: OTHER_DIGEST }, 'pin_mismatch'],
+  ['is revoked', { model: 'other' }, 'model_not_pinned'],
+  ['only accepts one more', { digest: OTHER_DIGEST, alsoAccept: [DIGEST] }, 'ok'],
+])('requests that wait at a gate follow their sidecar when its pin %s', async (_, model, outcome) => {
+  const held = hold();
+  const { gate, ollama, waiting } = await start({ gate: {}, backend: { concurrency: 1 } }, held);
+  const backends = { gpu: { url: gate.url } };
+  const sidecar = await startProxy({ backends });
+  const running = gate.generate();
+  await waitFor('the prompt', () => ollama.prompts().length === 1);
+  const requests = Array.from({ length: 5 }, () => sidecar.generate());
+  await waiting(5);
+  sidecar.load({ backends, model });
+  if (outcome !== 'ok')
+    await waitFor('their end', () => gate.logs.filter((line) => line.outcome === 'client_gone').length === 5);
+  held.open();
+  expect(tally((await Promise.all(requests)).map(({ code = 'ok' }) => code))).toEqual({ [outcome]: 5 });
+  expect((await running).status).toBe(200);
 });
 
 test('a prompt that no tokenizer could fit is refused before it waits, and never sent', async () => {
@@ -283,6 +358,7 @@ describe('on a real Ollama', () => {
     await ollama.create('free', { gguf: tinyGguf({ seed: 2 }) });
     models = [
       { digest: await ollama.create('tiny', { gguf: tinyGguf({}) }), context },
+      { model: 'twin', digest: await ollama.create('twin', { gguf: tinyGguf({}) }), context },
       { model: 'shy', digest: await ollama.create('shy', toolModel({ calls: [call], reluctant: true })) },
     ];
   });
@@ -290,29 +366,45 @@ describe('on a real Ollama', () => {
   const startReal = () =>
     startGateOn(ollama.url, { backend: { concurrency: 2 }, gate: { unpinned: 'Pass' }, models }, { keys, parallel: 2 });
 
-  test('the sender of prompts that crash the runner is stopped, and nobody else', async () => {
-    const gate = await startReal();
-    let over = false;
-    const others = (async () => {
-      const statuses = [];
-      while (!over && statuses.length < 1000)
-        statuses.push((await gate.generate({ options: { num_predict: 500 } }, light)).status);
-      return statuses;
-    })();
-    await waitFor('an answer', () => gate.logs.some(({ outcome }) => outcome === 'ok'));
-    const answers = [];
-    for (const letter of 'abcde') answers.push(await gate.chat(spaces(letter), heavy));
-    over = true;
-    expect(tally(answers.map(({ code }) => code))).toEqual({ crashes_backend: 5 });
-    expect(Object.keys(tally(await others))).toEqual(['200']);
-    const tried = gate.logs.filter(({ caller, serverMs }) => caller === 'key/heavy' && serverMs > 0);
-    expect([tried.length, (await gate.chat({}, heavy)).status]).toEqual([1, 200]);
-  });
+  test.each(['tiny', 'twin'])(
+    'the sender of prompts that crash the runner is stopped, and no user of %s',
+    async (model) => {
+      const gate = await startReal();
+      let over = false;
+      const others = (async () => {
+        const statuses = [];
+        while (!over && statuses.length < 1000)
+          statuses.push((await gate.generate({ model, options: { num_predict: 500 } }, light)).status);
+        return statuses;
+      })();
+      await waitFor('an answer', () => gate.logs.some(({ outcome }) => outcome === 'ok'));
+      const answers = [];
+      for (const letter of 'abcde') answers.push(await gate.chat(spaces(letter), heavy));
+      over = true;
+      // Until two tags have crashed together, it is not known that they share a runner.
+      const from = model === 'twin' ? 1 : 0;
+      expect(tally(answers.slice(from).map(({ code }) => code))).toEqual({ crashes_backend: 5 - from });
+      expect(Object.keys(tally(await others))).toEqual(['200']);
+      const tried = gate.logs.filter(({ caller, serverMs }) => caller === 'key/heavy' && serverMs > 0);
+      expect([tried.length <= 1 + from, (await gate.chat({}, heavy)).status]).toEqual([true, 200]);
+    },
+  );
 
   test('with no pin, such a prompt would end the whole server, and does not pass', async () => {
     const gate = await startReal();
     const halves = { messages: Array(4).fill({ role: 'user', content: ' '.repeat(15_000) }) };
-    for (const body of [spaces('a'), halves, { messages: [{ role: 'user', content: 'x'.repeat(60_000) }] }]) {
+    const called = (values) => ({
+      messages: [{ role: 'assistant', tool_calls: [{ function: { name: 'f', arguments: values } }] }],
+    });
+    const run = ' '.repeat(60_000);
+    for (const body of [
+      spaces('a'),
+      halves,
+      called({ type: run }),
+      called({ images: run }),
+      called({ [run]: 1 }),
+      { messages: [{ role: 'user', content: 'x'.repeat(60_000) }] },
+    ]) {
       expect((await gate.chat({ model: 'free', ...body }, heavy)).code).toBe('invalid_request');
     }
     const long = [{ role: 'user', content: `${' '.repeat(19_999)}a`.repeat(3) }];

@@ -103,7 +103,9 @@ export class Reply {
     clearInterval(this.#pinger);
     response.end(text);
     if (response.writableLength > 0) {
-      this.#context.memory.unsent = response.writableLength;
+      // Room for the answer has mostly been reserved already.
+      const { memory } = this.#context;
+      memory.unsent = Math.max(0, response.writableLength - memory.bytes);
       response.setTimeout(FLUSH_MS, () => response.destroy());
     }
     const { req: request } = response;

@@ -5,7 +5,7 @@ import type { ProxyState } from '../../pipeline/context.ts';
 import { describeError, Job } from './job.ts';
 import { decodeBatch, type Item } from './request.ts';
 import { JobStore } from './store.ts';
-import { ItemTurns, runJob } from './worker.ts';
+import { ItemTurns, routeOf, runJob } from './worker.ts';
 
 const PATH = '/api/v1/batch';
 
@@ -22,9 +22,7 @@ export function batch(state: ProxyState): HttpApi {
     store.add(job, context.caller?.name);
     // The store accounts for the items from here on.
     context.memory.release();
-    const done = runJob({ state, job, options: context.options, dryRun, turns }).then(() =>
-      job.cancelled.signal.aborted ? store.remove(job) : store.finished(job),
-    );
+    const done = runJob({ state, job, options: context.options, dryRun, turns }).then(() => store.finished(job));
     reply.headers.Location = `${PATH}/${job.id}`;
     if (/(^|[\s,])respond-async($|[\s,;])/i.test(String(request.headers.prefer))) {
       reply.headers['Preference-Applied'] = 'respond-async';
@@ -65,8 +63,7 @@ async function readJob(exchange: Exchange): Promise<{ job: Job; dryRun: boolean 
   const { items, model, dryRun } = decodeBatch(await exchange.json(), exchange.state.limits.batchItems);
   // An item's own model fails that item alone; a wrong one for the whole batch is better heard at once.
   if (items.some((item) => item.model === model)) exchange.context.resolve(model);
-  const { table } = exchange.state;
   const mostTokens = ({ model, request }: Item) =>
-    dryRun ? 0 : Math.min(request.outputTokens, table.find(model)?.model.context.maxOutputTokens ?? 0);
+    dryRun ? 0 : Math.min(request.outputTokens, routeOf(exchange.context, model)?.model.context.maxOutputTokens ?? 0);
   return { job: new Job(items, mostTokens), dryRun };
 }

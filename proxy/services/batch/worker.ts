@@ -7,6 +7,7 @@ import type { ProxyState } from '../../pipeline/context.ts';
 import { RequestContext, type RequestOptions } from '../../pipeline/context.ts';
 import { rehearse } from '../../pipeline/inspect.ts';
 import { infer } from '../../pipeline/pipeline.ts';
+import type { Route } from '../../routing/route-table.ts';
 import { describeError, type ItemResult, type Job } from './job.ts';
 import type { Item } from './request.ts';
 
@@ -17,11 +18,11 @@ const BUSY_BACKOFF = { firstMs: 250, maxMs: 10_000 };
 export class ItemTurns {
   readonly #byCaller = new Map<string | undefined, { turns: Turns; users: number }>();
 
-  async run<T>(caller: string | undefined, work: () => Promise<T>): Promise<T> {
+  async run<T>(caller: string | undefined, signal: AbortSignal, work: () => Promise<T>): Promise<T> {
     const own = this.#byCaller.get(caller) ?? { turns: new Turns(MAX_WIDTH), users: 0 };
     this.#byCaller.set(caller, own);
     own.users += 1;
-    return own.turns.run(work).finally(() => --own.users === 0 && this.#byCaller.delete(caller));
+    return own.turns.run(work, 0, signal).finally(() => --own.users === 0 && this.#byCaller.delete(caller));
   }
 }
 
@@ -41,30 +42,32 @@ export function runJob(work: Work): Promise<unknown> {
   signal.addEventListener('abort', () => {
     for (const context of running) context.abort(signal.reason);
   });
-  const byModel = Map.groupBy(work.job.indexes(), (index) => pinOf(work.state, work.job.pending(index)?.model));
-  return Promise.all([...byModel].map(([model, indexes]) => runItems(work, model, indexes, running)));
+  const byModel = Map.groupBy(
+    work.job.indexes(),
+    (index) => routeOf(work, work.job.pending(index)?.model)?.model.resource,
+  );
+  return Promise.all([...byModel].map(([, indexes]) => runItems(work, indexes, running)));
 }
 
 /** Keeps as many items under way as the model has slots. An item's timeout starts only when it has one. */
-async function runItems(
-  work: Work,
-  model: string | undefined,
-  indexes: number[],
-  running: Set<RequestContext>,
-): Promise<void> {
-  const { state, job } = work;
+async function runItems(work: Work, indexes: number[], contexts: Set<RequestContext>): Promise<void> {
+  const { job } = work;
   const queue = indexes.values();
   async function worker(): Promise<void> {
     for (const index of queue) {
       const item = job.pending(index);
       if (!item || job.cancelled.signal.aborted) return;
-      const result = await work.turns.run(work.options.caller?.name, () => settle(work, item, running));
+      const { signal } = job.cancelled;
+      const running = work.turns.run(work.options.caller?.name, signal, () => settle(work, item, contexts));
+      const result = await running.catch((error: unknown) => (signal.aborted ? undefined : Promise.reject(error)));
       if (result) job.settle(index, result);
       // Items that fail or finish without any I/O would otherwise hold up every other request.
       await nextTurn();
     }
   }
-  await Promise.all(Array.from({ length: Math.min(await slotsOf(state, model), indexes.length) }, worker));
+  await Promise.all(
+    Array.from({ length: Math.min(await slotsOf(work, job.pending(indexes[0] ?? 0)?.model), indexes.length) }, worker),
+  );
 }
 
 /** An item that finds no room is tried again, since a batch may wait for ever. Undefined if the job is cancelled. */
@@ -81,7 +84,7 @@ async function settle(work: Work, item: Item, running: Set<RequestContext>): Pro
     );
     running.delete(context);
     if (!(outcome instanceof ProxyError)) return outcome;
-    if (outcome.code === 'unauthorized' && options.caller) job.cancelled.abort(outcome);
+    if (outcome.code === 'unauthorized' && options.caller) cancel(job, outcome);
     else if (outcome.code !== 'busy') return failure(item, outcome);
     else await sleep(backoffDelay(tries, BUSY_BACKOFF), undefined, { signal }).catch(() => {});
   }
@@ -113,6 +116,15 @@ async function runItem({ dryRun }: Work, context: RequestContext, { id, model, r
   };
 }
 
+/** Fails the items that are left. The results so far can still be read, as with a new key of the same name. */
+function cancel(job: Job, error: ProxyError): void {
+  for (const index of job.indexes()) {
+    const item = job.pending(index);
+    if (item) job.settle(index, failure(item, error));
+  }
+  job.cancelled.abort(error);
+}
+
 function failure({ id }: Item, error: ProxyError): ItemResult {
   return {
     id,
@@ -125,13 +137,21 @@ function failure({ id }: Item, error: ProxyError): ItemResult {
   };
 }
 
-/** One name for all the spellings of a model. Those that name none share a name too, and fail one by one. */
-function pinOf({ table }: ProxyState, name: string | undefined): string | undefined {
-  return table.find(name)?.model.names[0];
+/** Undefined for a name that the caller cannot use. Its items then fail one by one. */
+export function routeOf(
+  { state: { table }, options }: Pick<Work, 'state' | 'options'>,
+  name: string | undefined,
+): Route | undefined {
+  try {
+    return options.caller ? options.caller.resolve(table, name) : table.find(name);
+  } catch {
+    return undefined;
+  }
 }
 
-async function slotsOf({ table, backends }: ProxyState, name: string | undefined): Promise<number> {
-  const targets = table.find(name)?.targets ?? [];
+async function slotsOf(work: Work, name: string | undefined): Promise<number> {
+  const { backends } = work.state;
+  const targets = routeOf(work, name)?.targets ?? [];
   await backends.refresh?.(targets);
   const slots = targets.reduce(
     (total, target) => total + target.backend.concurrency * Math.max(1, backends.endpointsOf(target).length),
