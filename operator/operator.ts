@@ -84,7 +84,7 @@ const NEEDS: Record<keyof Queues, readonly CacheName[]> = {
  * Resolves at once: a cluster that cannot be reached yet is waited for.
  */
 export async function startOperator(options: OperatorOptions): Promise<Operator> {
-  const { api, dial, log, sharedNamespaces = [], inCluster = false, probeIntervalMs = 10_000 } = options;
+  const { api, dial, credentials, log, sharedNamespaces = [], inCluster = false, probeIntervalMs = 10_000 } = options;
   const stopping = new AbortController();
   const { signal } = stopping;
   // One listener for each probe under way.
@@ -98,31 +98,14 @@ export async function startOperator(options: OperatorOptions): Promise<Operator>
   });
   const allowsRegistry = allowedRegistries(options.allowedRegistries ?? []);
   const index = new CompiledIndex(caches, locate);
-  const tableReconciler = new TableReconciler({ api, caches, index, sharedNamespaces, log });
   const tokens = new ProbeTokens(api, options.namespace ?? 'modelpin-system', signal);
-  const probeReconciler = new ProbeReconciler({
-    caches,
-    index,
-    dial,
-    credentials: options.credentials,
-    tokens,
-    signal,
-    inCluster,
-    intervalMs: probeIntervalMs,
-  });
-  const keyReader = new KeyReader({ api, log, signal, intervalMs: options.keysIntervalMs ?? 10_000 });
-  const gateReconciler = new GateReconciler({
-    api,
-    caches,
-    index,
-    sharedNamespaces,
-    log,
-    keyReader,
-    tokens,
-    allowsRegistry,
-  });
+  const common = { api, log, signal, caches, index, tokens, sharedNamespaces, allowsRegistry };
+  const tableReconciler = new TableReconciler(common);
+  const probeReconciler = new ProbeReconciler({ ...common, dial, credentials, inCluster, intervalMs: probeIntervalMs });
+  const keyReader = new KeyReader({ ...common, intervalMs: options.keysIntervalMs ?? 10_000 });
+  const gateReconciler = new GateReconciler({ ...common, keyReader });
   const clocks = new ProgressClocks(options.stallMs);
-  const parts = { api, log, caches, index, clocks, tableReconciler, gateReconciler, probeReconciler, allowsRegistry };
+  const parts = { ...common, clocks, keyReader, tableReconciler, gateReconciler, probeReconciler };
   const stampReconciler = new StampReconciler(parts, options.stampRate);
 
   const queue = (name: string, workers: number, reconcile: Reconcile, ready?: ReadyKeys) =>
@@ -140,7 +123,7 @@ export async function startOperator(options: OperatorOptions): Promise<Operator>
     }),
   } satisfies Queues;
   connectTriggers(parts, queues);
-  connectGateTriggers({ ...parts, keyReader, sharedNamespaces }, queues);
+  connectGateTriggers(parts, queues);
 
   let synced = false;
   const watching = caches.watch({ api, log, signal, crdGoneMs: options.crdGoneMs }, (behind) => {

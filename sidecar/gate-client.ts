@@ -21,12 +21,12 @@ import { diagnoseDrop } from '../proxy/pipeline/diagnose.ts';
 import type { Answer, Emit, Lease } from '../proxy/pipeline/lease.ts';
 import { type Verifier, verifiedBy, verifyListed } from '../proxy/pipeline/pinned-connection.ts';
 import { receive } from '../proxy/pipeline/receive.ts';
-import { readErrorBody } from '../proxy/protocols/error-body.ts';
 import { readAnswer } from '../proxy/protocols/ollama/answer.ts';
 import { failure } from '../proxy/protocols/ollama/failure.ts';
 import { encodeRequest } from '../proxy/protocols/ollama/request.ts';
 import { OllamaSession } from '../proxy/protocols/ollama/session.ts';
 import type { Call, CallResult } from '../proxy/protocols/protocol.ts';
+import { readErrorBody } from '../proxy/protocols/reading.ts';
 import type { RouteTarget } from '../proxy/routing/route-target.ts';
 import type { Head } from '../proxy/telemetry/record.ts';
 

@@ -27,7 +27,7 @@ export const ORIGIN_PATTERN: PatternKind = {
   advice: 'an origin such as https://chat.example.com, https://*.example.com, chrome-extension://* or *, with no path',
 };
 
-/** What it returns takes a host with no port or brackets. */
+/** The matcher takes a host with no port or brackets. */
 export function hostMatcher(patterns: readonly string[]): (host: string) => boolean {
   const bare = (host: string) => host.replace(/^\[|[\].]$/g, '');
   const matches = matcher(patterns.map(bare));

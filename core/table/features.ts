@@ -5,7 +5,7 @@ import type { Backend, Model } from './schema.ts';
 type Uses = (model: Model, backends: Readonly<Record<string, Backend>>, meshes: readonly MeshName[]) => boolean;
 
 /**
- * What a sidecar that does not know of it would drop in silence, and so serve wrongly. A field whose absence makes a
+ * Features that an older sidecar would drop in silence, and so serve wrongly. A field whose absence makes a
  * sidecar refuse more needs no entry. The names are part of the table's format.
  */
 const FEATURES: Record<string, Uses> = {

@@ -14,7 +14,7 @@ export type ServerAddress = ({ url: string } | { path: string }) & Access;
 /** Opens a socket that is still connecting. It throws, or the socket errors, if the address is forbidden. */
 export type Dialer = (address: ServerAddress) => Socket;
 
-/** One for the whole process, since all lookups share libuv's threads. */
+/** The process has a single resolver, since all lookups share libuv's threads. */
 export const systemResolver = createResolver(async (host) =>
   (await lookup(host, { all: true })).map(({ address }) => address),
 );

@@ -77,6 +77,11 @@ export function isUpstreamError(error: unknown, ...kinds: UpstreamErrorKind[]): 
   return error instanceof UpstreamError && kinds.includes(error.kind);
 }
 
+/** The error for a request that this server cannot serve, though another backend may. */
+export function unsupported(message: string, quote?: string): UpstreamError {
+  return new UpstreamError('unsupported', message, { quote });
+}
+
 /** The error for a status other than 200 that is not the request's doing. */
 export function statusError(status: number, path: string, quote?: string): UpstreamError {
   if (status >= 300 && status < 400) {

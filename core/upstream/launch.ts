@@ -1,4 +1,5 @@
 // From 0.30, tags on one weights file share a runner, which keeps some settings of the tag that launched it.
+import { HEX_DIGEST } from '../registry/digest.ts';
 import type { JsonObject } from '../util/json.ts';
 import { runtimeMatches } from './pin.ts';
 
@@ -45,7 +46,7 @@ export function launchOf({ modelfile, template, parameters }: JsonObject): Launc
   if (typeof modelfile !== 'string') return undefined;
   // Only the files come before the template, so no text of the model's author is read as one.
   const [files = '', ...rest] = modelfile.split('\nTEMPLATE ');
-  const blob = (command: string) => new RegExp(`^${command} .*sha256-([0-9a-f]{64})"*$`, 'm').exec(files)?.[1];
+  const blob = (command: string) => new RegExp(`^${command} .*sha256-(${HEX_DIGEST})"*$`, 'm').exec(files)?.[1];
   const [weights, draft] = [blob('FROM'), blob('DRAFT')];
   if (!weights) return undefined;
   const drafts = draft !== undefined || /^draft_num_predict +[1-9]/m.test(String(parameters));

@@ -3,7 +3,6 @@ import { canonicalName, digestInName } from '../table/model-name.ts';
 import { UpstreamError } from './error.ts';
 import { type Launch, launchOf } from './launch.ts';
 import { type Listing, type LoadedModel, readCard, readTags, type Tags } from './ollama-api.ts';
-import { rowsOf } from './pin.ts';
 import type { HttpClient } from './short-reply.ts';
 
 const MAX_ENTRIES = 1000;
@@ -31,10 +30,6 @@ export class Launches {
       throw new UpstreamError('drift', `${name} was re-pointed while it was read`);
     }
     return this.#keep(key, launch);
-  }
-
-  ofListing(client: HttpClient, scope: string, listing: Listing): Promise<Launch | null> {
-    return this.ofName(client, scope, rowsOf(listing));
   }
 
   /** A runner is listed as the model that launched it. Undefined if no name has that model now, or none can be read. */

@@ -28,7 +28,7 @@ export function accessFrom(network: Network, id: string, backend: Pick<Backend, 
   return { ...accessTo(id, backend, network.credentials), gateToken: backend.gate ? network.gateToken : undefined };
 }
 
-/** One for each ready pod. */
+/** A URL for each ready pod. */
 export async function headlessUrls({ url, srv }: Address & { kind: 'headless' }, dns: Dns): Promise<string[]> {
   const { host, port } = hostAndPort(url);
   const secure = url.startsWith('https:');

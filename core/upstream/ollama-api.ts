@@ -92,6 +92,10 @@ export function bareDigest(digest: string): string {
   return digest.toLowerCase().replace(/^sha256:/, '');
 }
 
+export function isRemote({ remote_host, remote_model }: Listing): boolean {
+  return Boolean(remote_host || remote_model);
+}
+
 export async function readVersion(connection: HttpClient): Promise<string> {
   return read(VERSION, await ask(connection, VERSION), versionReply).version;
 }
@@ -128,7 +132,7 @@ export async function readTagList(connection: HttpClient, last?: TagList): Promi
 
 /** Before 0.40, `ollama.com/library/M` is another model than `M`, and must not put `M` off its pin. A remote one counts. */
 function withoutShadowed(rows: Listing[]): Listing[] {
-  const others = rows.filter((row) => !isOnSecondHost(row.name) || row.remote_host || row.remote_model);
+  const others = rows.filter((row) => !isOnSecondHost(row.name) || isRemote(row));
   return others.length > 0 ? others : rows;
 }
 
@@ -148,11 +152,8 @@ export async function readCard(
   { verbose = false, runner, charge }: CardOptions = {},
 ): Promise<ModelCard> {
   const call: HttpRequest = { method: 'POST', path: '/api/show', body: JSON.stringify({ model, verbose, runner }) };
-  const reply = read(
-    call,
-    await ask(connection, call, { timeoutMs: SHOW_TIMEOUT_MS, maxBytes: SHOW_MAX_BYTES, charge }),
-    showReply,
-  );
+  const limits = { timeoutMs: SHOW_TIMEOUT_MS, maxBytes: SHOW_MAX_BYTES, charge };
+  const reply = read(call, await ask(connection, call, limits), showReply);
   const trained = reply.model_info?.[contextLengthKey(reply.model_info)];
   const trainedTokens = typeof trained === 'number' && trained > 0 ? trained : undefined;
   const vocabulary = reply.tensors?.find(({ name }) => name === 'token_embd.weight')?.shape?.[1];

@@ -1,7 +1,7 @@
 import satisfies from 'semver/functions/satisfies.js';
 import { LruMap } from 'toad-cache';
 import { canonicalName, digestInName, isCloudName } from '../table/model-name.ts';
-import type { Listing, Tags } from './ollama-api.ts';
+import { isRemote, type Listing, type Tags } from './ollama-api.ts';
 
 export interface Pin {
   /** The name on the backend. */
@@ -29,7 +29,7 @@ export function judgePin({ model, digests, runtimeVersion }: Pin, runtime: strin
   const listing = head && listings.length > 1 ? { ...head, siblings: listings.filter((row) => row !== head) } : head;
   const drifted = (reason: Drift['reason'], message: string): Verdict => ({ listing, drift: { reason, message } });
 
-  if (isCloudName(model) || listings.some((entry) => entry.remote_host || entry.remote_model)) {
+  if (isCloudName(model) || listings.some(isRemote)) {
     return drifted('RemoteModel', `${model} would run on a remote host`);
   }
   if (!listing) return drifted('ModelMissing', `${model} is not on the server`);

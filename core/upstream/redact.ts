@@ -16,7 +16,7 @@ export function redact(text: string, secrets: readonly string[]): string {
   return text.replace(/./gs, (unit, at: number) => (hidden[at] ? (hidden[at - 1] ? '' : MARK) : unit));
 }
 
-/** What a server says of itself, such as its version, goes on to status and logs. */
+/** Hides whole secrets in a reply, since its fields, such as the version, go on to status and logs. */
 export function redactReply(body: Buffer, secrets: readonly string[]): Buffer {
   const echoed = secrets.filter((secret) => secret.length >= DISTINCTIVE && body.includes(secret));
   if (echoed.length === 0) return body;

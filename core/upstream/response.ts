@@ -8,17 +8,12 @@ const HIGH_WATER_BYTES = 16 * 1024;
 type ResponseHeaders = Dispatcher.ResponseData['headers'];
 
 /** A reply whose status has come. Its body flows as fast as it is read. */
-export interface UpstreamResponse {
-  readonly status: number;
-  /** By lower-case name. */
-  readonly headers: Readonly<ResponseHeaders>;
-  /** What has come since the last read, or undefined at the end. The rest beyond `maxBytes` comes in a later turn. */
-  read(maxBytes?: number): Promise<Buffer | undefined>;
-}
+export type UpstreamResponse = Readonly<Pick<ResponseReader, 'status' | 'headers' | 'read'>>;
 
 /** Takes one reply from undici, which pushes, and hands it to a reader, which pulls. */
-export class ResponseReader implements UpstreamResponse {
+export class ResponseReader {
   status = 0;
+  /** By lower-case name. */
   headers: ResponseHeaders = {};
   ended = false;
   /** The server said that this is the connection's last reply. */
@@ -42,6 +37,7 @@ export class ResponseReader implements UpstreamResponse {
     return this;
   }
 
+  /** The bytes since the last read, or undefined at the end. The rest beyond `maxBytes` comes in a later turn. */
   async read(maxBytes = Number.POSITIVE_INFINITY): Promise<Buffer | undefined> {
     if (this.#rest) {
       await nextTurn();

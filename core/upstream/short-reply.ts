@@ -45,18 +45,23 @@ export async function readReply(
   const timer = Number.isFinite(timeoutMs) ? startReplyTimeout(() => client.close(late()), timeoutMs) : undefined;
   try {
     const response = await client.send(request);
-    const body = new BytePieces();
-    for (let chunk = await response.read(); chunk; chunk = await response.read()) {
-      charge?.(chunk.length);
-      body.add(chunk);
-      if (body.length > maxBytes)
-        throw new UpstreamError('error', `${routeOf(request)} answered over ${maxBytes} bytes`);
-    }
-    const whole = body.take();
+    const whole = await readBody(response, maxBytes, charge);
+    if (!whole) throw new UpstreamError('error', `${routeOf(request)} answered over ${maxBytes} bytes`);
     return { status: response.status, body: client.credential?.redactReply(whole) ?? whole, headers: response.headers };
   } finally {
     clearTimeout(timer);
   }
+}
+
+/** Undefined if the body is over `maxBytes`. The rest is then left unread. */
+export async function readBody(response: UpstreamResponse, maxBytes: number, charge?: ReplyLimits['charge']) {
+  const body = new BytePieces();
+  for (let chunk = await response.read(); chunk; chunk = await response.read()) {
+    charge?.(chunk.length);
+    body.add(chunk);
+    if (body.length > maxBytes) return undefined;
+  }
+  return body.take();
 }
 
 /** The body of a 200. */

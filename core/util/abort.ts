@@ -7,7 +7,7 @@ export interface Signal {
   removeEventListener(type: 'abort', listener: () => void): void;
 }
 
-/** One for each request. Node's own AbortSignal is slow to make, to listen to and to collect. */
+/** Each request has one, because Node's own AbortSignal is slow to make, to listen to and to collect. */
 export class RequestSignal implements Signal {
   aborted = false;
   reason: Error | undefined;

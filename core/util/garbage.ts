@@ -25,7 +25,7 @@ export function collectAsBytesPass(): (bytes: number) => void {
   };
 }
 
-/** What it takes is loaded on first use, so that starting does not wait for it. */
+/** V8's collector is exposed on first use, so that starting does not wait for it. */
 const collect: Collector = (options) => {
   if (!collector) {
     process.getBuiltinModule('node:v8').setFlagsFromString('--expose-gc');

@@ -1,7 +1,9 @@
-/** Whether the promise settled, either way, in time. It is left to run on. */
-export function settledWithin(promise: Promise<unknown>, ms: number): Promise<boolean> {
+type StartTimer = (expire: () => void, ms: number) => NodeJS.Timeout;
+
+/** Whether the promise settled, either way, in time. The promise is left to run on. */
+export function settledWithin(promise: Promise<unknown>, ms: number, start: StartTimer = setTimeout): Promise<boolean> {
   return new Promise((resolve) => {
-    const timer = setTimeout(resolve, ms, false);
+    const timer = start(() => resolve(false), ms);
     const settled = (): void => {
       clearTimeout(timer);
       resolve(true);

@@ -1,5 +1,6 @@
 // What peers, the operator and `modelpin pin --lock` ask of a gate.
 import { open } from 'node:fs/promises';
+import { HEX_DIGEST } from '../../core/registry/digest.ts';
 import { digestOf, MANIFEST_TYPE } from '../../core/registry/manifest.ts';
 import type { Blobs } from '../../core/store/blobs.ts';
 import { asListed, lookUp } from '../../core/store/manifests.ts';
@@ -24,6 +25,7 @@ const MAX_SENDING = { all: 16, caller: 8 };
 /** The operator waits 3 s for a report, which has to come also while Ollama is slow. */
 const LIST_WAIT_MS = 1500;
 const READ_BYTES = 256 * 1024;
+const BLOB_NAME = new RegExp(`^sha256:(${HEX_DIGEST})$`);
 
 export function deliveryRoutes(parts: RouteParts): HttpApi['routes'] {
   return {
@@ -61,7 +63,7 @@ function sendBlob(blobs: Blobs | undefined): Handler {
   const sending: string[] = [];
   return async (exchange, params) => {
     const name = String(params['*']);
-    const digest = /^sha256:([0-9a-f]{64})$/.exec(name)?.[1];
+    const digest = BLOB_NAME.exec(name)?.[1];
     if (!digest) throw invalid(`${quoted(name)} is not sha256: and 64 hex digits`);
     checkMayHave(exchange, digest);
     const blob = blobs?.current(digest);

@@ -1,7 +1,7 @@
 // A gate's lists of models. A sidecar's come from its table; these say what Ollama has now.
 import { canonicalName, isCloudName, withTag } from '../../core/table/model-name.ts';
 import { UpstreamError } from '../../core/upstream/error.ts';
-import { type Listing, readCard, type Tags } from '../../core/upstream/ollama-api.ts';
+import { isRemote, type Listing, readCard, type Tags } from '../../core/upstream/ollama-api.ts';
 import { sameListing } from '../../core/upstream/pin.ts';
 import { quoted } from '../../core/util/text.ts';
 import { running } from '../../proxy/dialects/ollama/models.ts';
@@ -14,11 +14,11 @@ import { callerOf } from '../callers/caller.ts';
 import { isConsumer, isPinned, namedRoutes, passes } from '../resolve.ts';
 import { checkName } from './decide.ts';
 import type { RouteParts } from './parts.ts';
-import { isRemote, type Row, type Visibility, visibleRows } from './rows.ts';
+import { type Row, type Visibility, visibleRows } from './rows.ts';
 
 /** The kubelet gives a probe one second. A card that takes longer is there for a later list. */
 const CARD_WAIT_MS = 500;
-/** What a list shows of a card does not depend on Ollama's version. */
+/** A card's listed fields do not depend on Ollama's version. */
 const ANY_RUNTIME = '';
 
 export function listRoutes({ ollama, delivery, faults }: RouteParts) {

@@ -3,6 +3,7 @@
 import { Readable } from 'node:stream';
 import { canonicalName } from '../../core/table/model-name.ts';
 import type { Tags } from '../../core/upstream/ollama-api.ts';
+import { isRemote } from '../../core/upstream/ollama-api.ts';
 import { type HttpRequest, readReply } from '../../core/upstream/short-reply.ts';
 import { quoted } from '../../core/util/text.ts';
 import { invalid, ProxyError } from '../../proxy/errors.ts';
@@ -15,7 +16,6 @@ import { isConsumer, isPinned, passes } from '../resolve.ts';
 import { decide, leavesServer, type Passage, type RouteRule, RULES } from './decide.ts';
 import type { RouteParts } from './parts.ts';
 import { relay, upload } from './relay.ts';
-import { isRemote } from './rows.ts';
 import { TokenCount } from './token-count.ts';
 
 const BLOB_DIGEST = /^sha256[:-][0-9a-f]{64}$/;

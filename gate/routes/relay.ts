@@ -3,7 +3,7 @@ import type { Connection } from '../../core/upstream/connection.ts';
 import { UpstreamError } from '../../core/upstream/error.ts';
 import type { OllamaClient } from '../../core/upstream/ollama-client.ts';
 import type { UpstreamResponse } from '../../core/upstream/response.ts';
-import type { HttpRequest } from '../../core/upstream/short-reply.ts';
+import { type HttpRequest, readBody } from '../../core/upstream/short-reply.ts';
 import { formatDuration } from '../../core/util/duration.ts';
 import { ClientGone, invalid, ProxyError } from '../../proxy/errors.ts';
 import { BODY_SILENCE_MS } from '../../proxy/listeners/http/body.ts';
@@ -17,14 +17,9 @@ const TIMEOUT_MS = 20 * 60_000;
 const WATCH_MS = 500;
 
 /** Sends one request to Ollama, and its answer to the client as it comes. `count` is for one that holds a slot. */
-export function relay(
-  exchange: Exchange,
-  ollama: OllamaClient,
-  request: HttpRequest,
-  count?: TokenCount,
-): Promise<void> {
+export function relay(exchange: Exchange, ollama: OllamaClient, request: HttpRequest, count?: TokenCount) {
   const { context, reply } = exchange;
-  return ollama.use(async (connection: Connection) => {
+  return ollama.use(async (connection) => {
     const watch = count && watchDeadlines(exchange, connection);
     try {
       const response = await connection.send(request);
@@ -71,7 +66,7 @@ export async function* upload({ request, context }: Exchange): AsyncGenerator<Bu
   }
 }
 
-async function stream(exchange: Exchange, response: UpstreamResponse, count: TokenCount | undefined): Promise<void> {
+async function stream(exchange: Exchange, response: UpstreamResponse, count?: TokenCount): Promise<void> {
   const { context, reply } = exchange;
   const type = typeOf(response);
   const decoder = new StringDecoder();
@@ -85,18 +80,11 @@ async function stream(exchange: Exchange, response: UpstreamResponse, count: Tok
   else reply.send(type, '');
 }
 
-async function sendWhole(
-  { reply }: Exchange,
-  response: UpstreamResponse,
-  count: TokenCount | undefined,
-): Promise<void> {
-  let body = Buffer.alloc(0);
-  for (let chunk = await response.read(); chunk; chunk = await response.read()) {
-    body = Buffer.concat([body, chunk]);
-    if (body.length > MAX_ERROR_BYTES) throw new UpstreamError('error', `its error is over ${MAX_ERROR_BYTES} bytes`);
-  }
-  count?.add(body.toString());
-  reply.send(typeOf(response), body.toString(), response.status);
+async function sendWhole({ reply }: Exchange, response: UpstreamResponse, count?: TokenCount): Promise<void> {
+  const text = (await readBody(response, MAX_ERROR_BYTES))?.toString();
+  if (text === undefined) throw new UpstreamError('error', `its error is over ${MAX_ERROR_BYTES} bytes`);
+  count?.add(text);
+  reply.send(typeOf(response), text, response.status);
 }
 
 function typeOf({ headers }: UpstreamResponse): string {

@@ -1,6 +1,6 @@
 import { canonicalName, withTag } from '../../core/table/model-name.ts';
 import type { Target } from '../../core/table/table.ts';
-import type { Listing } from '../../core/upstream/ollama-api.ts';
+import { isRemote, type Listing } from '../../core/upstream/ollama-api.ts';
 import type { Route } from '../../proxy/routing/route-table.ts';
 
 /** One of Ollama's rows, under a name that the gate serves it by. */
@@ -17,10 +17,6 @@ export interface Visibility {
   passes(name: string): boolean;
   /** Whether the gate would refuse this model because of its files. `target` is its pin's, if it has one. */
   isRefused(name: string, listings: readonly Listing[], target?: Target): boolean;
-}
-
-export function isRemote({ remote_host, remote_model }: Listing): boolean {
-  return Boolean(remote_host || remote_model);
 }
 
 /** Each name has the rows of the model that would answer to it now, on its pin or not: the reader judges that. */

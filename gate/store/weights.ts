@@ -11,7 +11,7 @@ import type { OllamaClient } from '../../core/upstream/ollama-client.ts';
 import { messageOf } from '../../core/util/errors.ts';
 import type { Logger } from '../../core/util/log.ts';
 
-/** The queue asks for every request that waits. What this misses, the check before the answer finds. */
+/** The queue asks for every request that waits. A change that this misses is found by the check before the answer. */
 const READY_RECHECK_MS = 50;
 /** The file has every blob, so it is not written for each one. */
 const REMEMBER_MS = 1000;

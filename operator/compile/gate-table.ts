@@ -1,7 +1,6 @@
-import type { DeliveryEntry } from '../../core/table/delivery.ts';
 import type { GatePolicy } from '../../core/table/gate.ts';
 import { canonicalName } from '../../core/table/model-name.ts';
-import type { Address, Backend, Model, Refusal } from '../../core/table/table.ts';
+import type { Address, Backend, Model } from '../../core/table/table.ts';
 import { gateSpec } from '../../crds/src/gate.ts';
 import type { CompiledBackend } from './backend.ts';
 import { type GrantedClaim, resolveClaims } from './claims.ts';
@@ -15,7 +14,6 @@ import { type CompiledTable, fit, MAX_TABLE_BYTES, serialize, size } from './tab
 export const GATE_UPSTREAM: Address = { kind: 'host', url: 'http://127.0.0.1:11434' };
 
 export type GateCluster = Pick<GatePolicy, 'consumers' | 'operator' | 'issuer' | 'jwks'>;
-type Consumers = NonNullable<GatePolicy['consumers']>;
 
 export interface GateTable extends CompiledTable {
   /** The models that are served, but whose `delivery` did not fit. */
@@ -54,32 +52,34 @@ export function compileGateTable(
   // A pin that did not fit no longer guards its name on the backend, and must not pass for one that has gone.
   if (overflowed.length > 0) Object.assign(gate, { unpinned: 'Refuse', prune: undefined });
   if (consumers) {
-    const { kept, dropped } = fitConsumers(consumers, maxBytes - size(contents));
-    gate.consumers = kept;
-    if (gate.callers === 'Authenticated') overflowed.push(...dropped);
+    // A group that is left out lets no namespace in, and so cannot hold up a revocation.
+    const dropped = leftOut(consumers, size, maxBytes - size(contents));
+    gate.consumers = consumers.filter((group) => !dropped.has(group));
+    if (gate.callers === 'Authenticated') overflowed.push(...[...dropped].flatMap(({ resources }) => resources));
   }
   const deliveries = new Map(models.map((model) => [model.id, compileDelivery(model, backendId, sources)]));
-  const withoutDelivery = addDeliveries(contents, deliveries, maxBytes - size(contents));
+  const withoutDelivery = addDeliveries(contents.models, deliveries, maxBytes - size(contents));
   Object.assign(gate, compileNeighbours(backendId, sources, maxBytes - size(contents)));
   return { ...serialize(contents), conflicts, overflowed, withoutDelivery };
 }
 
-/** Last and the smallest first, so that a large one costs no pin its serving. Returns the pins that had no room. */
-function addDeliveries(
-  { models, refusals }: { models: Model[]; refusals: (Refusal & { entry?: Model })[] },
-  deliveries: ReadonlyMap<string, DeliveryEntry | undefined>,
-  maxBytes: number,
-): string[] {
-  const wanted = [...models, ...refusals.flatMap(({ entry }) => entry ?? [])].flatMap((entry) => {
-    const delivery = deliveries.get(entry.resource);
-    return delivery ? { entry, delivery, bytes: size({ delivery }) } : [];
-  });
-  const dropped: string[] = [];
+/** Deliveries are added last, so that a large one costs no pin its serving. Returns the pins that had no room. */
+function addDeliveries(models: Model[], deliveries: Map<string, Model['delivery']>, maxBytes: number): string[] {
+  const wanted = models.filter(({ resource }) => deliveries.get(resource));
+  const dropped = leftOut(wanted, ({ resource }) => size({ delivery: deliveries.get(resource) }), maxBytes);
+  for (const model of wanted) if (!dropped.has(model)) model.delivery = deliveries.get(model.resource);
+  return [...dropped].map(({ resource }) => resource);
+}
+
+/** The items that have no room when the smallest go in first. */
+function leftOut<T>(items: readonly T[], sizeOf: (item: T) => number, maxBytes: number): Set<T> {
+  const dropped = new Set<T>();
   let room = maxBytes;
-  for (const { entry, delivery, bytes } of wanted.sort((a, b) => a.bytes - b.bytes)) {
+  for (const { item, bytes } of items
+    .map((item) => ({ item, bytes: sizeOf(item) }))
+    .sort((a, b) => a.bytes - b.bytes)) {
     room -= bytes;
-    if (room < 0) dropped.push(entry.resource);
-    else entry.delivery = delivery;
+    if (room < 0) dropped.add(item);
   }
   return dropped;
 }
@@ -122,18 +122,4 @@ function holdBackendNames(grants: GrantedClaim[]): GrantedClaim[] {
     }
     return { model, claim: { ...claim, names } };
   });
-}
-
-/** The smallest groups first. One that is left out lets no namespace in, and so cannot hold up a revocation. */
-function fitConsumers(groups: Consumers, maxBytes: number): { kept: Consumers; dropped: string[] } {
-  const dropped = new Set<Consumers[number]>();
-  let room = maxBytes;
-  for (const [group, bytes] of groups.map((each) => [each, size(each)] as const).sort(([, a], [, b]) => a - b)) {
-    if (bytes > room) dropped.add(group);
-    else room -= bytes;
-  }
-  return {
-    kept: groups.filter((group) => !dropped.has(group)),
-    dropped: [...dropped].flatMap(({ resources }) => resources),
-  };
 }

@@ -21,7 +21,7 @@ export interface KeyReaderOptions {
 /** Reads the keys that sign service-account tokens. Emits when what a gate should trust may have changed. */
 export class KeyReader extends EventEmitter<{ changed: [] }> {
   readonly #options: KeyReaderOptions;
-  #known: KeySet | undefined;
+  known: KeySet | undefined;
   #failure: string | undefined;
 
   constructor(options: KeyReaderOptions) {
@@ -29,20 +29,16 @@ export class KeyReader extends EventEmitter<{ changed: [] }> {
     this.#options = options;
   }
 
-  get known(): KeySet | undefined {
-    return this.#known;
-  }
-
   /** A cluster with no gate is not asked, and its keys are forgotten: they could be long withdrawn by the next gate. */
   async reconcile(needed: boolean): Promise<number | undefined> {
     const { log, signal, intervalMs } = this.#options;
-    const before = this.#known;
+    const before = this.known;
     if (!needed) {
-      this.#known = undefined;
+      this.known = undefined;
       return undefined;
     }
     try {
-      this.#known = afterRead(before, await this.#read(), performance.now());
+      this.known = afterRead(before, await this.#read(), performance.now());
       this.#failure = undefined;
     } catch (error) {
       const failure = messageOf(error);
@@ -52,7 +48,7 @@ export class KeyReader extends EventEmitter<{ changed: [] }> {
       }
       this.#failure = failure;
     }
-    if (!isDeepStrictEqual(outcome(before), outcome(this.#known))) this.emit('changed');
+    if (!isDeepStrictEqual(outcome(before), outcome(this.known))) this.emit('changed');
     return intervalMs;
   }
 

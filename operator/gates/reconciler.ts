@@ -81,10 +81,7 @@ export class GateReconciler extends EventEmitter<{ written: [id: string] }> {
   }
 
   /** Gates that have a table come first, so that new ones cannot take their room. */
-  async #gatesInUse(
-    namespace: string,
-    stored: StoredGateTables | undefined,
-  ): Promise<{ ids: string[]; certain: boolean }> {
+  async #gatesInUse(namespace: string, stored?: StoredGateTables): Promise<{ ids: string[]; certain: boolean }> {
     const { caches, log } = this.#options;
     const backends = [...caches.gatedBackendsByNamespace.get(namespace)];
     const used = new Set([
@@ -109,11 +106,8 @@ export class GateReconciler extends EventEmitter<{ written: [id: string] }> {
 
   /** Asks the API server itself, before a table goes: the cache may not have heard of a pod that is about to start. */
   async #gatesOfPods(namespace: string): Promise<string[]> {
-    const pods = await listMetadata<Wire>(
-      this.#options.api,
-      `/api/v1/namespaces/${namespace}/pods`,
-      GATE_PODS.selector,
-    );
+    const path = `/api/v1/namespaces/${namespace}/pods`;
+    const pods = await listMetadata<Wire>(this.#options.api, path, GATE_PODS.selector);
     return pods.flatMap((pod) => GATE_PODS.trim(pod).gate ?? []);
   }
 

@@ -94,18 +94,14 @@ export interface StoreFindings {
 export function findingsOf(report: GateReply['report'] | undefined, pinned: ReadonlySet<string>): StoreFindings {
   if (!report || report instanceof Error) return {};
   const { refused = [], unpinned = [] } = report;
-  return {
-    refused: new Map(
-      refused
-        .filter(({ model }) => pinned.has(canonicalName(model)))
-        .map(({ model, reason, message }) => [canonicalName(model), { reason, message: plain(message, MAX_ERROR) }]),
-    ),
-    // The gate may not have the table with a new pin yet.
-    unpinned: keptStatus(
-      unpinned.filter(({ name }) => !pinned.has(canonicalName(name))),
-      MAX_UNPINNED,
-    ),
-  };
+  const problems = refused
+    .filter(({ model }) => pinned.has(canonicalName(model)))
+    .map(
+      ({ model, reason, message }) => [canonicalName(model), { reason, message: plain(message, MAX_ERROR) }] as const,
+    );
+  // The gate may not have the table with a new pin yet.
+  const strays = unpinned.filter(({ name }) => !pinned.has(canonicalName(name)));
+  return { refused: new Map(problems), unpinned: keptStatus(strays, MAX_UNPINNED) };
 }
 
 function keptStatus(models: readonly UnpinnedModel[], max = MAX_KEPT): KeptStatus[] {

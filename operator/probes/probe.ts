@@ -41,7 +41,7 @@ export type ProbeResult = { name: string } & (
 );
 
 /** Trained lengths by digest. Undefined is an answer too: the model does not say. */
-export type TrainedTokens = ReadonlyMap<string, number | undefined>;
+type TrainedTokens = Map<string, number | undefined>;
 
 export interface BackendProbe {
   /** Of the ready replicas. */
@@ -73,7 +73,7 @@ export interface ProbeContext {
 
 type RoundContext = ProbeContext & { access: Access };
 
-/** What one replica said, as far as it got. */
+/** One replica's answers, up to its first failure. */
 interface Visit {
   replica: Replica;
   runtime?: string;
@@ -102,8 +102,7 @@ export async function probeBackend(plan: ProbePlan, shared: ProbeContext): Promi
   const deliveries = wanted?.size
     ? visits.map((each) => ({ name: each.replica.name, ...deliveryOf(each, wanted, explain) }))
     : undefined;
-  const ready = { ...plan, replicas: replicas.filter(({ notReady }) => !notReady) };
-  return { results, notReady, trainedTokens: await readTrainedTokens(ready, results, context), deliveries };
+  return { results, notReady, trainedTokens: await readTrainedTokens(plan, visits, context), deliveries };
 }
 
 async function askEach<T>(replicas: Replica[], ask: (replica: Replica) => Promise<T>): Promise<T[]> {
@@ -159,10 +158,8 @@ function isRefusal(error: unknown): error is UpstreamError {
 
 type Explain = (error: UpstreamError) => UpstreamError;
 
-function resultOf(
-  { replica: { name, url }, runtime, gate, tags, findings, error }: Visit,
-  explain: Explain,
-): ProbeResult {
+function resultOf({ replica, runtime, gate, tags, findings, error }: Visit, explain: Explain): ProbeResult {
+  const { name, url } = replica;
   if (url === undefined) return { name, state: 'NotProbed' };
   if (error) {
     const { kind, message } = explain(error);
@@ -195,40 +192,30 @@ function explained(error: UpstreamError, { id, backend }: ProbePlan, tokens: Pro
 }
 
 /** Asks /api/show about each pinned digest that is new. A failure costs only a warning, until the next round. */
-async function readTrainedTokens(
-  plan: ProbePlan,
-  results: ProbeResult[],
-  context: RoundContext,
-): Promise<TrainedTokens> {
+async function readTrainedTokens(plan: ProbePlan, visits: Visit[], context: RoundContext): Promise<TrainedTokens> {
   const accepted = new Set(plan.pins.flatMap(({ digests }) => digests ?? []));
   const trained = new Map([...plan.known].filter(([digest]) => accepted.has(digest)));
 
-  for (const [index, probeResult] of results.entries()) {
-    const url = plan.replicas[index]?.url;
-    if (probeResult.state !== 'Listed' || url === undefined) continue;
+  for (const { replica, runtime, gate, tags, error } of visits) {
+    if (error || !replica.url || !runtime || !tags) continue;
     const unknown = new Map<string, Pin>();
     for (const pin of plan.pins) {
-      const { listing, drift } = judgePin(pin, probeResult.runtime, probeResult.tags);
+      const { listing, drift } = judgePin(pin, runtime, tags);
       if (drift) continue;
       if (plan.known.has(listing.digest)) trained.set(listing.digest, plan.known.get(listing.digest));
       if (listing.trained_tokens) trained.set(listing.digest, listing.trained_tokens);
       if (!trained.has(listing.digest)) unknown.set(listing.digest, pin);
     }
     // A gate reads the cards itself and lists the lengths. Asking it would count as a caller's use.
-    if (unknown.size === 0 || probeResult.gated) continue;
-    const lengths = await withConnection({ url }, context, (connection) =>
-      readLengths(connection, probeResult.runtime, unknown),
-    ).catch(() => []);
-    for (const [digest, tokens] of lengths) trained.set(digest, tokens);
+    if (unknown.size === 0 || gate) continue;
+    const read = (connection: Connection) => readLengths(connection, runtime, unknown, trained);
+    await withConnection({ url: replica.url }, context, read).catch(() => {});
   }
   return trained;
 }
 
-async function readLengths(
-  connection: Connection,
-  runtime: string,
-  pins: Map<string, Pin>,
-): Promise<[string, number | undefined][]> {
+/** Adds to `trained` the length of each of these pins, which are keyed by digest. */
+async function readLengths(connection: Connection, runtime: string, pins: Map<string, Pin>, trained: TrainedTokens) {
   const cards = [];
   for (const [digest, pin] of pins) {
     const card = await readCard(connection, pin.model).catch(() => undefined);
@@ -236,12 +223,10 @@ async function readLengths(
   }
   // /api/show goes by name, so an answer counts only if the name still has that digest afterwards.
   const tags = await readTags(connection);
-  return cards
-    .filter(({ digest, pin }) => {
-      const { listing, drift } = judgePin(pin, runtime, tags);
-      return !drift && listing.digest === digest;
-    })
-    .map(({ digest, tokens }) => [digest, tokens]);
+  for (const { digest, pin, tokens } of cards) {
+    const { listing, drift } = judgePin(pin, runtime, tags);
+    if (!drift && listing.digest === digest) trained.set(digest, tokens);
+  }
 }
 
 async function withConnection<T>(

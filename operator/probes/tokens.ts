@@ -30,7 +30,7 @@ export class ProbeTokens {
     this.#signal = signal;
   }
 
-  /** What this backend's gates are to know the operator by. */
+  /** The claims by which this backend's gates recognise the operator. */
   claims(id: string): NonNullable<GatePolicy['operator']> {
     return { subject: `system:serviceaccount:${this.#namespace}:${ACCOUNT}`, audience: `modelpin.dev/probe/${id}` };
   }

@@ -1,5 +1,5 @@
 import type { Sampling } from '../../core/table/sampling.ts';
-import { UpstreamError } from '../../core/upstream/error.ts';
+import { UpstreamError, unsupported } from '../../core/upstream/error.ts';
 import { isObject } from '../../core/util/json.ts';
 import { audioFormat, type Completion, hasToolHistory, type Inference, mediaOf } from '../inference.ts';
 import { loopsOnItself } from '../protocols/ollama/schema/loop.ts';
@@ -26,32 +26,20 @@ export function checkContent(request: Inference, { stop }: Sampling, capacity: C
   for (const medium of mediaOf(request)) {
     const [field, sense] = audioFormat(medium) ? ['audio', 'audio'] : ['images', 'vision'];
     if (capabilities && !capabilities.includes(sense)) {
-      throw new UpstreamError(
-        'unsupported',
-        `${field}: the model has no ${sense} capability, and would answer without that input`,
-      );
+      throw unsupported(`${field}: the model has no ${sense} capability, and would answer without that input`);
     }
     if (!refusesOverflow) {
-      throw new UpstreamError(
-        'unsupported',
-        `${field}: the tokens cannot be counted, and this server cuts what does not fit`,
-      );
+      throw unsupported(`${field}: the tokens cannot be counted, and this server cuts what does not fit`);
     }
   }
   if (mlx && request.kind !== 'embedding' && (request.format || stop?.length)) {
-    throw new UpstreamError(
-      'unsupported',
-      `${request.format ? 'format' : 'stop'}: Ollama runs this model on MLX, which would ignore it`,
-    );
+    throw unsupported(`${request.format ? 'format' : 'stop'}: Ollama runs this model on MLX, which would ignore it`);
   }
   if (request.kind === 'completion' && request.suffix && request.system) {
-    throw new UpstreamError('unsupported', 'system: Ollama leaves it out of a prompt that has a suffix');
+    throw unsupported('system: Ollama leaves it out of a prompt that has a suffix');
   }
   if (capabilities && !capabilities.includes('tools') && hasToolHistory(request)) {
-    throw new UpstreamError(
-      'unsupported',
-      'messages: the model has no tools, and would not see their tool calls and results',
-    );
+    throw unsupported('messages: the model has no tools, and would not see their tool calls and results');
   }
   if (request.kind !== 'embedding') checkCrashes(request, vocabulary);
 }

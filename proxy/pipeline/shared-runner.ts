@@ -10,6 +10,7 @@ import {
   sharesLaunches,
 } from '../../core/upstream/launch.ts';
 import { expireRunner, type LoadedModel, readLoaded, readTags } from '../../core/upstream/ollama-api.ts';
+import { rowsOf } from '../../core/upstream/pin.ts';
 import { formatDuration } from '../../core/util/duration.ts';
 import { type Inference, isUnload } from '../inference.ts';
 import type { ProxyState } from './context.ts';
@@ -49,7 +50,7 @@ export class SharedRunner implements RunnerUse {
     const { transport } = pinned.session;
     if (!listing || !runtime || !(transport instanceof Connection)) return undefined;
     if (!sharesLaunches(runtime) || isUnload(request)) return undefined;
-    return state.launches.ofListing(transport, scopeOf(pinned), listing).then((launch) => {
+    return state.launches.ofName(transport, scopeOf(pinned), rowsOf(listing)).then((launch) => {
       if (!launch) return undefined;
       const drafts = launch.drafts || Boolean(pinned.endpoint.target.spec.runnerOptions?.draft_num_predict);
       const guarded = request.kind !== 'embedding' && (launch.template !== 'go' || drafts);
@@ -129,10 +130,8 @@ export class SharedRunner implements RunnerUse {
 
   #error(what: string): UpstreamError {
     const runner = 'a runner that another tag launched on the same weights, with another template or draft model,';
-    return new UpstreamError(
-      'drift',
-      `${this.#pinned.check.model} is not served: ${runner} ${what}; ${SHARED_RUNNER_ADVICE}`,
-    );
+    const { model } = this.#pinned.check;
+    return new UpstreamError('drift', `${model} is not served: ${runner} ${what}; ${SHARED_RUNNER_ADVICE}`);
   }
 }
 

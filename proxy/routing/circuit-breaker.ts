@@ -11,12 +11,8 @@ export class CircuitBreaker {
   #failedAt = Number.NEGATIVE_INFINITY;
   #retryAt = 0;
   #attempts = 0;
-  #reason: string | undefined;
-
   /** Why it last failed, until it has answered again. */
-  get reason(): string | undefined {
-    return this.#reason;
-  }
+  reason: string | undefined;
 
   isUp(now: number): boolean {
     return this.#failures === 0 || (now >= this.#retryAt && this.#attempts === 0);
@@ -32,7 +28,7 @@ export class CircuitBreaker {
   }
 
   fail(reason: string, now: number): void {
-    this.#reason = reason;
+    this.reason = reason;
     this.#failedAt = now;
     // The requests that were under way together fail together; that is one failure.
     if (now < this.#retryAt) return;
@@ -45,6 +41,6 @@ export class CircuitBreaker {
     if (startedAt < this.#failedAt) return;
     this.#failures = 0;
     this.#retryAt = 0;
-    this.#reason = undefined;
+    this.reason = undefined;
   }
 }

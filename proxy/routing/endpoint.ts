@@ -65,7 +65,7 @@ export class Endpoint {
     else if (!session.transport.closed) this.#idle.push(session);
   }
 
-  /** What it holds and has loaded. Callers share a question, so that polling cannot pile up connections. */
+  /** The server's listed and loaded models. Callers share a question, so that polling cannot pile up connections. */
   inventory(): Promise<Inventory> {
     this.#inventory ??= this.#takeInventory().finally(() => {
       this.#inventory = undefined;

@@ -15,7 +15,7 @@ export class LoadState {
   #skips = 0;
   #skipsSince = Number.NEGATIVE_INFINITY;
 
-  /** Asks if it is not known. What this returns is worth waiting for, and is shared by all who come meanwhile. */
+  /** Asks the server unless its state is known. Callers who come meanwhile share the short wait that this returns. */
   survey(isLoaded: () => Promise<boolean>): Promise<unknown> | undefined {
     if (performance.now() < this.#knownUntil) return this.#survey;
     this.#note(this.#loaded, SURVEYED_MS);

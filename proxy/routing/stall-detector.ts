@@ -1,6 +1,6 @@
 import { UpstreamError } from '../../core/upstream/error.ts';
 import { formatDuration } from '../../core/util/duration.ts';
-import { startReplyTimeout, startTimeout } from '../../core/util/wait.ts';
+import { settledWithin, startReplyTimeout, startTimeout } from '../../core/util/wait.ts';
 import type { Session, Transport } from '../protocols/protocol.ts';
 import type { Endpoint } from './endpoint.ts';
 
@@ -70,14 +70,7 @@ async function probeServer(server: Endpoint): Promise<boolean> {
  * the call's own connection would have been closed.
  */
 async function responds(server: Endpoint, session: Session, withinMs: number): Promise<boolean> {
-  const responded = await new Promise<boolean>((resolve) => {
-    const timer = startReplyTimeout(() => resolve(false), withinMs);
-    const settled = (): void => {
-      clearTimeout(timer);
-      resolve(true);
-    };
-    session.ping().then(settled, settled);
-  });
+  const responded = await settledWithin(session.ping(), withinMs, startReplyTimeout);
   if (responded) server.keep(session);
   else session.transport.close();
   return responded;

@@ -29,7 +29,7 @@ export class ModelList {
     wanted = routes,
   ): Promise<(route: Route) => Description & { listing: Listing | undefined }> {
     const isPinned = (route: Route, row?: Row) => row !== undefined && row.listing.digest === shownDigest(route);
-    // What a digest is made of never changes, so the pinned one is asked for only until it is known in full.
+    // A digest's contents never change, so the pinned one is asked for only until it is known in full.
     const open = wanted.filter((route) => {
       const row = this.#rows.get(keyOf(route));
       return !row || !isPinned(route, row) || !this.#infoOf(row);

@@ -1,10 +1,10 @@
 import * as z from 'zod';
 import type { Backend, Target } from '../../../core/table/table.ts';
-import { UpstreamError } from '../../../core/upstream/error.ts';
+import { UpstreamError, unsupported } from '../../../core/upstream/error.ts';
 import { parseObject } from '../../../core/util/json.ts';
 import { clip } from '../../../core/util/text.ts';
 import { type Ending, type Inference, isLoad } from '../../inference.ts';
-import type { Call, CallResult, PinCheck, Protocol, Session } from '../protocol.ts';
+import type { Call, CallResult, PinCheck, Protocol } from '../protocol.ts';
 import { checkUnverified, inexpressible, nothingToLoad } from '../unverified.ts';
 import { EngineTransport } from './transport.ts';
 
@@ -20,10 +20,20 @@ const reply = z.object({
 
 export const jsonLines: Protocol = {
   cannotServe,
-  open: (dial, address) => new JsonLinesSession(new EngineTransport(dial, address)),
+  open(dial, address) {
+    const transport = new EngineTransport(dial, address);
+    return {
+      transport,
+      verify: async (target, backend, since) => since ?? verify(transport, target, backend),
+      call: (call) => complete(transport, call),
+      // The protocol has no question but a prompt, and connections would only fill a busy engine's backlog. No ping is
+      // needed: when a process on this machine dies, its sockets close.
+      ping: () => Promise.resolve(),
+    };
+  },
 };
 
-/** What changes the prompt or the form of the answer must not be lost. How tokens are sampled is the engine's affair. */
+/** Fields that change the prompt or the answer's form must not be lost. Sampling is left to the engine. */
 function cannotServe(request: Inference): string | undefined {
   if (request.kind !== 'completion') return ONLY_COMPLETIONS;
   const { system, suffix, raw, format, think, images, context, sampling, logprobs } = request;
@@ -40,40 +50,23 @@ function cannotServe(request: Inference): string | undefined {
   });
 }
 
-class JsonLinesSession implements Session {
-  readonly transport: EngineTransport;
+async function verify(transport: EngineTransport, target: Target, backend: Backend): Promise<PinCheck> {
+  const check = checkUnverified(target, backend);
+  await transport.reach();
+  return { ...check, refusesOverflow: false };
+}
 
-  constructor(transport: EngineTransport) {
-    this.transport = transport;
-  }
+async function complete(transport: EngineTransport, { request, plan, meter }: Call): Promise<CallResult> {
+  if (request.kind !== 'completion') throw unsupported(ONLY_COMPLETIONS);
+  if (isLoad(request)) return nothingToLoad(API);
+  // Only the plan has the pin's defaults.
+  const unfit = inexpressible('JsonLines', { 'defaults.stop': plan.sampling.stop?.length });
+  if (unfit) throw unsupported(unfit);
 
-  async verify(target: Target, backend: Backend, since?: PinCheck): Promise<PinCheck> {
-    if (since) return since;
-    const check = checkUnverified(target, backend);
-    await this.transport.reach();
-    return { ...check, refusesOverflow: false };
-  }
-
-  async call({ request, plan, meter }: Call): Promise<CallResult> {
-    if (request.kind !== 'completion') throw new UpstreamError('unsupported', ONLY_COMPLETIONS);
-    if (isLoad(request)) return nothingToLoad(API);
-    // Only the plan has the pin's defaults.
-    const unfit = inexpressible('JsonLines', { 'defaults.stop': plan.sampling.stop?.length });
-    if (unfit) throw new UpstreamError('unsupported', unfit);
-
-    const options = { max_tokens: plan.outputTokens };
-    const line = await this.transport.exchange(JSON.stringify({ prompt: request.prompt, ...options }), meter);
-    const { text, ending } = readReply(line, plan.outputTokens);
-    return { last: [{ text }], ending, api: API, options };
-  }
-
-  /**
-   * The protocol has no question but a prompt, and connections would only fill a busy engine's backlog. None is
-   * needed: when a process on this machine dies, its sockets close.
-   */
-  ping(): Promise<unknown> {
-    return Promise.resolve();
-  }
+  const options = { max_tokens: plan.outputTokens };
+  const line = await transport.exchange(JSON.stringify({ prompt: request.prompt, ...options }), meter);
+  const { text, ending } = readReply(line, plan.outputTokens);
+  return { last: [{ text }], ending, api: API, options };
 }
 
 function readReply(line: string, maxTokens: number): { text: string; ending: Ending } {

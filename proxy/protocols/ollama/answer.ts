@@ -5,7 +5,7 @@ import { isObject, type JsonObject, parseObject } from '../../../core/util/json.
 import { LineSplitter } from '../../../core/util/lines.ts';
 import { type Embedding, type Ending, isLoad, isUnload, type Output } from '../../inference.ts';
 import type { Call, CallResult, Plan } from '../protocol.ts';
-import { readSize } from '../read-size.ts';
+import { numbers, readSize } from '../reading.ts';
 
 const toolCalls = z.array(
   z
@@ -18,9 +18,6 @@ const toolCalls = z.array(
 
 const tokenLogprob = z.object({ token: z.string(), logprob: z.number(), bytes: z.array(z.number()).optional() });
 const logprobs = z.array(tokenLogprob.extend({ top_logprobs: z.array(tokenLogprob).optional() }));
-
-/** Checked in place: a schema would copy millions of numbers. */
-const numbers = z.custom<number[]>((value) => Array.isArray(value) && value.every((item) => typeof item === 'number'));
 
 const figure = z.number().optional();
 const counts = z.object({

@@ -1,30 +1,21 @@
 import { runtimeMatches } from '../../../core/upstream/pin.ts';
-import type { Chat, Completion, Message, Tool } from '../../inference.ts';
+import type { Chat, Completion, Message } from '../../inference.ts';
 import type { Call, PinCheck } from '../protocol.ts';
 import { toolsForOllama } from './schema/tools.ts';
-
-export interface OllamaRequest {
-  path: string;
-  options: object;
-  body: object;
-}
 
 /** Only the native API is called: Ollama's `/v1` ignores `num_ctx`, `truncate` and `shift`. */
 export function encodeRequest(
   { request, plan, check }: Pick<Call, 'request' | 'plan'> & { check: Pick<PinCheck, 'model'> },
   watched = false,
-): OllamaRequest {
+): { path: string; options: object; body: object } {
   const { model } = check;
   const { keepAlive: keep_alive, contextTokens: num_ctx } = plan;
   if (request.kind === 'embedding') {
     const { inputs, dimensions, unscaled, truncate = false } = request;
     const options = { num_ctx, ...plan.runnerOptions };
     const input = unscaled ? { prompt: inputs[0] } : { input: inputs, dimensions };
-    return {
-      path: unscaled ? '/api/embeddings' : '/api/embed',
-      options,
-      body: { model, keep_alive, truncate, options, ...input },
-    };
+    const body = { model, keep_alive, truncate, options, ...input };
+    return { path: unscaled ? '/api/embeddings' : '/api/embed', options, body };
   }
 
   const options = { num_ctx, ...plan.runnerOptions, num_predict: plan.outputTokens, ...plan.sampling };
@@ -53,7 +44,7 @@ function chatFields({ messages, tools }: Chat, runtime: string | undefined): obj
   // An older Ollama drops nested properties but prints `$defs`, so inlining would hide more than it shows.
   const isOld = runtime !== undefined && runtimeMatches(runtime, '<0.13.5');
   const shown = tools && !isOld ? toolsForOllama(tools) : tools;
-  return { messages: messages.map(encodeMessage), tools: shown?.map(encodeTool) };
+  return { messages: messages.map(encodeMessage), tools: shown?.map((tool) => ({ type: 'function', function: tool })) };
 }
 
 function encodeMessage({ role, text, thinking, images, toolCalls, toolName, toolCallId }: Message): object {
@@ -66,8 +57,4 @@ function encodeMessage({ role, text, thinking, images, toolCalls, toolName, tool
     tool_name: toolName,
     tool_call_id: toolCallId,
   };
-}
-
-function encodeTool(tool: Tool): object {
-  return { type: 'function', function: tool };
 }

@@ -1,5 +1,5 @@
 import type { Sampling } from '../../../core/table/sampling.ts';
-import { UpstreamError } from '../../../core/upstream/error.ts';
+import { unsupported } from '../../../core/upstream/error.ts';
 
 /** Scores are divided by the temperature and the penalty as 32-bit floats, and must stay finite. */
 const MIN_DIVISOR = 1e-20;
@@ -15,8 +15,7 @@ export function safeSampling(sampling: Sampling, window: number, constrained: bo
   // With a penalty near 0 or a negative `typical_p`, a runner can pick a token that the grammar forbids.
   const fault = (penalty < MIN_DIVISOR && 'repeat_penalty') || (typical < 0 && 'typical_p');
   if (constrained && fault) {
-    throw new UpstreamError(
-      'unsupported',
+    throw unsupported(
       `${fault}: must be above 0 with a format or a forced call, or Ollama could crash. 1 turns it off`,
     );
   }

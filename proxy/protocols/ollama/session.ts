@@ -13,12 +13,11 @@ import {
   type TagList,
 } from '../../../core/upstream/ollama-api.ts';
 import { judgePin, refusesOverflow, sameListing } from '../../../core/upstream/pin.ts';
-import type { UpstreamResponse } from '../../../core/upstream/response.ts';
 import { type HttpRequest, readReply } from '../../../core/upstream/short-reply.ts';
 import { isObject, parseObject } from '../../../core/util/json.ts';
 import type { Chat } from '../../inference.ts';
-import { readErrorBody } from '../error-body.ts';
 import type { Call, CallResult, Inventory, PinCheck, Plan, Protocol, Session } from '../protocol.ts';
+import { readErrorBody } from '../reading.ts';
 import { readAnswer } from './answer.ts';
 import { digestName, isUnknownDigest } from './by-digest.ts';
 import { failure } from './failure.ts';
@@ -48,7 +47,7 @@ export const ollama: Protocol = {
   open: (dial, address) => new OllamaSession(new Connection(dial, address), digestName),
 };
 
-/** It never asks by digest. For a process that reads the store, and so sees every move of a tag on disk. */
+/** Never asks by digest: a process that reads the store already sees every move of a tag on disk. */
 export const ollamaByTag: Protocol = {
   ...ollama,
   open: (dial, address) => new OllamaSession(new Connection(dial, address), () => undefined),
@@ -92,15 +91,12 @@ export class OllamaSession implements Session {
     const { request, plan, traceparent } = call;
     const { path, options, body } = encodeRequest({ request, plan, check }, call.backend.stallTimeoutMs !== undefined);
     const { response, model } = await this.#send(call, check, { method: 'POST', path, traceparent }, body);
-    const {
-      last,
-      ending,
-      model: named,
-    } = await readAnswer(response, call, ({ error }) => failure(200, path, error, request, plan));
-    return { api: path, options, last, ending, model: named === model ? check.model : named };
+    const answer = await readAnswer(response, call, ({ error }) => failure(200, path, error, request, plan));
+    const named = answer.model === model ? check.model : answer.model;
+    return { api: path, options, last: answer.last, ending: answer.ending, model: named };
   }
 
-  /** With the options of a real call, since Ollama loads the model for this. One too old to know it gives a token. */
+  /** With the options of a real call, since Ollama loads the model for this. An Ollama too old to render gives a token. */
   async render(request: Chat, terms: Plan, check: PinCheck): Promise<string | undefined> {
     const plan = { ...terms, outputTokens: 1, think: undefined, keepAlive: terms.keepAlive || undefined };
     const { path, body } = encodeRequest({ request, plan, check });
@@ -126,12 +122,7 @@ export class OllamaSession implements Session {
     return { runtime: version, tags: await readTags(this.transport), loaded: await readLoaded(this.transport) };
   }
 
-  async #send(
-    { request, plan }: Call,
-    check: PinCheck,
-    http: HttpRequest,
-    body: object,
-  ): Promise<{ response: UpstreamResponse; model: string }> {
+  async #send({ request, plan }: Call, check: PinCheck, http: HttpRequest, body: object) {
     // Whatever happens to this call, the check before it must not serve another.
     if (this.#listed) this.#listed.sentAt = 0;
     for (let tries = 1; ; tries++) {

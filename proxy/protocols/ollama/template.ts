@@ -1,4 +1,4 @@
-import { UpstreamError } from '../../../core/upstream/error.ts';
+import { unsupported } from '../../../core/upstream/error.ts';
 import { clip } from '../../../core/util/text.ts';
 import {
   type Chat,
@@ -56,17 +56,14 @@ async function checkRoles(messages: Chat['messages'], render: RenderTurns): Prom
     ({ role }) => role,
   );
   if (byRole.size > MAX_UNUSUAL_ROLES) {
-    throw new UpstreamError('unsupported', `messages: have more than ${MAX_UNUSUAL_ROLES} roles of their own`);
+    throw unsupported(`messages: have more than ${MAX_UNUSUAL_ROLES} roles of their own`);
   }
   for (const [role, own] of byRole) {
     if ((await render(turnsLike(messages, role)))?.complete || (await actsOn(own, render))) continue;
     const at = messages.findIndex((message) => message.role === role);
-    throw new UpstreamError(
-      'unsupported',
+    throw unsupported(
       "the model's template would leave out a message; give it the role user or system",
-      {
-        quote: `messages[${at}].role: ${JSON.stringify(clip(role))}`,
-      },
+      `messages[${at}].role: ${JSON.stringify(clip(role))}`,
     );
   }
 }
@@ -112,10 +109,7 @@ async function fitToolHistory(messages: Message[], render: RenderTurns): Promise
   const split = some(({ text }) => text) && (await losesWith({ ...text, calls: true }));
   const separate = some((_, at) => afterText(at)) && (await losesWith(text, call));
   if (await (split || separate ? losesWith(text, SEPARATOR, call) : losesWith(call))) {
-    throw new UpstreamError(
-      'unsupported',
-      "messages: the model's template would leave out their tool calls or results",
-    );
+    throw unsupported("messages: the model's template would leave out their tool calls or results");
   }
   return messages.flatMap((message, at) => {
     const { role, toolCalls } = message;

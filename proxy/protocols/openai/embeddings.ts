@@ -2,10 +2,8 @@ import * as z from 'zod';
 import { UpstreamError } from '../../../core/upstream/error.ts';
 import type { JsonObject } from '../../../core/util/json.ts';
 import type { Embedding, Ending } from '../../inference.ts';
+import { numbers } from '../reading.ts';
 import { malformed } from './failure.ts';
-
-/** Checked in place: a schema would copy millions of numbers. */
-const numbers = z.custom<number[]>((value) => Array.isArray(value) && value.every((item) => typeof item === 'number'));
 
 const reply = z.object({
   data: z.array(z.object({ index: z.int().optional(), embedding: numbers })),

@@ -1,4 +1,4 @@
-import { statusError, UpstreamError } from '../../../core/upstream/error.ts';
+import { statusError, UpstreamError, unsupported } from '../../../core/upstream/error.ts';
 import { isObject, type JsonObject } from '../../../core/util/json.ts';
 import { clip } from '../../../core/util/text.ts';
 
@@ -23,23 +23,16 @@ export function isError({ error, object }: JsonObject): boolean {
 
 /** The error behind an error status, or behind an error frame in a 200. */
 export function failure(status: number, route: string, body: JsonObject = {}): UpstreamError {
-  const {
-    type,
-    code,
-    message = body.error ?? body.detail,
-    n_ctx,
-    n_prompt_tokens,
-  } = isObject(body.error) ? body.error : body;
+  const fields = isObject(body.error) ? body.error : body;
+  const { type, code, message = body.error ?? body.detail, n_ctx, n_prompt_tokens } = fields;
   const quote = typeof message === 'string' ? clip(message, 500) : undefined;
   const said = (pattern: RegExp) => quote !== undefined && pattern.test(quote);
 
   if (status >= 300 && status < 400) return statusError(status, route);
   if (type === 'exceed_context_size_error' || said(PROMPT_TOO_LONG)) {
     const sized = typeof n_ctx === 'number' && typeof n_prompt_tokens === 'number';
-    return new UpstreamError('overflow', TOO_LONG, {
-      quote,
-      overflow: sized ? { window: n_ctx, promptTokens: n_prompt_tokens } : undefined,
-    });
+    const overflow = sized ? { window: n_ctx, promptTokens: n_prompt_tokens } : undefined;
+    return new UpstreamError('overflow', TOO_LONG, { quote, overflow });
   }
   if (code === 'context_length_exceeded' || said(REQUEST_TOO_LONG)) {
     return status === 200
@@ -47,7 +40,7 @@ export function failure(status: number, route: string, body: JsonObject = {}): U
       : new NoRoomForLimit('overflow', TOO_LONG, { quote });
   }
   if (status === 501 || said(BEYOND_THE_MODEL)) {
-    return new UpstreamError('unsupported', 'the server cannot serve this kind of request', { quote });
+    return unsupported('the server cannot serve this kind of request', quote);
   }
   if (status === 400 || status === 422)
     return new UpstreamError('rejected', 'the server refused the request', { quote });

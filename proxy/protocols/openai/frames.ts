@@ -2,9 +2,8 @@ import { createParser } from 'eventsource-parser';
 import { withQuery } from '../../../core/upstream/openai-api.ts';
 import { type JsonObject, parseObject } from '../../../core/util/json.ts';
 import { TextPieces } from '../../../core/util/pieces.ts';
-import { readErrorBody } from '../error-body.ts';
 import type { Call } from '../protocol.ts';
-import { readSize } from '../read-size.ts';
+import { readErrorBody, readSize } from '../reading.ts';
 import { failure, isError, malformed } from './failure.ts';
 import type { OpenAiRequest } from './request.ts';
 import type { OpenAiTransport } from './transport.ts';
@@ -24,7 +23,7 @@ export async function* readFrames(
   if (response.status !== 200) throw failure(response.status, route, await readErrorBody(response));
 
   const decoder = new TextDecoder();
-  const events = new EventReader(route);
+  const readEvents = eventReader(route);
   const plain = new TextPieces();
   let streamed: boolean | undefined;
   let buffered = 0;
@@ -35,47 +34,40 @@ export async function* readFrames(
     const text = decoder.decode(chunk, { stream: true });
     if (streamed === undefined && /\S/.test(text)) streamed = !text.trimStart().startsWith('{');
     if (!streamed) plain.add(text);
-    const frames = streamed ? events.feed(text) : [];
+    const frames = streamed ? readEvents(text) : [];
     if (frames.length === 0) continue;
     buffered = 0;
     yield frames;
   }
   // A server may leave out the blank line after its last event.
-  const last = streamed ? events.feed('\n\n') : [parseFrame(plain.take(), route)];
+  const last = streamed ? readEvents('\n\n') : [parseFrame(plain.take(), route)];
   if (last.length > 0) yield last;
 }
 
-class EventReader {
-  readonly #route: string;
-  #frames: JsonObject[] = [];
-  #done = false;
-  readonly #parser = createParser({
+/** Gives a function that takes a stream's next text, and returns the frames which that text completes. */
+function eventReader(route: string): (text: string) => JsonObject[] {
+  const frames: JsonObject[] = [];
+  let done = false;
+  function read(data: string): void {
+    if (data === '') return;
+    if (done) throw malformed();
+    done = data === '[DONE]';
+    if (!done) frames.push(parseFrame(data, route));
+  }
+  const parser = createParser({
     onEvent: ({ data }) => {
       // Some gateways put no blank line between events, which makes one event of them.
-      for (const each of data.includes('\n') && !parseObject(data) ? data.split('\n') : [data]) this.#read(each.trim());
+      for (const each of data.includes('\n') && !parseObject(data) ? data.split('\n') : [data]) read(each.trim());
     },
     onError: ({ field, value = '' }) => {
       // Older versions of llama-server send a failure in a field of its own.
-      throw field === 'error' ? failure(200, this.#route, parseObject(value)) : malformed();
+      throw field === 'error' ? failure(200, route, parseObject(value)) : malformed();
     },
   });
-
-  constructor(route: string) {
-    this.#route = route;
-  }
-
-  /** The frames that this text completes. */
-  feed(text: string): JsonObject[] {
-    this.#parser.feed(text);
-    return this.#frames.splice(0);
-  }
-
-  #read(data: string): void {
-    if (data === '') return;
-    if (this.#done) throw malformed();
-    this.#done = data === '[DONE]';
-    if (!this.#done) this.#frames.push(parseFrame(data, this.#route));
-  }
+  return (text) => {
+    parser.feed(text);
+    return frames.splice(0);
+  };
 }
 
 function parseFrame(text: string, route: string): JsonObject {

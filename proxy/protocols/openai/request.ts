@@ -34,11 +34,7 @@ export function encodeEmbedding({ inputs, dimensions }: Embedding, { check }: Ch
 }
 
 /** With no `maxTokens`, the server allows what its window has left. */
-export function encodeChat(
-  request: Chat | Completion,
-  call: CheckedCall,
-  maxTokens: number | undefined,
-): OpenAiRequest {
+export function encodeChat(request: Chat | Completion, call: CheckedCall, maxTokens?: number): OpenAiRequest {
   const { plan, backend, check } = call;
   // An unstreamed call is silent until it ends, which would pass for a stall.
   const stream = request.stream || backend.stallTimeoutMs !== undefined;

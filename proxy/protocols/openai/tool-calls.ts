@@ -27,11 +27,7 @@ interface Draft {
 export class ToolCalls {
   readonly #drafts: Draft[] = [];
   readonly #open = new Map<Fragment['index'], Draft>();
-  #bytes = 0;
-
-  get bytes(): number {
-    return this.#bytes;
-  }
+  bytes = 0;
 
   /** In a message that was not streamed, each entry is `whole`: a call of its own, whatever its index. */
   add(fragments: Fragment[], whole: boolean): void {
@@ -42,7 +38,7 @@ export class ToolCalls {
       draft.id ||= fragment.id || undefined;
       draft.name ||= name ?? '';
       draft.pieces.add(text ?? '');
-      this.#bytes += (name?.length ?? 0) + (text?.length ?? 0);
+      this.bytes += (name?.length ?? 0) + (text?.length ?? 0);
     }
   }
 
@@ -70,7 +66,7 @@ export class ToolCalls {
     const draft = { id: undefined, name: '', pieces: new TextPieces() };
     this.#drafts.push(draft);
     this.#open.set(index, draft);
-    this.#bytes += CALL_BYTES + (id?.length ?? 0);
+    this.bytes += CALL_BYTES + (id?.length ?? 0);
     return draft;
   }
 }

@@ -8,12 +8,8 @@ import type { PinCheck } from '../../protocols/protocol.ts';
 import type { ModelEndpoint } from '../../routing/model-endpoint.ts';
 import type { RequestRecord } from '../record.ts';
 
-const OPERATIONS = { chat: 'chat', completion: 'text_completion', embedding: 'embeddings' } as const;
+export const OPERATIONS = { chat: 'chat', completion: 'text_completion', embedding: 'embeddings' } as const;
 const PROVIDERS = { Ollama: 'ollama', OpenAI: 'openai', JsonLines: 'json_lines' } as const;
-
-export function operationOf({ kind }: Inference): string {
-  return OPERATIONS[kind];
-}
 
 export function routeAttributes(route: string): Attributes {
   const [method, path] = route.split(' ');
@@ -33,7 +29,7 @@ export function requestAttributes(record: RequestRecord, status: number | undefi
 
 export function attemptAttributes({ target, server }: ModelEndpoint, backend: Backend, request: Inference): Attributes {
   return {
-    'gen_ai.operation.name': operationOf(request),
+    'gen_ai.operation.name': OPERATIONS[request.kind],
     'gen_ai.provider.name': PROVIDERS[backend.protocol],
     'gen_ai.request.model': target.spec.model,
     'modelpin.backend': backend.name,

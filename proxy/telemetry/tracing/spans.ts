@@ -9,7 +9,7 @@ import {
 } from '@opentelemetry/api';
 import { W3CTraceContextPropagator } from '@opentelemetry/core';
 import { STATUSES } from '../../errors.ts';
-import { answerAttributes, attemptAttributes, operationOf, requestAttributes, routeAttributes } from './attributes.ts';
+import { answerAttributes, attemptAttributes, OPERATIONS, requestAttributes, routeAttributes } from './attributes.ts';
 import type { RequestTrace } from './tracer.ts';
 
 /** An error's code. Its message may quote a prompt, so no span gets that. */
@@ -40,7 +40,7 @@ export function traceRequest(
     },
 
     attempt({ endpoint, backend }, request) {
-      const name = `${operationOf(request)} ${endpoint.target.spec.model}`;
+      const name = `${OPERATIONS[request.kind]} ${endpoint.target.spec.model}`;
       const attributes = attemptAttributes(endpoint, backend, request);
       const span = tracer.startSpan(name, { kind: SpanKind.CLIENT, attributes }, parent);
       return {

@@ -1,4 +1,4 @@
-import { UpstreamError } from '../../../../core/upstream/error.ts';
+import { unsupported } from '../../../../core/upstream/error.ts';
 import { runtimeMatches } from '../../../../core/upstream/pin.ts';
 import { isObject, type JsonObject } from '../../../../core/util/json.ts';
 import type { Chat } from '../../../inference.ts';
@@ -28,8 +28,7 @@ export function safeFormat(schema: Chat['format'], runtime: string | undefined, 
     if (!(error instanceof Unsafe)) throw error;
     const { message } = error;
     const reason = message.length > MAX_REASON ? `${message.slice(0, 100)}…${message.slice(-150)}` : message;
-    throw new UpstreamError(
-      'unsupported',
+    throw unsupported(
       `the schema of the output could crash Ollama ${runtime}: ${reason}. Change or remove that, and check the answer for it yourself`,
     );
   }

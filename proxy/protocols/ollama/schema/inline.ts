@@ -1,5 +1,5 @@
 import { unescape as percentDecoded } from 'node:querystring';
-import { UpstreamError } from '../../../../core/upstream/error.ts';
+import { type UpstreamError, unsupported } from '../../../../core/upstream/error.ts';
 import { isObject, type JsonObject } from '../../../../core/util/json.ts';
 import { clip } from '../../../../core/util/text.ts';
 import { resolveReference } from './loop.ts';
@@ -99,9 +99,8 @@ function targetOf(reference: string, root: JsonObject): unknown {
 }
 
 function tooComplex(fault: string, reference: string): UpstreamError {
-  return new UpstreamError(
-    'unsupported',
+  return unsupported(
     `tools: Ollama needs each $ref written out, and then a schema ${fault}. Simplify that schema`,
-    { quote: clip(reference) },
+    clip(reference),
   );
 }
