@@ -14,13 +14,11 @@ import { namespaceName } from './manifests/metadata.ts';
 import { type SidecarFlags, sidecarSettings, withSidecarFlags } from './sidecar-flags.ts';
 import { list, port, upTo } from './values.ts';
 
-interface Flags extends SidecarFlags {
+type Policy = Pick<ReplicaOptions, 'sharedNamespaces' | 'allowedHosts' | 'allowedRegistries' | 'clusterDomain'>;
+
+interface Flags extends SidecarFlags, Policy {
   kubeconfig?: string;
-  sharedNamespaces?: string[];
-  allowedHosts?: string[];
-  allowedRegistries?: string[];
   credentialsDir?: string;
-  clusterDomain: string;
   probeInterval: number;
   logLevel: LogLevel;
   stamp: boolean;

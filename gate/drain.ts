@@ -19,6 +19,7 @@ import type { Exchange } from '../proxy/listeners/http/exchange.ts';
 const POLL_MS = 250;
 /** A client whose answer has just ended may send its next request on the same connection. */
 const QUIET_MS = 500;
+const CUT_OFF = "requests will be cut off: raise the pod's terminationGracePeriodSeconds";
 
 export interface DrainOptions {
   /** Shared with the pod's hooks. */
@@ -108,11 +109,7 @@ export class Drain {
     while (isBusy() && performance.now() < deadline) await sleep(POLL_MS, undefined, { ref: false });
     this.#phase = 'drained';
     if (this.#running === 0) this.#log.info('drained');
-    else
-      this.#log.warn(
-        { running: this.#running },
-        "requests will be cut off: raise the pod's terminationGracePeriodSeconds",
-      );
+    else this.#log.warn({ running: this.#running }, CUT_OFF);
 
     await writeFile(join(folder, DRAINED_FILE), '').catch((error: unknown) =>
       this.#log.error({ error: messageOf(error) }, "cannot tell the server's hook that the gate has drained"),

@@ -77,6 +77,14 @@ export function isUpstreamError(error: unknown, ...kinds: UpstreamErrorKind[]): 
   return error instanceof UpstreamError && kinds.includes(error.kind);
 }
 
+/** For a promise's `catch`: an UpstreamError of these kinds gives `instead`'s result, and any other is thrown again. */
+export function recover<T>(kinds: UpstreamErrorKind[], instead: (error: UpstreamError) => T): (error: unknown) => T {
+  return (error) => {
+    if (isUpstreamError(error, ...kinds)) return instead(error);
+    throw error;
+  };
+}
+
 /** The error for a request that this server cannot serve, though another backend may. */
 export function unsupported(message: string, quote?: string): UpstreamError {
   return new UpstreamError('unsupported', message, { quote });

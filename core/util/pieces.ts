@@ -9,21 +9,17 @@ const SMALL = 16 * 1024;
 class Pieces<T extends string | Buffer> {
   readonly #join: (pieces: T[]) => T;
   #pieces: T[] = [];
-  #length = 0;
+  length = 0;
   #run = 0;
 
   constructor(join: (pieces: T[]) => T) {
     this.#join = join;
   }
 
-  get length(): number {
-    return this.#length;
-  }
-
   add(piece: T): void {
     if (piece.length === 0) return;
     this.#pieces.push(piece);
-    this.#length += piece.length;
+    this.length += piece.length;
     this.#run = piece.length < SMALL ? this.#run + 1 : 0;
     if (this.#run < RUN) return;
     this.#pieces.push(this.#join(this.#pieces.splice(-RUN)));
@@ -34,7 +30,7 @@ class Pieces<T extends string | Buffer> {
   take(): T {
     const pieces = this.#pieces;
     this.#pieces = [];
-    this.#length = 0;
+    this.length = 0;
     this.#run = 0;
     return pieces.length === 1 && pieces[0] ? pieces[0] : this.#join(pieces);
   }

@@ -7,23 +7,17 @@ import type { Target } from '../../core/table/table.ts';
 import type { Listing } from '../../core/upstream/ollama-api.ts';
 import { short } from '../../core/upstream/pin.ts';
 import type { Logger } from '../../core/util/log.ts';
+import type { StoreProof } from '../../delivery/ollama/store-proof.ts';
 import type { Weights } from './weights.ts';
-
-/** Whether the folder is the one that Ollama uses. */
-export interface Proof {
-  check(): Promise<void>;
-  readonly due: boolean;
-  readonly fault: { reason: string; message: string } | undefined;
-}
 
 export class StoreFaults {
   readonly weights: Weights;
-  readonly #proof: Proof;
+  readonly #proof: StoreProof;
   readonly #log: Logger;
   /** By model, so that the log has each fault once. */
   readonly #logged = new Map<string, string>();
 
-  constructor(weights: Weights, proof: Proof, log: Logger) {
+  constructor(weights: Weights, proof: StoreProof, log: Logger) {
     this.weights = weights;
     this.#proof = proof;
     this.#log = log;

@@ -85,14 +85,14 @@ interface Visit {
 
 /** One round: each replica is asked once, for all the models of its backend. */
 export async function probeBackend(plan: ProbePlan, shared: ProbeContext): Promise<BackendProbe> {
-  const { id, backend, replicas, wanted } = plan;
+  const { id, backend, wanted } = plan;
   const tokens = backend.gate && !backend.auth ? shared.tokens : undefined;
   const access = { ...accessTo(id, backend, shared.credentials), gateToken: () => tokens?.current(id) };
   const context = { ...shared, tokens, access };
-  let visits = await askEach(replicas, (each) => visit(each, plan, context));
+  let visits = await visitAll(plan, context);
   // A token is first requested when a gate wants one. The spec would not tell: a gate's table may be behind it.
   const refused = visits.some(({ gate, error }) => [gate?.report, error].some(isRefusal));
-  if (refused && (await tokens?.renew(id))) visits = await askEach(replicas, (each) => visit(each, plan, context));
+  if (refused && (await tokens?.renew(id))) visits = await visitAll(plan, context);
 
   const explain = (error: UpstreamError) => explained(error, plan, tokens);
   const results = visits.filter(({ replica }) => !replica.notReady).map((each) => resultOf(each, explain));
@@ -105,20 +105,18 @@ export async function probeBackend(plan: ProbePlan, shared: ProbeContext): Promi
   return { results, notReady, trainedTokens: await readTrainedTokens(plan, visits, context), deliveries };
 }
 
-async function askEach<T>(replicas: Replica[], ask: (replica: Replica) => Promise<T>): Promise<T[]> {
-  const answers: T[] = [];
-  await eachAtOnce([...replicas.entries()], REPLICAS_AT_ONCE, async ([index, replica]) => {
-    answers[index] = await ask(replica);
-  });
-  return answers;
+async function visitAll(plan: ProbePlan, context: RoundContext): Promise<Visit[]> {
+  const visits = plan.replicas.map((replica): Visit => ({ replica }));
+  await eachAtOnce(visits, REPLICAS_AT_ONCE, (each) => visit(each, plan, context));
+  return visits;
 }
 
-async function visit(replica: Replica, { backend, pins, wanted }: ProbePlan, context: RoundContext): Promise<Visit> {
-  const { url, notReady } = replica;
-  const seen: Visit = { replica };
+/** Asks one replica, and notes its answers in `seen`. */
+async function visit(seen: Visit, { backend, pins, wanted }: ProbePlan, context: RoundContext): Promise<void> {
+  const { url, notReady } = seen.replica;
   const isOllama = backend.protocol === 'Ollama';
   // A gate is not Ready while it delivers, or if it is new and its server is outside `runtimeVersion`.
-  if (url === undefined || (notReady && !(isOllama && (backend.runtimeVersion || wanted?.size)))) return seen;
+  if (url === undefined || (notReady && !(isOllama && (backend.runtimeVersion || wanted?.size)))) return;
 
   async function askOllama(connection: Connection): Promise<void> {
     // First, since only a known gate is shown the token and asked for the server's names.
@@ -149,7 +147,6 @@ async function visit(replica: Replica, { backend, pins, wanted }: ProbePlan, con
     seen.error = transportError(error);
     if (isOllama && !seen.runtime && wanted?.size) await withConnection({ url }, context, askGateAlone).catch(() => {});
   }
-  return seen;
 }
 
 function isRefusal(error: unknown): error is UpstreamError {

@@ -1,8 +1,10 @@
-import { isUpstreamError, tooLong, UpstreamError } from '../../core/upstream/error.ts';
+import { recover, tooLong, UpstreamError } from '../../core/upstream/error.ts';
 import type { Embedding, Ending } from '../inference.ts';
 import type { Plan } from '../protocols/protocol.ts';
 import type { Answer } from './lease.ts';
 import type { Send } from './receive.ts';
+
+const returnOverflow = recover(['overflow'], (error) => error);
 
 interface Input {
   index: number;
@@ -60,11 +62,6 @@ export async function embed(send: Send, request: Embedding, plan: Plan): Promise
   await sendGroup(inputs);
   const whole = answers.reduce((all, next) => ({ ...next, ending: added(all.ending, next.ending) }));
   return { ...whole, ending: { ...whole.ending, embeddings, truncated: truncated.sort((a, b) => a - b) } };
-}
-
-function returnOverflow(error: unknown): UpstreamError {
-  if (isUpstreamError(error, 'overflow')) return error;
-  throw error;
 }
 
 function added(a: Ending, b: Ending): Ending {

@@ -1,4 +1,4 @@
-import { isUpstreamError, type UpstreamErrorKind } from '../../core/upstream/error.ts';
+import { recover, type UpstreamErrorKind } from '../../core/upstream/error.ts';
 import { isObject, type JsonObject, parseArguments } from '../../core/util/json.ts';
 import { ProxyError } from '../errors.ts';
 import type { Chat, Inference, Tool, ToolCall } from '../inference.ts';
@@ -7,6 +7,8 @@ import { callSchema, nameSchema } from '../protocols/ollama/schema/tool-call.ts'
 import type { Plan } from '../protocols/protocol.ts';
 import type { Answer } from './lease.ts';
 import type { Send } from './receive.ts';
+
+const ignoring = (kind: UpstreamErrorKind) => recover([kind], () => undefined);
 
 /**
  * Gets a tool call from a server that may have no way to demand one. The model is first asked as usual, so that it
@@ -55,12 +57,6 @@ export function checkCalled(request: Inference, { output, ending }: Answer): voi
   throw ending.finish === 'length'
     ? new ProxyError('output_incomplete', 'tool_choice: the answer reached its limit before a whole tool call')
     : new ProxyError('output_invalid', 'tool_choice: the model answered with no call of the tools that it was given');
-}
-
-function ignoring(kind: UpstreamErrorKind): (error: unknown) => undefined {
-  return (error) => {
-    if (!isUpstreamError(error, kind)) throw error;
-  };
 }
 
 function readCall(text: string): ToolCall[] {

@@ -1,5 +1,5 @@
 import { LruMap } from 'toad-cache';
-import { isUpstreamError } from '../../core/upstream/error.ts';
+import { recover } from '../../core/upstream/error.ts';
 import type { Listing } from '../../core/upstream/ollama-api.ts';
 import { runsOnMlx, runtimeMatches } from '../../core/upstream/pin.ts';
 import { Turns } from '../../core/util/turns.ts';
@@ -14,6 +14,7 @@ const MAX_ENTRIES = 1000;
 /** A server that fails to describe a model is not asked again for every list. */
 const RETRY_MS = 30_000;
 const RAISED: Rendering = { complete: false };
+const returnRaised = recover(['error', 'rejected'], () => RAISED);
 
 export type ModelInfo = Omit<Capacity, 'refusesOverflow' | 'runtime' | 'mlx'>;
 
@@ -43,10 +44,8 @@ export class ModelInfoCache {
     const turns = this.#turns.get(server) ?? new Turns(1);
     this.#turns.set(server, turns);
     const forget = () => this.#reads.delete(digest);
-    const wait = settledWithin(
-      turns.run(read).then(forget, () => setTimeout(forget, RETRY_MS).unref()),
-      waitMs,
-    );
+    const reading = turns.run(read).then(forget, () => setTimeout(forget, RETRY_MS).unref());
+    const wait = settledWithin(reading, waitMs);
     this.#reads.set(digest, wait);
     return wait;
   }
@@ -104,11 +103,6 @@ async function remember<T>(
   await connection.confirm();
   known.set(key, { value: answer });
   return answer;
-}
-
-function returnRaised(error: unknown): Rendering {
-  if (isUpstreamError(error, 'error', 'rejected')) return RAISED;
-  throw error;
 }
 
 function dependsOnCard(request: Inference, runtime: string): boolean {

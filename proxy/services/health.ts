@@ -17,10 +17,9 @@ export const health: HttpApi = {
 
 /** Checks the pin now. To a monitor the answer is up or down, so every failure of a backend is a 503. */
 export async function reportHealth({ context, reply }: Exchange): Promise<void> {
+  const backends = new Set(context.route.targets.map(({ backend }) => backend.name));
   // Also on a failure, so that a caller can go on to ask each by name.
-  reply.headers['Modelpin-Backends'] = [...new Set(context.route.targets.map(({ backend }) => backend.name))].join(
-    ', ',
-  );
+  reply.headers['Modelpin-Backends'] = [...backends].join(', ');
   try {
     reply.json({ status: 'ok', ...(await inspect(context, ({ head }) => servingFacts(head))) });
   } catch (error) {

@@ -33,10 +33,8 @@ export async function survey(
 
 /** The models that some backend has in memory now. */
 export async function loadedModels(router: Router, { routes }: RouteTable): Promise<[Route, LoadedModel][]> {
-  const inventories = await survey(
-    router,
-    routes.flatMap(({ targets }) => targets),
-  );
+  const targets = routes.flatMap((route) => route.targets);
+  const inventories = await survey(router, targets);
   return routes.flatMap((route) => {
     const running = endpointsOf(router, route.targets).flatMap(
       ({ server, target }) => inventories.get(server)?.loaded.filter((row) => target.matches(row)) ?? [],

@@ -7,7 +7,7 @@ import type { ModelInfoCache } from '../../proxy/pipeline/model-info.ts';
 import type { Route } from '../../proxy/routing/route-table.ts';
 import type { Router } from '../routing/router.ts';
 import { loadedModels, lowestRuntime, shownDigest } from './inventory.ts';
-import { ModelList } from './model-list.ts';
+import { modelList } from './model-list.ts';
 
 /** `ollama list` cuts an ID from every digest, and crashes on an empty one. */
 const NO_DIGEST = '0'.repeat(64);
@@ -15,10 +15,10 @@ const NO_DIGEST = '0'.repeat(64);
 const NEVER = '0001-01-01T00:00:00Z';
 
 export function listRoutes(router: Router, info: ModelInfoCache) {
-  const modelList = new ModelList(router, info);
+  const describeModels = modelList(router, info);
 
   const tags: Handler = async ({ state: { table }, reply }) => {
-    const describe = await modelList.describe(table);
+    const describe = await describeModels(table);
     const models = table.routes.flatMap((route) => {
       const { listing, capabilities, window } = describe(route);
       return rowsOf(route, {
@@ -45,7 +45,7 @@ export function listRoutes(router: Router, info: ModelInfoCache) {
   };
 
   const models: Handler = async ({ state: { table }, request, reply }) => {
-    const describe = await modelList.describe(table);
+    const describe = await describeModels(table);
     const data = table.routes.flatMap((route) =>
       route.model.names.map((name) => modelEntry(withTag(name), describe(route), request.headers)),
     );
@@ -56,7 +56,7 @@ export function listRoutes(router: Router, info: ModelInfoCache) {
   const model: Handler = async ({ state, context, request, reply }, params) => {
     const name = String(params['*']);
     const route = context.resolve(name);
-    const describe = await modelList.describe(state.table, [route]);
+    const describe = await describeModels(state.table, [route]);
     reply.json(modelEntry(name, describe(route), request.headers));
   };
 

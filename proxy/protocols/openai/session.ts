@@ -8,11 +8,10 @@ import { ChatAnswer } from './answer.ts';
 import { readEmbeddings } from './embeddings.ts';
 import { malformed, NoRoomForLimit } from './failure.ts';
 import { readFrames } from './frames.ts';
-import { windowOf } from './models.ts';
 import { CHAT, cannotServe, EMBEDDINGS, encodeChat, encodeEmbedding } from './request.ts';
 import { checkTemplate } from './template.ts';
 import { OpenAiTransport } from './transport.ts';
-import { holdToPin } from './window.ts';
+import { holdToPin, windowOf } from './window.ts';
 
 export const openAi: Protocol = {
   cannotServe,

@@ -38,14 +38,9 @@ export function attemptAttributes({ target, server }: ModelEndpoint, backend: Ba
   };
 }
 
-export function answerAttributes(
-  { target }: ModelEndpoint,
-  request: Inference,
-  ending: Ending,
-  check: PinCheck,
-): Attributes {
+export function answerAttributes(model: string, request: Inference, ending: Ending, check: PinCheck): Attributes {
   return {
-    'gen_ai.response.model': target.spec.model,
+    'gen_ai.response.model': model,
     'gen_ai.response.finish_reasons': request.kind === 'embedding' ? undefined : [ending.finish],
     'gen_ai.usage.input_tokens': ending.promptTokens,
     'gen_ai.usage.output_tokens': ending.outputTokens,

@@ -40,12 +40,13 @@ export function traceRequest(
     },
 
     attempt({ endpoint, backend }, request) {
-      const name = `${OPERATIONS[request.kind]} ${endpoint.target.spec.model}`;
+      const { model } = endpoint.target.spec;
+      const name = `${OPERATIONS[request.kind]} ${model}`;
       const attributes = attemptAttributes(endpoint, backend, request);
       const span = tracer.startSpan(name, { kind: SpanKind.CLIENT, attributes }, parent);
       return {
         traceparent: traceparentOf(span),
-        finished: (ending, check) => span.setAttributes(answerAttributes(endpoint, request, ending, check)),
+        finished: (ending, check) => span.setAttributes(answerAttributes(model, request, ending, check)),
         failed: (error) => fail(span, errorType(error)),
         end: () => span.end(),
       };
