@@ -11,10 +11,7 @@ function measures({ proxies, streams, start, firstToken, affinity, gate, downloa
     );
   }
   for (const base of ['baseline', 'baseline, to a gate'].filter((name) => proxies?.[name])) {
-    rows.push([
-      `Requests/s to a gate, over those of: ${base}`,
-      ratio(proxies, base, 'perSecond', 'modelpin, to a gate'),
-    ]);
+    rows.push([`Requests/s to a gate, over those of: ${base}`, ratio(proxies, base, 'perSecond', 'modelpin, to a gate')]);
   }
   for (const peer of ['Portkey', 'LiteLLM'].filter((name) => proxies?.[name])) {
     rows.push([
