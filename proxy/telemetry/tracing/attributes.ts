@@ -8,12 +8,8 @@ import type { PinCheck } from '../../protocols/protocol.ts';
 import type { ModelEndpoint } from '../../routing/model-endpoint.ts';
 import type { RequestRecord } from '../record.ts';
 
-const OPERATIONS = { chat: 'chat', completion: 'text_completion', embedding: 'embeddings' } as const;
+export const OPERATIONS = { chat: 'chat', completion: 'text_completion', embedding: 'embeddings' } as const;
 const PROVIDERS = { Ollama: 'ollama', OpenAI: 'openai', JsonLines: 'json_lines' } as const;
-
-export function operationOf({ kind }: Inference): string {
-  return OPERATIONS[kind];
-}
 
 export function routeAttributes(route: string): Attributes {
   const [method, path] = route.split(' ');
@@ -33,7 +29,7 @@ export function requestAttributes(record: RequestRecord, status: number | undefi
 
 export function attemptAttributes({ target, server }: ModelEndpoint, backend: Backend, request: Inference): Attributes {
   return {
-    'gen_ai.operation.name': operationOf(request),
+    'gen_ai.operation.name': OPERATIONS[request.kind],
     'gen_ai.provider.name': PROVIDERS[backend.protocol],
     'gen_ai.request.model': target.spec.model,
     'modelpin.backend': backend.name,
@@ -42,14 +38,9 @@ export function attemptAttributes({ target, server }: ModelEndpoint, backend: Ba
   };
 }
 
-export function answerAttributes(
-  { target }: ModelEndpoint,
-  request: Inference,
-  ending: Ending,
-  check: PinCheck,
-): Attributes {
+export function answerAttributes(model: string, request: Inference, ending: Ending, check: PinCheck): Attributes {
   return {
-    'gen_ai.response.model': target.spec.model,
+    'gen_ai.response.model': model,
     'gen_ai.response.finish_reasons': request.kind === 'embedding' ? undefined : [ending.finish],
     'gen_ai.usage.input_tokens': ending.promptTokens,
     'gen_ai.usage.output_tokens': ending.outputTokens,
