@@ -12,6 +12,9 @@ export const CARD_BYTES = 6 * 2 ** 20;
 export const SLOTS = { stub: 1024, roomy: 1024, narrow: 8 };
 const BACKEND_OF = { waiting: 'roomy', flooding: 'roomy', hogging: 'narrow', queued: 'narrow' };
 
+/** So wide that no prompt is refused for its length, and even the largest goes all the way to the backend. */
+const context = { tokens: 2 ** 26 };
+
 const line = (frame) => `${JSON.stringify(frame)}\n`;
 const token = (response) => line({ response, done: false });
 const ENDING = { response: 'ok', done: true, done_reason: 'stop', prompt_eval_count: 5, eval_count: 2 };
@@ -91,7 +94,7 @@ export async function startStub({ lateMs = 0, floods } = {}) {
   return {
     resources: {
       backends,
-      models: names.map((model) => ({ model, backends: [{ name: BACKEND_OF[model] ?? 'stub' }] })),
+      models: names.map((model) => ({ model, context, backends: [{ name: BACKEND_OF[model] ?? 'stub' }] })),
     },
     stop() {
       for (const server of servers) server.close().closeAllConnections();
