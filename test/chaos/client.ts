@@ -3,15 +3,25 @@ import { Agent, request } from 'node:http';
 import { setTimeout as sleep } from 'node:timers/promises';
 
 /** A client with no timeouts of its own, whose connections can all be dropped. It fits the dialect table's `send`. */
-export function clientFor({ port, socket }) {
+export function clientFor({ port, socket }, key) {
   const agent = new Agent({ keepAlive: true });
+  const login = key && { authorization: `Bearer ${key}` };
 
   /** A POST whose body is still to be written. Its errors reach whoever awaits the response. */
-  const begin = (path, options) =>
-    request({ host: '127.0.0.1', port, path, method: 'POST', agent, ...options }).on('error', () => {});
+  const begin = (path, { headers, ...options } = {}) =>
+    request({ host: '127.0.0.1', port, path, method: 'POST', agent, headers: { ...login, ...headers }, ...options }).on(
+      'error',
+      () => {},
+    );
 
-  async function open(path, body, { signal, headers } = {}) {
-    const outgoing = begin(path, { signal, headers });
+  /** A request's head as text, for what Node's own client would not send. */
+  const head = (line, ...headers) =>
+    [`${line} HTTP/1.1`, 'Host: localhost', ...(key ? [`Authorization: Bearer ${key}`] : []), ...headers, '\r\n'].join(
+      '\r\n',
+    );
+
+  async function open(path, body, options) {
+    const outgoing = begin(path, options);
     outgoing.end(body instanceof Uint8Array ? body : JSON.stringify(body));
     const [response] = await once(outgoing, 'response');
     return response;
@@ -31,7 +41,7 @@ export function clientFor({ port, socket }) {
     return { status, headers, code: headers['modelpin-error'], text, lines, body: lines.at(-1) };
   }
 
-  return { port, socket, begin, open, call, close: () => agent.destroy() };
+  return { port, socket, key, head, begin, open, call, close: () => agent.destroy() };
 }
 
 /** What `work` gives, or else `{ lost }` or `{ hung }`; and when it began and ended. */

@@ -5,8 +5,8 @@ const GAUGES = ['modelpin_slots_in_use', 'modelpin_queue_depth', 'modelpin_held_
 /** Longer than a probe of a frozen server, or the wait for the rest of a refused body. */
 const SETTLE_MS = 10_000;
 
-/** Notes what an unused sidecar holds. What this returns requires, once the clients have gone, that it holds no more. */
-export async function watchLeftovers(subject) {
+/** Notes what an unused subject holds. What this returns requires, once the clients have gone, that it holds no more. */
+export async function watchLeftovers(subject, closeIdle = () => subject.load({ backends: {}, models: [] })) {
   const before = await subject.resources();
 
   async function ownCounts() {
@@ -21,15 +21,15 @@ export async function watchLeftovers(subject) {
 
   return async (report) => {
     const held = await settled(ownCounts);
-    // Idle connections are kept on purpose, until their address leaves the table. One that outlives that is lost.
-    await subject.load({ backends: {}, models: [] });
+    // Idle connections are kept on purpose, at a sidecar until their address leaves the table. Any other is lost.
+    await closeIdle();
     const left = Object.fromEntries([...held, ...(await settled(handles))]);
     report.require(Object.keys(left).length === 0, `slots, waiters, bytes, sockets and timers left: ${listed(left)}`);
   };
 }
 
 async function settled(look) {
-  let last = [['unanswered look at the sidecar', 1]];
+  let last = [['unanswered look at the subject', 1]];
   const isClear = async () => {
     last = await look();
     return last.length === 0;

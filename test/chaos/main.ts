@@ -35,7 +35,7 @@ const {
   only,
   load,
 } = new Command('npm run chaos --')
-  .description('Tries to break the built sidecar. Needs Linux.')
+  .description('Tries to break the built sidecar and gate. Needs Linux.')
   .option('--seed <number>', 'chooses the prompts, requests and faults (default: a new one)', upTo(MAX_SEED))
   .option('--short', 'fewer requests and loads, and no wait for a slow server')
   .addOption(new Option('--only <part>', 'run one part').choices(Object.keys(PARTS)))

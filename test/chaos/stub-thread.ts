@@ -7,7 +7,15 @@ export async function startStubThread(options = {}) {
   const floods = new Int32Array(new SharedArrayBuffer(4));
   const worker = new Worker(import.meta.filename, { workerData: { ...options, floods } });
   const [resources] = await once(worker, 'message');
-  return { resources, floods: () => Atomics.load(floods, 0), stop: () => worker.terminate() };
+  return {
+    resources,
+    floods: () => Atomics.load(floods, 0),
+    closeIdle: () => worker.postMessage('close idle connections'),
+    stop: () => worker.terminate(),
+  };
 }
 
-if (!isMainThread) parentPort.postMessage((await startStub(workerData)).resources);
+if (!isMainThread) {
+  const stub = await startStub(workerData);
+  parentPort.on('message', stub.closeIdle).postMessage(stub.resources);
+}

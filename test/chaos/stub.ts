@@ -8,9 +8,13 @@ const ENDLESS_BYTES = 128 * 2 ** 20;
 const HEAD_BYTES = 4096;
 export const CARD_BYTES = 6 * 2 ** 20;
 
+/** The slots of each model at a gate, and of each narrow backend at a sidecar. */
+export const PARALLEL = 16;
 /** A thousand streams have a backend to themselves, so that other loads find slots beside them. */
-export const SLOTS = { stub: 1024, roomy: 1024, narrow: 8 };
-const BACKEND_OF = { waiting: 'roomy', flooding: 'roomy', hogging: 'narrow', queued: 'narrow' };
+const SLOTS = { stub: 1024, roomy: 1024, narrow: PARALLEL, left: PARALLEL, right: PARALLEL };
+const BACKEND_OF = { waiting: 'roomy', flooding: 'roomy', hogging: 'narrow', left: 'left', right: 'right' };
+/** At a gate they need this many models, such as `waiting-7`. These also make its list a large one. */
+export const COPIES = Math.ceil(1000 / PARALLEL);
 
 /** So wide that no prompt is refused for its length, and even the largest goes all the way to the backend. */
 const context = { tokens: 2 ** 26 };
@@ -20,8 +24,8 @@ const token = (response) => line({ response, done: false });
 const ENDING = { response: 'ok', done: true, done_reason: 'stop', prompt_eval_count: 5, eval_count: 2 };
 const DONE = line(ENDING);
 
-/** A backend for what no real Ollama can be made to do. The model's name chooses how it answers. */
-export async function startStub({ lateMs = 0, floods } = {}) {
+/** A backend for what no real Ollama can be made to do. It answers as the model's name says, or a prompt `as NAME`. */
+export async function startStub({ lateMs = 0, floods, copies = 0 } = {}) {
   const verboseCard = cardOf(CARD_BYTES);
 
   function pour(response, text, bytes = ENDLESS_BYTES, last = '') {
@@ -40,7 +44,9 @@ export async function startStub({ lateMs = 0, floods } = {}) {
   const sentences = token('word '.repeat(400)).repeat(8);
   const answers = {
     tiny: (response) => response.end(DONE),
-    queued: (response) => response.end(DONE),
+    shared: (response) => response.end(DONE),
+    left: (response) => response.end(DONE),
+    right: (response) => response.end(DONE),
     late(response) {
       // The strict route wants the answer to name its model.
       const timer = setTimeout(() => response.end(line({ ...ENDING, model: 'late:latest' })), lateMs);
@@ -48,6 +54,7 @@ export async function startStub({ lateMs = 0, floods } = {}) {
     },
     waiting: (response) => response.write(token('word ')),
     pipelined: (response) => response.write(token('word ')),
+    batched: (response) => response.write(token('word ')),
     endless: (response) => pour(response, sentences),
     hogging: (response) => pour(response, sentences),
     flooding(response) {
@@ -60,7 +67,8 @@ export async function startStub({ lateMs = 0, floods } = {}) {
     usual: (response) => pour(response, words, words.length * 4, DONE),
     tenfold: (response) => pour(response, words, words.length * 40, DONE),
   };
-  const names = Object.keys(answers);
+  const copiesOf = (name) => Array.from({ length: copies }, (_, index) => `${name}-${index}`);
+  const names = [...Object.keys(answers), ...copiesOf('waiting'), ...copiesOf('flooding')];
   const facts = {
     '/api/version': { version: '0.24.0' },
     '/api/tags': { models: names.map((name) => ({ name: `${name}:latest`, digest: DIGEST, modified_at: '2026' })) },
@@ -78,8 +86,15 @@ export async function startStub({ lateMs = 0, floods } = {}) {
       if (head.includes('"verbose":true')) response.end(verboseCard);
       else if (head.includes('"_debug_render_only"')) response.end(line({ _debug_info: { rendered_template: head } }));
       else if (facts[request.url]) response.end(line(facts[request.url]));
-      else answers[/"model":"(\w+)/.exec(head)[1]](response);
+      else generate(head, response);
     });
+  }
+
+  function generate(head, response) {
+    const [, model] = /"model":"(\w+)/.exec(head);
+    // These two evict each other.
+    if (model === 'left' || model === 'right') facts['/api/ps'].models = [{ name: `${model}:latest`, digest: DIGEST }];
+    answers[/"as (\w+)"/.exec(head)?.[1] ?? model](response);
   }
 
   const servers = [];
@@ -95,6 +110,9 @@ export async function startStub({ lateMs = 0, floods } = {}) {
     resources: {
       backends,
       models: names.map((model) => ({ model, context, backends: [{ name: BACKEND_OF[model] ?? 'stub' }] })),
+    },
+    closeIdle() {
+      for (const server of servers) server.closeIdleConnections();
     },
     stop() {
       for (const server of servers) server.close().closeAllConnections();

@@ -1,41 +1,82 @@
-import { readdirSync, readFileSync, readlinkSync, renameSync, writeFileSync } from 'node:fs';
+import { mkdirSync, readdirSync, readFileSync, readlinkSync, renameSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { pathToFileURL } from 'node:url';
 import { readAnnotations } from '../../operator/inject/annotations.ts';
 import { sidecarContainer } from '../../operator/inject/container.ts';
+import { gateContainer } from '../../operator/inject/gated/container.ts';
 import { parseQuantity } from '../../operator/inject/settings.ts';
 import { tempDir } from '../../scripts/lab/cleanup.ts';
 import { freePort } from '../../scripts/lab/ports.ts';
 import { startServer } from '../../scripts/lab/server.ts';
 import { waitFor } from '../../scripts/lab/wait.ts';
+import { gateTableText } from '../support/gate.ts';
 import { tableText, tally } from '../support/sidecar.ts';
+import { PARALLEL } from './stub.ts';
 
-const CONTAINER = sidecarContainer({ spec: { containers: [] } }, readAnnotations({}).value, { image: 'modelpin' });
-export const MEMORY_LIMIT = parseQuantity(CONTAINER.resources.limits.memory);
-export const MEMORY_FLAGS = CONTAINER.args.filter((flag) => flag.startsWith('--max-'));
+const [POD, ANNOTATIONS, SETTINGS] = [{ spec: { containers: [] } }, readAnnotations({}).value, { image: 'modelpin' }];
+const GATED = { annotations: ANNOTATIONS, server: { container: {} }, shared: { origins: [] }, drain: {} };
+const CONTAINERS = {
+  sidecar: sidecarContainer(POD, ANNOTATIONS, SETTINGS),
+  gate: gateContainer(GATED, POD, SETTINGS),
+};
+const PROBE = `--import=${pathToFileURL(join(import.meta.dirname, 'probe.js'))}`;
 
-const NODE_FLAGS = [
-  ...CONTAINER.command.slice(1, -1),
-  `--import=${pathToFileURL(join(import.meta.dirname, 'probe.js'))}`,
-];
+export const KEYS = { first: 'first-key', second: 'second-key', bystander: 'bystander-key' };
 
-/** The shipped bundle as a process, with the flags of an injected container, and the means to watch it from outside. */
-export async function startSubject(dist, resources) {
+/** With `key`, the sidecar shows that to its backend `gate`. */
+export function startSubject(dist, resources, key) {
+  return startBundle(dist, 'sidecar', resources, tableText, (folder) => {
+    const socket = join(folder, 'lines.sock');
+    const login = key ? [`--credentials-dir=${writeSecrets(folder, { 'ai.gate': key })}`] : [];
+    return { socket, flags: [`--socket=${socket}`, ...login] };
+  });
+}
+
+/** A gate before the stub, for the holders of KEYS. Only the slots of each model ever run out. */
+export function startGateSubject(dist, resources) {
+  const textOf = ({ models }) =>
+    gateTableText({
+      backend: { concurrency: PARALLEL * models.length },
+      gate: { callers: 'Authenticated' },
+      models: models.map(({ backends, ...model }) => model),
+    });
+  return startBundle(dist, 'gate', resources, textOf, (folder) => ({
+    flags: [
+      '--listen=127.0.0.1',
+      `--upstream=${resources.backends.stub.url}`,
+      `--parallel=${PARALLEL}`,
+      `--keys-dir=${writeSecrets(folder, KEYS)}`,
+    ],
+  }));
+}
+
+function writeSecrets(parent, secrets) {
+  const folder = join(parent, 'secrets');
+  mkdirSync(folder);
+  for (const [name, text] of Object.entries(secrets)) writeFileSync(join(folder, name), text);
+  return folder;
+}
+
+/** A shipped bundle as a process, with the flags of its injected container, and the means to watch it from outside. */
+async function startBundle(dist, program, resources, textOf, prepare) {
+  const container = CONTAINERS[program];
+  const memoryFlags = container.args.filter((flag) => flag.startsWith('--max-'));
   const folder = tempDir('chaos');
-  const [table, socket] = [join(folder.path, 'table.json'), join(folder.path, 'lines.sock')];
+  const table = join(folder.path, 'table.json');
   const writeTable = (text) => {
     writeFileSync(`${table}.next`, text);
     renameSync(`${table}.next`, table);
   };
-  writeTable(tableText(resources));
+  writeTable(textOf(resources));
 
   const [port, adminPort] = [await freePort(), await freePort()];
-  const flags = [`--table=${table}`, `--socket=${socket}`, `--port=${port}`, `--admin-port=${adminPort}`];
+  const { socket, flags: own } = prepare(folder.path);
+  const flags = [`--table=${table}`, `--port=${port}`, `--admin-port=${adminPort}`, '--admin-listen=127.0.0.1'];
   const child = await startServer(
     process.execPath,
-    [...NODE_FLAGS, join(dist, 'sidecar.js'), ...flags, '--admin-listen=127.0.0.1', ...MEMORY_FLAGS],
+    [...container.command.slice(1, -1), PROBE, join(dist, `${program}.js`), ...flags, ...own, ...memoryFlags],
     {
-      env: Object.fromEntries((CONTAINER.env ?? []).map(({ name, value }) => [name, value])),
+      env: Object.fromEntries((container.env ?? []).map(({ name, value }) => [name, value])),
       isReady: (server) => server.output().includes('"listening"'),
     },
   );
@@ -47,6 +88,8 @@ export async function startSubject(dist, resources) {
   const subject = {
     port,
     socket,
+    memoryFlags,
+    memoryLimit: parseQuantity(container.resources.limits.memory),
     /** Set once it has ended. */
     exit: undefined,
     output: child.output,
@@ -54,7 +97,7 @@ export async function startSubject(dist, resources) {
     admin,
     writeTable,
     async load(next) {
-      const text = tableText(next);
+      const text = textOf(next);
       writeTable(text);
       await waitFor('the new table', async () => (await admin('/readyz')).includes(JSON.parse(text).revision));
     },
@@ -71,7 +114,7 @@ export async function startSubject(dist, resources) {
     /** A metric, summed over its labels. */
     async gauge(name) {
       const text = await admin('/metrics');
-      if (!text.includes(`# TYPE ${name} `)) throw new Error(`the sidecar has no metric ${name}`);
+      if (!text.includes(`# TYPE ${name} `)) throw new Error(`the ${program} has no metric ${name}`);
       const samples = [...text.matchAll(new RegExp(`^${name}(?:{.*})? (\\S+)$`, 'gm'))];
       return samples.reduce((total, [, value]) => total + Number(value), 0);
     },

@@ -56,5 +56,5 @@ export function bodyFor(entrance, fill, size, model = 'tiny') {
 }
 
 export const STREAMING = ['/api/chat', '/v1/chat/completions', '/v1/responses'];
-export const hello = (entrance, model) => bodyFor(entrance, ({ prompt }) => prompt('"hi"'), 0, model);
-export const streamed = (entrance, model) => ({ ...JSON.parse(hello(entrance, model)), stream: true });
+export const hello = (entrance, model, text = 'hi') => bodyFor(entrance, ({ prompt }) => prompt(`"${text}"`), 0, model);
+export const streamed = (entrance, model, text) => ({ ...JSON.parse(hello(entrance, model, text)), stream: true });

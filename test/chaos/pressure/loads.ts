@@ -1,30 +1,34 @@
-import { once } from 'node:events';
 import { connect } from 'node:net';
 import { timed } from '../client.ts';
 import { CARD_BYTES } from '../stub.ts';
 import { bodyFor, ENTRANCES, FILLINGS, hello, nested, STREAMING, streamed } from './bodies.ts';
+import { crowdingLoads } from './crowding.ts';
 import { abandonPipelines, fullSpeed, hogSlots, stalledStreams, unreadStdout } from './readers.ts';
-import { deliver, HUNG_MS } from './send.ts';
+import { deliver, firstOutcome, HUNG_MS } from './send.ts';
 
 const MIB = 2 ** 20;
-const ALL = Object.keys(ENTRANCES);
+const entrancesOf = (isGate) => Object.keys(ENTRANCES).filter((entrance) => !isGate || entrance !== 'socket');
 const FULL = ['ok', 'busy', 'body_too_large'];
 const MAX_ROUNDS = 20;
 
 const send = (client, entrance, body) => timed(() => deliver(client, entrance, body), HUNG_MS);
 const toEach = (client, entrances, bodyOf) => entrances.map((entrance) => send(client, entrance, bodyOf(entrance)));
 
-/** Ten of the fifty go each way in. Which is first decides who gets the memory, so the long form gives each a turn. */
-function fiftyBodies(filling, bytes, { long, seed }) {
+/** The fifty go each way in, in equal runs. Which is first decides who gets the memory, so the long form gives each a turn. */
+function fiftyBodies(filling, bytes, { long, seed, isGate }) {
+  const all = entrancesOf(isGate);
   return {
     name: `50 bodies of ${bytes / MIB} MiB: ${filling}`,
     allowed: FULL,
     // Built before the clock starts.
-    prepare: () => ALL.map((entrance) => [entrance, bodyFor(entrance, FILLINGS[filling], bytes)]),
+    prepare: () => all.map((entrance) => [entrance, bodyFor(entrance, FILLINGS[filling], bytes)]),
     async run({ client }, bodies) {
       const results = [];
-      for (let first = 0; first < (long ? ALL.length : 1); first++) {
-        const order = Array.from({ length: 50 }, (_, at) => bodies[(seed + first + Math.floor(at / 10)) % ALL.length]);
+      for (let first = 0; first < (long ? all.length : 1); first++) {
+        const order = Array.from(
+          { length: 50 },
+          (_, at) => bodies[(seed + first + Math.floor((at * all.length) / 50)) % all.length],
+        );
         results.push(...(await Promise.all(order.map(([entrance, body]) => send(client, entrance, body)))));
       }
       return results;
@@ -32,7 +36,7 @@ function fiftyBodies(filling, bytes, { long, seed }) {
   };
 }
 
-/** Far more than the sidecar takes. */
+/** Far more than the subject takes. */
 function* unending() {
   yield '{"model":"tiny","prompt":"';
   const piece = Buffer.alloc(MIB, 'x');
@@ -40,25 +44,25 @@ function* unending() {
 }
 
 /** Node's own client would send millions of chunks too slowly. */
-async function sendBytewise({ port }) {
+async function sendBytewise({ port, head }) {
   const chunked = (text) => text.replace(/./g, '1\r\n$&\r\n');
-  const socket = connect(port, '127.0.0.1');
-  socket.write('POST /api/generate HTTP/1.1\r\nHost: localhost\r\nTransfer-Encoding: chunked\r\n\r\n');
+  const socket = connect(port, '127.0.0.1').on('error', () => {});
+  socket.write(head('POST /api/generate', 'Transfer-Encoding: chunked'));
   socket.write(chunked('{"model":"tiny","stream":false,"prompt":"'));
   socket.write(chunked('x').repeat(4 * MIB));
   socket.write(`${chunked('"}')}0\r\n\r\n`);
-  const [head] = await once(socket, 'data');
+  const outcome = await firstOutcome(socket);
   socket.destroy();
-  return { outcome: /^modelpin-error: (\w+)/im.exec(head)?.[1] ?? 'ok' };
+  return { outcome };
 }
 
 function runaway(name, model) {
   return {
     name,
     allowed: ['answer_too_large', 'busy'],
-    run: ({ client }) =>
+    run: ({ client, isGate }) =>
       Promise.all([
-        ...toEach(client, ALL, (entrance) => hello(entrance, model)),
+        ...toEach(client, entrancesOf(isGate), (entrance) => hello(entrance, model)),
         ...toEach(client, STREAMING, (entrance) => Buffer.from(JSON.stringify(streamed(entrance, model)))),
       ]),
   };
@@ -84,7 +88,7 @@ function together(name, loads, repeated = []) {
         (await load.run(lab, prepared.get(load))).map((result) => ({
           ...result,
           load: load.name,
-          allowed: [...load.allowed, 'busy'],
+          allowed: [...(result.allowed ?? load.allowed), 'busy'],
         }));
       let over = false;
       const first = Promise.all(loads.map(runOne)).finally(() => {
@@ -100,9 +104,23 @@ function together(name, loads, repeated = []) {
   };
 }
 
+/** Every other load comes from the second key. Past the bound on connections, the heaviest caller's are closed. */
+function fromTwoKeys(name, loads) {
+  const dealt = loads.map((load, at) => ({
+    ...load,
+    async run(lab, prepared) {
+      const results = await load.run(at % 2 ? { ...lab, client: lab.second, second: lab.client } : lab, prepared);
+      return results.map((result) => ({ ...result, allowed: [...(result.allowed ?? load.allowed), 'lost'] }));
+    },
+  }));
+  // Two halves are the whole budget, of which only small requests have a part kept for them.
+  return { ...together(name, dealt), fillsBudget: true };
+}
+
 /** `run` gives the result of each request, and `allowed` the outcomes that they may have. */
 export function loadsFor(options) {
-  const { long } = options;
+  const { long, isGate } = options;
+  const entrances = entrancesOf(isGate);
   const oneTurn = { ...options, long: false };
   const fillings = long ? Object.keys(FILLINGS) : ['ASCII text with one emoji', 'empty objects'];
   // At 30 MiB these are refused unparsed. Smaller ones get in, and cost far more.
@@ -118,17 +136,17 @@ export function loadsFor(options) {
     {
       name: 'bodies that never end',
       allowed: ['body_too_large', 'busy'],
-      run: ({ client }) => Promise.all(toEach(client, ALL, unending)),
+      run: ({ client }) => Promise.all(toEach(client, entrances, unending)),
     },
     long && {
       name: 'bodies that stop halfway',
       allowed: ['invalid_request'],
-      run: ({ client }) => Promise.all(toEach(client, ALL, () => ['{"model":"tiny","prompt":"'])),
+      run: ({ client }) => Promise.all(toEach(client, entrances, () => ['{"model":"tiny","prompt":"'])),
     },
     {
       name: 'JSON nested a million deep',
       allowed: ['invalid_request'],
-      run: ({ client }) => Promise.all(toEach(client, ALL, (entrance) => bodyFor(entrance, nested, 1_000_000))),
+      run: ({ client }) => Promise.all(toEach(client, entrances, (entrance) => bodyFor(entrance, nested, 1_000_000))),
     },
     long && {
       name: 'a body of 4 MiB in chunks of one byte',
@@ -163,13 +181,23 @@ export function loadsFor(options) {
   ];
 
   const costliest = fiftyBodies('ASCII text with one emoji', 30 * MIB, oneTurn);
-  if (!long) return [...large(options), ...rest, together('several loads at once', [stalled, costliest, ...lesser])];
+  const crowding = crowdingLoads(options);
+  const some = together('several loads at once', [stalled, costliest, ...lesser]);
+  if (!long) return isGate ? [...crowding, some] : [...large(options), ...rest, ...crowding, some];
+  const earlier = [stalled, ...large(oneTurn), ...rest, ...lesser];
+  const combinable = crowding.filter(({ alone }) => !alone);
   return [
     stalled,
     ...large(options),
     ...rest,
     ...lesser,
+    ...crowding,
     together('1,000 stalled streams beside large bodies', [stalled], [costliest, rest[0]]),
-    together('all loads at once', [stalled, ...large(oneTurn), ...rest, ...lesser]),
+    ...(isGate
+      ? [
+          together('all loads at once, from one key', earlier),
+          fromTwoKeys('all loads at once, from two keys and strangers', [...earlier, ...combinable]),
+        ]
+      : [together('all loads at once', [...earlier, ...combinable])]),
   ];
 }

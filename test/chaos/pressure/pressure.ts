@@ -1,59 +1,86 @@
 import { setTimeout as sleep } from 'node:timers/promises';
+import { waitFor } from '../../../scripts/lab/wait.ts';
 import { tally } from '../../support/sidecar.ts';
 import { clientFor, timed } from '../client.ts';
 import { watchLeftovers } from '../leftovers.ts';
 import { listed, mebibytes, seconds } from '../report.ts';
+import { COPIES } from '../stub.ts';
 import { startStubThread } from '../stub-thread.ts';
-import { MEMORY_FLAGS, MEMORY_LIMIT, startSubject } from '../subject.ts';
+import { KEYS, startGateSubject, startSubject } from '../subject.ts';
 import { loadsFor } from './loads.ts';
+import { HUNG_MS } from './send.ts';
 
 /** Generous, as the machine may be busy. The times themselves are reported. */
 const SLOW_MS = 30_000;
-const MAX_BYSTANDERS = 5000;
+const MAX_BYSTANDERS = 20_000;
+const SMALL = { prompt: 'hello', pauseMs: 50 };
+/** Each on a new connection, which has to get in too. */
+const LARGE = { prompt: 'x'.repeat(2 ** 20), pauseMs: 250, headers: { connection: 'close' } };
 
-/** One sidecar takes every load in turn, so that what one leaves behind counts against the next. */
 export async function pressure(options) {
-  const { dist, report } = options;
-  const loads = loadsFor(options).filter(({ name }) => name.includes(options.load));
-  report.section(`Pressure, against a limit of ${mebibytes(MEMORY_LIMIT)} (${MEMORY_FLAGS.join(' ')})`);
-  if (loads.length === 0) return report.require(false, `no load has "${options.load}" in its name`);
-  const stub = await startStubThread();
-  let subject = await startSubject(dist, stub.resources);
-  let requireNoLeftovers = await watchLeftovers(subject);
+  const { report, load } = options;
+  const plans = ['sidecar', 'gate'].map((program) => {
+    const loads = loadsFor({ ...options, isGate: program === 'gate' });
+    return [program, loads.filter(({ name }) => `${program}: ${name}`.includes(load))];
+  });
+  const chosen = plans.filter(([, loads]) => loads.length > 0);
+  if (chosen.length === 0) report.require(false, `no load has "${load}" in its name`);
+  for (const [program, loads] of chosen) await press(options, program, loads);
+}
 
-  for (const { name, allowed, combined, prepare, run } of loads) {
+/** One process takes every load in turn, so that what one leaves behind counts against the next. */
+async function press({ dist, report }, program, loads) {
+  const isGate = program === 'gate';
+  const stub = await startStubThread({ copies: isGate ? COPIES : 0 });
+  async function start() {
+    const started = await (isGate ? startGateSubject : startSubject)(dist, stub.resources);
+    return [started, await watchLeftovers(started, isGate ? stub.closeIdle : undefined)];
+  }
+  let [subject, requireNoLeftovers] = await start();
+  const { memoryLimit, memoryFlags } = subject;
+  report.section(`Pressure on a ${program}, against a limit of ${mebibytes(memoryLimit)} (${memoryFlags.join(' ')})`);
+
+  for (const { name, allowed, combined, fillsBudget, maxStallMs = Number.POSITIVE_INFINITY, prepare, run } of loads) {
     const prepared = prepare?.();
-    const client = clientFor(subject);
+    const clients = [KEYS.first, KEYS.second, KEYS.bystander, undefined].map((key) =>
+      clientFor(subject, isGate ? key : undefined),
+    );
+    const [client, second, bystander, stranger] = clients;
     subject.resetPeak();
-    const stopAsking = askMeanwhile(client, subject);
+    const askers = (isGate ? [SMALL, LARGE] : [SMALL]).map((kind) => askMeanwhile(bystander, subject, kind));
+    const served = () => Promise.all(askers.map(({ askedAgain }) => askedAgain()));
     const [began, logged] = [performance.now(), subject.output().length];
-    const results = await run({ client, stub, subject }, prepared);
-    const others = await stopAsking();
-    client.close();
+    const results = await run({ client, second, stranger, served, stub, subject, isGate, dist }, prepared);
+    const [small, large = []] = await Promise.all(askers.map(({ stop }) => stop()));
+    for (const each of clients) each.close();
     if (subject.exit !== undefined) {
-      report.require(false, `${name}: the sidecar died (${/FATAL.*/.exec(subject.output()) ?? subject.exit})`);
+      report.require(false, `${name}: the ${program} died (${/FATAL.*/.exec(subject.output()) ?? subject.exit})`);
       await subject.stop();
-      subject = await startSubject(dist, stub.resources);
-      requireNoLeftovers = await watchLeftovers(subject);
+      [subject, requireNoLeftovers] = await start();
       continue;
     }
 
     const failures = report.failures.length;
     const peak = subject.peakRss();
-    const outcomes = results.map(({ outcome, lost }) => outcome ?? (lost ? `lost (${lost})` : 'hung'));
-    const served = others.filter(({ status }) => status === 200).length;
-    const [slowest, slowestOther] = [results, others].map((all) => Math.max(...all.map(({ ms }) => ms)));
-    report.require(
-      peak < MEMORY_LIMIT &&
-        outcomes.every((outcome, at) => (results[at].allowed ?? allowed).includes(outcome)) &&
-        served === others.length &&
-        Math.max(combined ? 0 : slowest, slowestOther) < SLOW_MS,
-      `${name} (${seconds(performance.now() - began)}): peak ${mebibytes(peak)}; ${listed(tally(outcomes))} within ${seconds(slowest)}; ` +
-        `${served} of ${others.length} others served within ${seconds(slowestOther, 2)}, ` +
-        `or ${seconds(Math.max(...others.map(({ cpuMs }) => cpuMs)), 2)} of the sidecar's processor time`,
+    const outcomes = results.map(({ outcome, lost }) => outcome ?? (lost ? 'lost' : 'hung'));
+    const odd = results.findIndex(({ allowed: own = allowed }, at) => !own.includes(outcomes[at]));
+    const failed = [...small, ...large.filter(({ code }) => !(fillsBudget && code === 'busy'))].filter(
+      ({ status }) => status !== 200,
     );
-    const odd = results.find(({ allowed: own = allowed }, at) => !own.includes(outcomes[at]));
-    if (odd?.load) report.note(`${odd.load}: ${outcomes[results.indexOf(odd)]}`);
+    const most = (all, field) => all.reduce((longest, each) => Math.max(longest, each[field]), 0);
+    const share = (all) => `${all.filter(({ status }) => status === 200).length} of ${all.length}`;
+    report.require(
+      peak < memoryLimit &&
+        odd === -1 &&
+        failed.length === 0 &&
+        most([...(combined ? [] : results), ...small, ...large], 'ms') < SLOW_MS &&
+        most(small, 'cpuMs') < maxStallMs,
+      `${name} (${seconds(performance.now() - began)}): peak ${mebibytes(peak)}; ${listed(tally(outcomes))} within ${seconds(most(results, 'ms'))}; ` +
+        `${share(small)} others served within ${seconds(most(small, 'ms'), 2)}, ` +
+        `or ${seconds(most(small, 'cpuMs'), 2)} of the ${program}'s processor time` +
+        (isGate ? `; ${share(large)} of 1 MiB` : ''),
+    );
+    if (odd !== -1) report.note(`${results[odd].load ?? name}: ${results[odd].lost ?? outcomes[odd]}`);
     const reasons = [
       ...subject
         .output()
@@ -61,29 +88,37 @@ export async function pressure(options) {
         .matchAll(/"reason":"([^"]+)"/g),
     ].map(([, reason]) => reason);
     if (report.failures.length > failures) report.note(`backends were left for: ${listed(tally(reasons))}`);
-    const failed = others.filter(({ status }) => status !== 200).map(({ body, lost }) => body?.error ?? lost ?? 'hung');
-    if (failed.length > 0) report.note(`the others got: ${listed(tally(failed))}`);
+    const errors = failed.map(({ body, lost }) => body?.error ?? lost ?? 'hung');
+    if (errors.length > 0) report.note(`the others got: ${listed(tally(errors))}`);
   }
   await requireNoLeftovers(report);
   await subject.stop();
   await stub.stop();
 }
 
-/** Small requests, one after another, until what this returns is called. */
-function askMeanwhile(client, subject) {
+/** Requests of one kind, one after another, until `stop`. */
+function askMeanwhile(client, subject, { prompt, pauseMs, headers }) {
   const results = [];
   let stopped = false;
-  const ask = () => client.call('/api/generate', { model: 'tiny', prompt: 'hello', stream: false });
+  const body = Buffer.from(JSON.stringify({ model: 'tiny', prompt, stream: false }));
+  const ask = () => client.call('/api/generate', body, { headers });
   const asking = (async () => {
     while (!stopped && results.length < MAX_BYSTANDERS) {
       const before = subject.cpuMs();
       results.push({ ...(await timed(ask, SLOW_MS)), cpuMs: subject.cpuMs() - before });
-      await sleep(50);
+      await sleep(pauseMs);
     }
     return results;
   })();
-  return () => {
-    stopped = true;
-    return asking;
+  return {
+    /** Resolves once a request that began after this call has ended. */
+    askedAgain() {
+      const since = performance.now();
+      return waitFor("a bystander's request", () => results.at(-1)?.began > since, HUNG_MS);
+    },
+    stop() {
+      stopped = true;
+      return asking;
+    },
   };
 }

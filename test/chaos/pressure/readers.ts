@@ -1,30 +1,28 @@
-// Loads that differ in how the sidecar's output is read: not at all, not to its end, or as fast as it comes.
-import { once } from 'node:events';
+// Loads that differ in how the subject's output is read: not at all, not to its end, or as fast as it comes.
 import { connect } from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { inParallel } from '../../support/sidecar.ts';
 import { timed } from '../client.ts';
-import { SLOTS } from '../stub.ts';
+import { COPIES, PARALLEL } from '../stub.ts';
 import { bodyFor, hello, STREAMING, streamed } from './bodies.ts';
-import { deliver, HUNG_MS, skim } from './send.ts';
+import { deliver, firstOutcome, HUNG_MS, several, skim } from './send.ts';
 
 const DROPPED_LINES = 'modelpin_log_lines_dropped_total';
 
-const several = (count, work) => Promise.all(Array.from({ length: count }, (_, at) => timed(() => work(at), HUNG_MS)));
-
 /** Takes a stream's first bytes and no more. */
-async function openStream(client, model, at) {
+export async function openStream(client, model, at, prompt) {
   const entrance = STREAMING[at % STREAMING.length];
-  const response = await client.open(entrance, streamed(entrance, model));
+  const response = await client.open(entrance, streamed(entrance, model, prompt));
   return { response, outcome: response.on('error', () => {}).headers['modelpin-error'] ?? 'ok' };
 }
 
 /** For `flooded` of the thousand, the backend goes on until every buffer is full. */
-export async function stalledStreams({ client, stub }, flooded) {
+export async function stalledStreams({ client, stub, isGate }, flooded) {
   const results = [];
   for (let opened = 0; opened < 1000; opened += 20) {
     const model = opened < flooded ? 'flooding' : 'waiting';
-    results.push(...(await several(20, (at) => openStream(client, model, at))));
+    const nameAt = (at) => (isGate ? `${model}-${(opened + at) % COPIES}` : model);
+    results.push(...(await several(20, (at) => openStream(client, nameAt(at), at))));
     for (let floods, looks = 0; model === 'flooding' && floods !== stub.floods() && looks < 100; looks++) {
       floods = stub.floods();
       await sleep(100);
@@ -36,9 +34,9 @@ export async function stalledStreams({ client, stub }, flooded) {
 
 /** Every slot goes to a client that reads nothing. Others must get their turn, and no stream may seem to end well. */
 export async function hogSlots({ client }) {
-  const hogs = await several(SLOTS.narrow, (at) => openStream(client, 'hogging', at));
-  const others = await several(SLOTS.narrow, () => deliver(client, '/api/chat', hello('/api/chat', 'queued')));
-  const ends = await several(SLOTS.narrow, async (at) => {
+  const hogs = await several(PARALLEL, (at) => openStream(client, 'hogging', at));
+  const others = await several(PARALLEL, () => deliver(client, '/api/chat', hello('/api/chat', 'hogging', 'as tiny')));
+  const ends = await several(PARALLEL, async (at) => {
     if (hogs[at].outcome !== 'ok') return hogs[at];
     // One that is dropped for its memory is reset, since an error frame would wait behind all that it has not read.
     const end = await skim(client, hogs[at].response).catch(() => 'client_stalled');
@@ -64,7 +62,7 @@ export function fullSpeed({ client }, ms) {
   });
 }
 
-/** Only the first of a connection's requests is ever answered. What the rest held shows among the leftovers. */
+/** Only the first of a connection's requests is ever begun. Whatever the rest kept shows among the leftovers. */
 export function abandonPipelines({ client }) {
   const body = bodyFor(
     '/api/chat',
@@ -72,18 +70,18 @@ export function abandonPipelines({ client }) {
     0,
     'pipelined',
   );
-  const request = `POST /api/chat HTTP/1.1\r\nHost: localhost\r\nContent-Length: ${body.length}\r\n\r\n${body}`;
+  const request = client.head('POST /api/chat', `Content-Length: ${body.length}`) + body;
   return several(20, async () => {
     const socket = connect(client.port, '127.0.0.1').on('error', () => {});
     socket.write(request.repeat(8));
-    const [head] = await once(socket, 'data');
+    const outcome = await firstOutcome(socket);
     await sleep(200);
     socket.destroy();
-    return { outcome: /^modelpin-error: (\w+)/im.exec(head)?.[1] ?? 'ok' };
+    return { outcome };
   });
 }
 
-/** Sends requests until the pipe and the sidecar's own backlog are full, which the count of dropped lines shows. */
+/** Sends requests until the pipe and the subject's own backlog are full, which the count of dropped lines shows. */
 export async function unreadStdout({ client, subject }) {
   const before = await subject.gauge(DROPPED_LINES);
   subject.stdout.pause();

@@ -2,8 +2,12 @@ import { once } from 'node:events';
 import { connect } from 'node:net';
 import { createInterface } from 'node:readline';
 import { Readable } from 'node:stream';
+import { timed } from '../client.ts';
 
 export const HUNG_MS = 180_000;
+
+export const several = (count, work) =>
+  Promise.all(Array.from({ length: count }, (_, at) => timed(() => work(at), HUNG_MS)));
 
 /** Enough of an answer's end to hold its error frame or terminator. */
 const TAIL_BYTES = 2048;
@@ -35,6 +39,14 @@ async function lineOutcome(socket) {
 async function httpOutcome(client, outgoing) {
   const [response] = await once(outgoing, 'response');
   return skim(client, response);
+}
+
+/** The outcome that a raw connection's first bytes tell. */
+export async function firstOutcome(socket) {
+  for await (const head of socket.iterator({ destroyOnReturn: false })) {
+    return /^modelpin-error: (\w+)/im.exec(head)?.[1] ?? 'ok';
+  }
+  throw new Error('the connection closed with no answer');
 }
 
 export async function skim(client, response) {
