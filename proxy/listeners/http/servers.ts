@@ -1,5 +1,5 @@
 import { once } from 'node:events';
-import { createServer, type RequestListener, type Server } from 'node:http';
+import { createServer, type IncomingMessage, type RequestListener, type Server } from 'node:http';
 import type { AddressInfo, Socket } from 'node:net';
 import type { Listener } from '../../../core/upstream/address-guard.ts';
 import { codeOf, messageOf } from '../../../core/util/errors.ts';
@@ -8,6 +8,8 @@ import { codeOf, messageOf } from '../../../core/util/errors.ts';
 const KEEP_ALIVE_MS = 15 * 60_000;
 /** Node reads all the requests that a client sends ahead, and keeps each. */
 const MAX_PIPELINED = 32;
+/** Of their heads and bodies together. Node stops reading at more, and would then not see the client leave. */
+const MAX_PIPELINED_BYTES = 32 * 1024;
 
 /** A process's HTTP listeners, opened and closed together. */
 export class HttpServers {
@@ -58,15 +60,30 @@ export class HttpServers {
 
 /** Starts a pipelined request only when the one before has been sent, so that a connection holds at most one answer. */
 function oneAtATime(handler: RequestListener): RequestListener {
-  const waiting = new WeakMap<Socket, { count: number }>();
+  const waiting = new WeakMap<Socket, { count: number; bytes: number }>();
   return (request, response) => {
     if (response.socket) return handler(request, response);
-    const ahead = waiting.get(request.socket) ?? { count: 0 };
+    const ahead = waiting.get(request.socket) ?? { count: 0, bytes: 0 };
     waiting.set(request.socket, ahead);
-    if (++ahead.count > MAX_PIPELINED) return void request.socket.destroy();
+    const bytes = sizeOf(request);
+    ahead.bytes += bytes;
+    if (++ahead.count > MAX_PIPELINED || ahead.bytes > MAX_PIPELINED_BYTES) return cutOff(request.socket);
     return void response.once('socket', () => {
       ahead.count -= 1;
+      ahead.bytes -= bytes;
       if (!request.socket.destroyed) handler(request, response);
     });
   };
+}
+
+function sizeOf({ url = '', rawHeaders, headers }: IncomingMessage): number {
+  const body = headers['transfer-encoding'] ? Number.POSITIVE_INFINITY : Number(headers['content-length'] ?? 0);
+  return rawHeaders.reduce((total, text) => total + text.length, url.length + body);
+}
+
+/** Node would still make a request of each of the thousands in what it has read. Told of an upgrade, its parser stops. */
+function cutOff(socket: Socket & { parser?: { onIncoming(): number } | null }): void {
+  const UPGRADE = 2;
+  if (socket.parser) socket.parser.onIncoming = () => UPGRADE;
+  socket.destroy();
 }

@@ -22,9 +22,9 @@ const closing = (socket) => new Promise((resolve) => socket.once('close', resolv
 const allowing = (allowed, results) => results.map((result) => ({ ...result, allowed }));
 
 /** Nothing is read until others have been served. The last request asks for the connection to be closed. */
-async function pipelineLists(client, served, count) {
+async function pipelineLists(client, served, connections, count) {
   const requests = client.head('GET /api/tags').repeat(count - 1) + client.head('GET /api/tags', 'Connection: close');
-  const sockets = Array.from({ length: 50 }, () => dial(client).pause());
+  const sockets = Array.from({ length: connections }, () => dial(client).pause());
   const closed = sockets.map(closing);
   await Promise.all(sockets.map((socket) => new Promise((resolve) => socket.write(requests, resolve))));
   await served();
@@ -40,14 +40,14 @@ async function pipelineLists(client, served, count) {
   });
 }
 
-function pipelines(name, clientOf) {
+function pipelines(name, long, clientOf) {
   return {
     name: `50 connections that pipeline lists and read nothing${name}`,
     allowed: ['ok'],
     run: async (lab) => [
-      ...allowing(['lost'], await pipelineLists(clientOf(lab), lab.served, 1400)),
+      ...allowing(['lost'], await pipelineLists(clientOf(lab), lab.served, 50, 1400)),
       // As many as may be sent ahead.
-      ...(await pipelineLists(clientOf(lab), lab.served, 32)),
+      ...(await pipelineLists(clientOf(lab), lab.served, long ? 50 : 5, 32)),
     ],
   };
 }
@@ -184,8 +184,8 @@ export function crowdingLoads({ long, isGate }) {
   // A sidecar has one caller, who may have all of it.
   const overHalf = [isGate ? 'body_too_large' : 'ok'];
   return [
-    pipelines(isGate ? ', with no key' : '', ({ stranger }) => stranger),
-    isGate && pipelines(', with a key', ({ client }) => client),
+    pipelines(isGate ? ', with no key' : '', long, ({ stranger }) => stranger),
+    isGate && pipelines(', with a key', long, ({ client }) => client),
     isGate && { name: '3,000 idle and half-sent connections', allowed: ['ok'], run: floodConnections },
     { name: 'a list of a million numbers', allowed: overHalf, run: millionNumbers },
     isGate && { name: '320 heads with no body', allowed: ['held', 'busy', 'invalid_request'], run: sendHeadsOnly },

@@ -4,7 +4,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { inParallel } from '../../support/sidecar.ts';
 import { timed } from '../client.ts';
 import { COPIES, PARALLEL } from '../stub.ts';
-import { bodyFor, hello, STREAMING, streamed } from './bodies.ts';
+import { hello, STREAMING, streamed } from './bodies.ts';
 import { deliver, firstOutcome, HUNG_MS, several, skim } from './send.ts';
 
 const DROPPED_LINES = 'modelpin_log_lines_dropped_total';
@@ -62,22 +62,20 @@ export function fullSpeed({ client }, ms) {
   });
 }
 
-/** Only the first of a connection's requests is ever begun. Whatever the rest kept shows among the leftovers. */
+/** Half send more ahead than is kept, and are cut off. Whatever any of them held shows among the leftovers. */
 export function abandonPipelines({ client }) {
-  const body = bodyFor(
-    '/api/chat',
-    () => `"messages":[{"role":"user","content":"${'word '.repeat(20_000)}"}]`,
-    0,
-    'pipelined',
-  );
-  const request = client.head('POST /api/chat', `Content-Length: ${body.length}`) + body;
-  return several(20, async () => {
+  return several(20, async (at) => {
+    const isLarge = at % 2 === 1;
+    const body = JSON.stringify(streamed('/api/chat', 'pipelined', 'word '.repeat(isLarge ? 20_000 : 500)));
+    const request = client.head('POST /api/chat', `Content-Length: ${body.length}`) + body;
     const socket = connect(client.port, '127.0.0.1').on('error', () => {});
     socket.write(request.repeat(8));
-    const outcome = await firstOutcome(socket);
-    await sleep(200);
+    const outcome = await firstOutcome(socket).catch(() => 'lost');
+    // The first answer may begin before the second request is read.
+    if (isLarge && outcome === 'ok' && !socket.closed)
+      await new Promise((resolve) => socket.resume().once('close', resolve));
     socket.destroy();
-    return { outcome };
+    return isLarge ? { outcome: outcome === 'ok' ? 'lost' : outcome, allowed: ['lost'] } : { outcome };
   });
 }
 
