@@ -4,6 +4,8 @@ import type { Item } from './request.ts';
 
 /** What an item or a result costs to keep, besides its text. */
 const ENTRY_BYTES = 512;
+/** What a job costs besides its items until they are done: its signals, and the workers that wait for their turn. */
+const RUNNING_BYTES = 6 * 1024;
 /** Room for an answer is set aside on submission, so that a job which was accepted never has to be dropped. */
 const BYTES_PER_TOKEN = 4;
 
@@ -38,7 +40,7 @@ export class Job {
   constructor(items: readonly Item[], mostTokens: (item: Item) => number) {
     this.#entries = [...items];
     this.#reserved = items.map((item) => itemBytes(item) + mostTokens(item) * BYTES_PER_TOKEN);
-    this.bytes = this.#reserved.reduce((total, bytes) => total + bytes, 0);
+    this.bytes = this.#reserved.reduce((total, bytes) => total + bytes, RUNNING_BYTES);
   }
 
   indexes(): Iterable<number> {
@@ -57,6 +59,7 @@ export class Job {
     this.bytes -= this.#reserved[index] ?? 0;
     this.#entries[index] = result;
     this.#completed += 1;
+    if (this.#completed === this.#entries.length) this.bytes -= RUNNING_BYTES;
     if (result.error) this.#failed += 1;
   }
 
@@ -73,7 +76,12 @@ export class Job {
   }
 }
 
-function itemBytes({ request: { messages, sampling } }: Item): number {
-  const prompt = messages.reduce((total, { role, text }) => total + 64 + role.length + Buffer.byteLength(text), 0);
+export function itemBytes({ request: { messages, sampling } }: Item): number {
+  const prompt = messages.reduce((total, { role, text }) => total + 64 + role.length + textBytes(text), 0);
   return ENTRY_BYTES + prompt + Buffer.byteLength(JSON.stringify(sampling.stop) ?? '');
+}
+
+/** One letter beyond Latin-1 makes V8 keep every letter of its string in two bytes. */
+function textBytes(text: string): number {
+  return /[^\0-\xff]/.test(text) ? 2 * text.length : text.length;
 }

@@ -7,7 +7,7 @@ import type { ProxyState } from '../../pipeline/context.ts';
 import { RequestContext, type RequestOptions } from '../../pipeline/context.ts';
 import { rehearse } from '../../pipeline/inspect.ts';
 import { infer } from '../../pipeline/pipeline.ts';
-import { describeError, type ItemResult, type Job } from './job.ts';
+import { describeError, type ItemResult, itemBytes, type Job } from './job.ts';
 import type { Item } from './request.ts';
 
 /** The items that one caller has under way, over all its batches. */
@@ -89,7 +89,8 @@ async function settle(work: Work, item: Item, running: Set<RequestContext>): Pro
 }
 
 /** The route is looked up for each item, so a pin that is changed or revoked takes effect within a job. */
-async function runItem({ dryRun }: Work, context: RequestContext, { id, model, request }: Item): Promise<ItemResult> {
+async function runItem({ dryRun }: Work, context: RequestContext, item: Item): Promise<ItemResult> {
+  const { id, model, request } = item;
   context.resolve(model);
   if (dryRun) {
     const { backend, spec } = rehearse(context, request);
@@ -102,6 +103,8 @@ async function runItem({ dryRun }: Work, context: RequestContext, { id, model, r
       model_digest: spec.digests?.[0] ?? null,
     };
   }
+  // The store counts the prompt, but not the copies that sending it makes.
+  context.memory.take(itemBytes(item));
   const { output, ending, provenance } = await infer(context, request);
   return {
     id,
