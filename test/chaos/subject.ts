@@ -61,6 +61,8 @@ function writeSecrets(parent, secrets) {
 async function startBundle(dist, program, resources, textOf, prepare) {
   const container = CONTAINERS[program];
   const memoryFlags = container.args.filter((flag) => flag.startsWith('--max-'));
+  const memoryLimit = parseQuantity(container.resources.limits.memory);
+  const environment = Object.fromEntries(container.env.map(({ name, value }) => [name, value]));
   const folder = tempDir('chaos');
   const table = join(folder.path, 'table.json');
   const writeTable = (text) => {
@@ -76,7 +78,7 @@ async function startBundle(dist, program, resources, textOf, prepare) {
     process.execPath,
     [...container.command.slice(1, -1), PROBE, join(dist, `${program}.js`), ...flags, ...own, ...memoryFlags],
     {
-      env: Object.fromEntries((container.env ?? []).map(({ name, value }) => [name, value])),
+      env: { ...environment, CHAOS_MEMORY_LIMIT: String(memoryLimit) },
       isReady: (server) => server.output().includes('"listening"'),
     },
   );
@@ -89,7 +91,7 @@ async function startBundle(dist, program, resources, textOf, prepare) {
     port,
     socket,
     memoryFlags,
-    memoryLimit: parseQuantity(container.resources.limits.memory),
+    memoryLimit,
     /** Set once it has ended. */
     exit: undefined,
     output: child.output,

@@ -22,7 +22,7 @@ export async function waitForReader(reply: Reply, { state, memory, slot, signal 
         new ProxyError('client_stalled', `the client was behind the stream for ${formatDuration(ms)}${why}`);
       // Large requests are refused well before the budget is over.
       const crowdsOut = ms >= CONTENDED_MS && state.memory.refusals > refusals;
-      if (crowdsOut || state.memory.held > state.memory.limit) {
+      if (crowdsOut || memory.isOverdrawn) {
         reply.destroy();
         throw stalled(`, while the ${state.memory.program}'s memory was full`);
       }
