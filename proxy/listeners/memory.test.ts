@@ -53,3 +53,30 @@ test('ordinary requests never force a collection', async () => {
   await nextTurn();
   expect(collect).not.toHaveBeenCalled();
 });
+
+test.each([
+  ['is served with no collection while the process is small', 50, 50, 0, true],
+  ['has garbage collected first', 80, 50, 1, true],
+  ['is refused while the process stays too large', 80, 80, 1, false],
+])('a large request %s', (_, before, after, collections, fits) => {
+  const collect = vi.fn();
+  const used = () => (collect.mock.calls.length > 0 ? after : before) * MIB;
+  const budget = new MemoryBudget(16 * MIB, 'proxy', collect, { limit: 100 * MIB, used });
+  const take = (bytes) => () => new MemoryReservation(budget).take(bytes);
+  if (fits) take(8 * MIB)();
+  else expect(take(8 * MIB)).toThrow('is full');
+  expect(take(1000)).not.toThrow();
+  expect(collect).toHaveBeenCalledTimes(collections);
+});
+
+test("one caller's unread streams keep out its own large requests, and nobody else's", () => {
+  const budget = new MemoryBudget(16 * MIB, 'gate', () => {});
+  const of = (owner) => Object.assign(new MemoryReservation(budget), { owner });
+  const [stalled, other] = [of('heavy'), of('other')];
+  stalled.unsent = 20 * MIB;
+  other.take(MIB);
+  expect(() => of('heavy').take(MIB)).toThrow('their share');
+  expect([stalled.isOverdrawn, other.isOverdrawn]).toEqual([true, false]);
+  for (const memory of [stalled, other]) memory.release();
+  expect(budget.byOwner.size).toBe(0);
+});

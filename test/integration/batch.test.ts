@@ -193,7 +193,7 @@ test.each([
 });
 
 test('a full store is a 429 and drops no job; age makes room', async () => {
-  const proxy = await start({ limits: { batchBytes: 20_000, batchTtlMs: 1500 } });
+  const proxy = await start({ limits: { batchBytes: 26_000, batchTtlMs: 1500 } });
   const submit = (count) => proxy.call(PATH, { items: items(count) });
   expect((await submit(20)).body.error).toMatchObject({ code: 413, message: expect.stringContaining('split it') });
   const { body: kept } = await submit(10);

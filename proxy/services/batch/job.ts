@@ -4,8 +4,9 @@ import type { Item } from './request.ts';
 
 /** What an item or a result costs to keep, besides its text. */
 const ENTRY_BYTES = 512;
-/** What a job costs besides its items until they are done: its signals, and the workers that wait for their turn. */
-const RUNNING_BYTES = 6 * 1024;
+/** What a job costs besides its items, and what more while its workers wait for their turn. */
+const JOB_BYTES = 2048;
+const RUNNING_BYTES = 4096;
 /** Room for an answer is set aside on submission, so that a job which was accepted never has to be dropped. */
 const BYTES_PER_TOKEN = 4;
 
@@ -40,7 +41,7 @@ export class Job {
   constructor(items: readonly Item[], mostTokens: (item: Item) => number) {
     this.#entries = [...items];
     this.#reserved = items.map((item) => itemBytes(item) + mostTokens(item) * BYTES_PER_TOKEN);
-    this.bytes = this.#reserved.reduce((total, bytes) => total + bytes, RUNNING_BYTES);
+    this.bytes = this.#reserved.reduce((total, bytes) => total + bytes, JOB_BYTES + RUNNING_BYTES);
   }
 
   indexes(): Iterable<number> {
