@@ -86,6 +86,18 @@ describe('connections', () => {
     expect(gate.logs.filter(({ route }) => route).length).toBeLessThanOrEqual(21);
   });
 
+  test('a connection that sends a large body ahead is closed, and gives up its slot', async () => {
+    const { gate } = await start({}, hold());
+    const post = (prompt) => {
+      const body = JSON.stringify({ model: 'tiny', prompt });
+      return head('/api/generate', body.length) + body;
+    };
+    const socket = open(gate, post('hello')).resume();
+    await waitFor('the first to run', () => gate.state.memory.held > 0);
+    socket.write(post('x'.repeat(200_000)));
+    await waitFor('it to be given up', () => socket.closed && gate.state.memory.held === 0);
+  });
+
   test("at the bound, a stranger's idle ones are closed, and a caller's stay", async () => {
     const held = hold();
     const { gate, ollama } = await start({}, held);

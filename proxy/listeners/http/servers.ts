@@ -1,5 +1,5 @@
 import { once } from 'node:events';
-import { createServer, type IncomingMessage, type RequestListener, type Server } from 'node:http';
+import { createServer, type IncomingMessage, type RequestListener, type Server, type ServerResponse } from 'node:http';
 import type { AddressInfo, Socket } from 'node:net';
 import type { Listener } from '../../../core/upstream/address-guard.ts';
 import { codeOf, messageOf } from '../../../core/util/errors.ts';
@@ -10,6 +10,9 @@ const KEEP_ALIVE_MS = 15 * 60_000;
 const MAX_PIPELINED = 32;
 /** Of their heads and bodies together. Node stops reading at more, and would then not see the client leave. */
 const MAX_PIPELINED_BYTES = 32 * 1024;
+
+/** With what Node's HTTP server keeps on it, and offers no other way to reach. */
+type HttpSocket = Socket & { parser?: { onIncoming(): number } | null; _httpMessage?: ServerResponse | null };
 
 /** A process's HTTP listeners, opened and closed together. */
 export class HttpServers {
@@ -65,7 +68,9 @@ function oneAtATime(handler: RequestListener): RequestListener {
     if (response.socket) return handler(request, response);
     const ahead = waiting.get(request.socket) ?? { count: 0, bytes: 0 };
     waiting.set(request.socket, ahead);
-    const bytes = sizeOf(request);
+    // Over TLS, an ordinary client's next request can come before Node has let go of the answer that it follows.
+    const follows = ahead.count === 0 && (request.socket as HttpSocket)._httpMessage?.writableEnded;
+    const bytes = follows ? 0 : sizeOf(request);
     ahead.bytes += bytes;
     if (++ahead.count > MAX_PIPELINED || ahead.bytes > MAX_PIPELINED_BYTES) return cutOff(request.socket);
     return void response.once('socket', () => {
@@ -82,7 +87,7 @@ function sizeOf({ url = '', rawHeaders, headers }: IncomingMessage): number {
 }
 
 /** Node would still make a request of each of the thousands in what it has read. Told of an upgrade, its parser stops. */
-function cutOff(socket: Socket & { parser?: { onIncoming(): number } | null }): void {
+function cutOff(socket: HttpSocket): void {
   const UPGRADE = 2;
   if (socket.parser) socket.parser.onIncoming = () => UPGRADE;
   socket.destroy();
