@@ -63,6 +63,11 @@ async function floodConnections({ stranger, served }) {
   });
   const isBounded = () => sockets.filter(({ closed }) => !closed).length <= MAX_CONNECTIONS.app;
   const result = await timed(async () => {
+    // Those in the kernel's backlog are not the subject's yet. A later connection's answer shows that none is left there.
+    const last = dial(stranger);
+    sockets.push(last);
+    last.write(stranger.head('GET /api/version'));
+    await firstOutcome(last);
     // Well before the 30 s after which the headers' own deadline would close them.
     const bounded = await waitFor('connections to be closed', isBounded, 15_000).catch(() => false);
     await served();
