@@ -128,7 +128,8 @@ export function loadsFor(options) {
   const large = (turns) => fillings.map((filling) => fiftyBodies(filling, 30 * MIB, turns));
   const stalled = {
     name: '1,000 stalled streams',
-    allowed: ['ok'],
+    // At a gate, the unread ones take their caller past its half until they are dropped.
+    allowed: isGate ? ['ok', 'busy'] : ['ok'],
     run: (lab) => stalledStreams(lab, long ? 1000 : 60),
   };
   const rest = [
