@@ -1,10 +1,13 @@
 import { once } from 'node:events';
 import { Agent, request } from 'node:http';
+import { connect } from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
 
 /** A client with no timeouts of its own, whose connections can all be dropped. It fits the dialect table's `send`. */
 export function clientFor({ port, socket }, key) {
   const agent = new Agent({ keepAlive: true });
+  // A refused body may still be going out when its request has ended, and then nothing else listens for a reset.
+  agent.createConnection = (options) => connect(options).on('error', () => {});
   const login = key && { authorization: `Bearer ${key}` };
 
   /** A POST whose body is still to be written. Its errors reach whoever awaits the response. */

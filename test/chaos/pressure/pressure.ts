@@ -49,7 +49,9 @@ async function press({ dist, report }, program, loads) {
     const [client, second, bystander, stranger] = clients;
     subject.resetPeak();
     // Node accepts one connection a turn, so behind a flood and every other load at once a new one waits too long.
-    const askers = (isGate ? [SMALL, fillsBudget ? LARGE : DIALLING] : [SMALL]).map((kind) => askMeanwhile(bystander, subject, kind));
+    const askers = (isGate ? [SMALL, fillsBudget ? LARGE : DIALLING] : [SMALL]).map((kind) =>
+      askMeanwhile(bystander, subject, kind),
+    );
     const served = () => Promise.all(askers.map(({ askedAgain }) => askedAgain()));
     const [began, logged] = [performance.now(), subject.output().length];
     const results = await run({ client, second, stranger, served, stub, subject, isGate, dist }, prepared);
