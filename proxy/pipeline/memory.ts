@@ -141,8 +141,8 @@ export class MemoryReservation {
       );
     }
     const isFull = used + bytes > ceiling && (!isLarge || used + bytes - this.budget.overdrawn > ceiling);
-    // An answer grows by the token, and the kernel is asked only now and then.
-    const looks = isLarge && (what === 'body' || (this.#bytes % SMALL_BYTES) + bytes >= SMALL_BYTES);
+    // A request may grow a byte at a time, so the kernel is asked only once in each SMALL_BYTES.
+    const looks = isLarge && (this.#bytes % SMALL_BYTES) + bytes >= SMALL_BYTES;
     if (isFull || (looks && !this.budget.makeRoom(bytes))) {
       this.budget.refusals += 1;
       throw new ProxyError('busy', `the ${program}'s memory for requests and answers is full (${limit} bytes)`);
