@@ -177,10 +177,11 @@ describe('memory', () => {
     socket.write(
       `POST /api/generate HTTP/1.1\r\nHost: localhost\r\nContent-Length: ${body.length}\r\n\r\n${body}`.repeat(3),
     );
-    await waitFor('three prompts', () => ollama.prompts().length === 3);
+    await waitFor('the first prompt', () => ollama.prompts().length === 1);
     socket.destroy();
-    await waitFor('all to end', () => proxy.logs.length === 3 && proxy.state.memory.held === 0, 5000);
-    expect(tally(proxy.logs.map(({ outcome }) => outcome))).toEqual({ client_gone: 3 });
+    await proxy.state.idle();
+    expect([proxy.state.memory.held, ollama.prompts().length]).toEqual([0, 1]);
+    expect(tally(proxy.logs.map(({ outcome }) => outcome))).toEqual({ client_gone: 1 });
   });
 });
 
