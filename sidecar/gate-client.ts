@@ -88,11 +88,11 @@ export class GateLease implements Lease {
   readonly #request: Inference;
   readonly #attempts: Attempts;
   readonly #waits: boolean;
-  readonly #unanswered: Set<GateLease>;
+  readonly #unanswered: GateLease[];
   #withdrawn = false;
 
   /** The lease is in `unanswered` from its call until the gate's headers come. */
-  constructor(attempt: Attempt, request: Inference, attempts: Attempts, unanswered: Set<GateLease>) {
+  constructor(attempt: Attempt, request: Inference, attempts: Attempts, unanswered: GateLease[]) {
     this.target = attempt.connection.endpoint.target;
     this.#attempt = attempt;
     this.#request = request;
@@ -168,9 +168,9 @@ export class GateLease implements Lease {
     const headers: Record<string, string> = { [TERMS_HEADER]: JSON.stringify(this.#terms()) };
     if (context.options.background) headers['modelpin-priority'] = 'background';
     const text = JSON.stringify(Object.assign(body, forced));
-    this.#unanswered.add(this);
+    this.#unanswered.push(this);
     const sending = transport.send({ method: 'POST', path, body: text, traceparent, headers });
-    const response = await sending.finally(() => this.#unanswered.delete(this));
+    const response = await sending.finally(() => this.#unanswered.splice(this.#unanswered.indexOf(this), 1));
 
     const { status, headers: said } = response;
     if (status !== 200) {

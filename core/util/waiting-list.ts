@@ -15,10 +15,17 @@ export interface WaitingListOwner<W> {
   refused?(waiter: W): void;
 }
 
+interface Entry<W, Grant> {
+  waiter: W;
+  outcome: PromiseWithResolvers<Grant>;
+  stopWatching(): void;
+}
+
 /** Requests that wait, in order of arrival. Each leaves once: granted, refused, aborted or at its deadline. */
 export class WaitingList<W, Grant> {
   readonly #owner: WaitingListOwner<W>;
-  readonly #entries = new Map<W, PromiseWithResolvers<Grant> & { stopWatching(): void }>();
+  /** Not a Map, whose discarded tables would keep each request alive until a full garbage collection. */
+  readonly #entries: Entry<W, Grant>[] = [];
   #timer: NodeJS.Timeout | undefined;
 
   constructor(owner: WaitingListOwner<W>) {
@@ -26,11 +33,11 @@ export class WaitingList<W, Grant> {
   }
 
   get size(): number {
-    return this.#entries.size;
+    return this.#entries.length;
   }
 
-  waiters(): IterableIterator<W> {
-    return this.#entries.keys();
+  waiters(): W[] {
+    return this.#entries.map(({ waiter }) => waiter);
   }
 
   wait(waiter: W, signal: Signal, deadline: Deadline | undefined): Promise<Grant> {
@@ -41,10 +48,10 @@ export class WaitingList<W, Grant> {
       clearTimeout(timer);
       signal.removeEventListener('abort', abort);
     };
-    const entry = { stopWatching, ...Promise.withResolvers<Grant>() };
-    this.#entries.set(waiter, entry);
+    const outcome = Promise.withResolvers<Grant>();
+    this.#entries.push({ waiter, outcome, stopWatching });
     this.#timer ??= setInterval(() => this.#owner.recheck(), RECHECK_MS);
-    return entry.promise;
+    return outcome.promise;
   }
 
   grant(waiter: W, grant: Grant): void {
@@ -58,13 +65,13 @@ export class WaitingList<W, Grant> {
   }
 
   #remove(waiter: W): PromiseWithResolvers<Grant> | undefined {
-    const entry = this.#entries.get(waiter);
+    const at = this.#entries.findIndex((entry) => entry.waiter === waiter);
+    const [entry] = at < 0 ? [] : this.#entries.splice(at, 1);
     entry?.stopWatching();
-    this.#entries.delete(waiter);
-    if (this.#entries.size === 0) {
+    if (this.#entries.length === 0) {
       clearInterval(this.#timer);
       this.#timer = undefined;
     }
-    return entry;
+    return entry?.outcome;
   }
 }

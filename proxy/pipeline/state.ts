@@ -41,7 +41,8 @@ export class SharedState<Context> {
   readonly conversations = new Conversations();
   readonly stalls = new StallDetector();
   readonly quarantine = new Quarantine();
-  readonly #running = new Set<Abortable>();
+  /** Not a Set, whose discarded tables would keep each request alive until a full garbage collection. */
+  readonly #running: Abortable[] = [];
   readonly #closing = new AbortController();
   #table: RouteTable | undefined;
   #onIdle: (() => void) | undefined;
@@ -83,22 +84,22 @@ export class SharedState<Context> {
 
   /** Counts a request as running, until what this returns is called. */
   track(request: Abortable): () => void {
-    this.#running.add(request);
+    this.#running.push(request);
     return () => {
-      this.#running.delete(request);
-      if (this.#running.size === 0) this.#onIdle?.();
+      this.#running.splice(this.#running.indexOf(request), 1);
+      if (this.#running.length === 0) this.#onIdle?.();
     };
   }
 
   idle(): Promise<void> {
     return new Promise((resolve) => {
       this.#onIdle = resolve;
-      if (this.#running.size === 0) resolve();
+      if (this.#running.length === 0) resolve();
     });
   }
 
   abortAll(reason: Error): void {
-    for (const request of this.#running) request.abort(reason);
+    for (const request of [...this.#running]) request.abort(reason);
   }
 
   close(): void {

@@ -22,7 +22,7 @@ export class Router implements Backends<RequestContext> {
   readonly #network: Network;
   readonly #mesh: MeshName | undefined;
   readonly #scheduler = new Scheduler();
-  readonly #atGates = new Set<GateLease>();
+  readonly #atGates: GateLease[] = [];
   #upstreams = new Map<string, Upstream>();
 
   constructor(network: Network, mesh: MeshName | undefined) {

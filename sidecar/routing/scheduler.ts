@@ -19,6 +19,8 @@ export interface SlotRequest extends Choice {
   /** It waits for as long as it takes, and does not fill the queue. */
   background: boolean;
   signal: Signal;
+  /** Once it waits: the PinnedModel whose queue it counts toward. */
+  resource?: string;
 }
 
 export interface Placement {
@@ -28,8 +30,7 @@ export interface Placement {
 
 /** The sidecar's queue. One line serves all models, in order of arrival, because models share their servers' slots. */
 export class Scheduler {
-  /** `resource` is the PinnedModel whose queue a request counts toward. */
-  readonly #list = new WaitingList<SlotRequest & { resource: string }, Placement | undefined>(this);
+  readonly #list = new WaitingList<SlotRequest, Placement | undefined>(this);
 
   get waiting(): number {
     return this.#list.size;
@@ -44,7 +45,11 @@ export class Scheduler {
     const { resource, queue } = request.candidates().model;
     if (!background && (retrying ? queue.size === 0 : this.#isFull(resource, queue.size)))
       throw queueIsFull(queue.size);
-    return this.#list.wait({ ...request, resource }, signal, background ? undefined : queueDeadline(queue.timeoutMs));
+    return this.#list.wait(
+      Object.assign(request, { resource }),
+      signal,
+      background ? undefined : queueDeadline(queue.timeoutMs),
+    );
   }
 
   /** After a sound endpoint has freed a slot, nothing else has changed, so the search ends once that slot is taken. */
@@ -52,8 +57,9 @@ export class Scheduler {
     if (this.#list.size === 0) return;
     const server = freed?.isUp(performance.now()) ? freed.server : undefined;
     const inFlight = server?.inFlight;
+    const waiters = this.#list.waiters();
     for (const { background, retrying } of ORDER) {
-      for (const waiter of this.#list.waiters()) {
+      for (const waiter of waiters) {
         if (Boolean(waiter.background) !== background || Boolean(waiter.retrying) !== retrying) continue;
         try {
           const endpoint = chooseEndpoint(waiter);

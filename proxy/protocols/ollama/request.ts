@@ -7,7 +7,7 @@ import { toolsForOllama } from './schema/tools.ts';
 export function encodeRequest(
   { request, plan, check }: Pick<Call, 'request' | 'plan'> & { check: Pick<PinCheck, 'model'> },
   watched = false,
-): { path: string; options: object; body: object } {
+): { path: string; options: object; body: Record<string, unknown> } {
   const { model } = check;
   const { keepAlive: keep_alive, contextTokens: num_ctx } = plan;
   if (request.kind === 'embedding') {
@@ -18,7 +18,7 @@ export function encodeRequest(
     return { path: unscaled ? '/api/embeddings' : '/api/embed', options, body };
   }
 
-  const options = { num_ctx, ...plan.runnerOptions, num_predict: plan.outputTokens, ...plan.sampling };
+  const options = Object.assign({ num_ctx }, plan.runnerOptions, { num_predict: plan.outputTokens }, plan.sampling);
   const body = {
     model,
     keep_alive,
@@ -31,8 +31,8 @@ export function encodeRequest(
     logprobs: request.logprobs === undefined ? undefined : true,
     top_logprobs: request.logprobs,
     options,
-    ...(request.kind === 'chat' ? chatFields(request, plan.runtime) : completionFields(request)),
   };
+  Object.assign(body, request.kind === 'chat' ? chatFields(request, plan.runtime) : completionFields(request));
   return { path: request.kind === 'chat' ? '/api/chat' : '/api/generate', options, body };
 }
 

@@ -13,7 +13,7 @@ import {
   type TagList,
 } from '../../../core/upstream/ollama-api.ts';
 import { judgePin, refusesOverflow, sameListing } from '../../../core/upstream/pin.ts';
-import { type HttpRequest, readReply } from '../../../core/upstream/short-reply.ts';
+import { readReply } from '../../../core/upstream/short-reply.ts';
 import { isObject, parseObject } from '../../../core/util/json.ts';
 import type { Chat } from '../../inference.ts';
 import type { Call, CallResult, Inventory, PinCheck, Plan, Protocol, Session } from '../protocol.ts';
@@ -88,9 +88,9 @@ export class OllamaSession implements Session {
   }
 
   async call(call: Call, check: PinCheck): Promise<CallResult> {
-    const { request, plan, traceparent } = call;
+    const { request, plan } = call;
     const { path, options, body } = encodeRequest({ request, plan, check }, call.backend.stallTimeoutMs !== undefined);
-    const { response, model } = await this.#send(call, check, { method: 'POST', path, traceparent }, body);
+    const { response, model } = await this.#send(call, check, path, body);
     const answer = await readAnswer(response, call, ({ error }) => failure(200, path, error, request, plan));
     const named = answer.model === model ? check.model : answer.model;
     return { api: path, options, last: answer.last, ending: answer.ending, model: named };
@@ -122,17 +122,18 @@ export class OllamaSession implements Session {
     return { runtime: version, tags: await readTags(this.transport), loaded: await readLoaded(this.transport) };
   }
 
-  async #send({ request, plan }: Call, check: PinCheck, http: HttpRequest, body: object) {
+  async #send({ request, plan, traceparent }: Call, check: PinCheck, path: string, body: Record<string, unknown>) {
     // Whatever happens to this call, the check before it must not serve another.
     if (this.#listed) this.#listed.sentAt = 0;
     for (let tries = 1; ; tries++) {
       const model = this.#nameOf(check);
-      const response = await this.transport.send({ ...http, body: JSON.stringify({ ...body, model }) });
+      body.model = model;
+      const response = await this.transport.send({ method: 'POST', path, traceparent, body: JSON.stringify(body) });
       if (response.status === 200) return { response, model };
       const error = (await readErrorBody(response))?.error;
       if (this.#turnsToTag(check, model, response.status, error)) continue;
       if (tries < LOOKUP_TRIES && LOOKUP_FAILED.test(String(error))) continue;
-      throw failure(response.status, http.path, error, request, plan);
+      throw failure(response.status, path, error, request, plan);
     }
   }
 
