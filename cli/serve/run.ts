@@ -2,7 +2,7 @@ import type { Table } from '../../core/table/table.ts';
 import { followCredentials } from '../../core/upstream/credentials-dir.ts';
 import { messageOf } from '../../core/util/errors.ts';
 import { type FirstRead, fingerprint, follow, keepRead } from '../../core/util/follow.ts';
-import { collectGarbage } from '../../core/util/garbage.ts';
+import { collectWhenQuiet } from '../../core/util/garbage.ts';
 import { createLogger, type Logger } from '../../core/util/log.ts';
 import { settledWithin } from '../../core/util/wait.ts';
 import type { RunningProxy } from '../../proxy/listeners/listeners.ts';
@@ -13,8 +13,6 @@ import type { ServeFlags } from './options.ts';
 import { type TableSource, tokenFile } from './sources.ts';
 
 const FLUSH_SPANS_MS = 2000;
-/** After the first probe, which the app's own start waits for. */
-const SETTLE_MS = 1500;
 
 type Start = (options: SidecarOptions) => Promise<RunningProxy>;
 
@@ -69,8 +67,7 @@ export async function runProxy(source: TableSource, flags: ServeFlags, start: St
   });
   if (!table) state.metrics.tableRefused();
   log.info({ port, adminPort, ...(table && summary(table)) }, 'listening');
-  // Starting leaves a fifth of the memory as garbage, which V8 would keep for as long as the sidecar is idle.
-  setTimeout(collectGarbage, SETTLE_MS).unref();
+  collectWhenQuiet();
 
   const unfollow = follow(source, first, {
     changed(next) {

@@ -8,6 +8,8 @@ export function sidecarNodeFlags(memoryLimitMib = 512): string[] {
     // A young generation this small is collected in a millisecond, which is not worth a task or other threads.
     '--no-parallel-scavenge',
     '--no-minor-gc-task',
+    // V8 would shrink the heap after 8 s of quiet and drop its compiled code, so each burst began at a third of the speed.
+    '--no-memory-reducer',
     // A smaller heap also grows in smaller steps.
     `--max-old-space-size=${Math.floor(memoryLimitMib * 0.75)}`,
   ];

@@ -91,7 +91,7 @@ export class Connection implements HttpClient {
     if (this.#closedBy) return Promise.reject(this.#closedBy);
     const headers = body === undefined ? [] : ['content-type', 'application/json'];
     if (traceparent) headers.push('traceparent', traceparent);
-    if (extra) headers.push(...Object.entries(extra).flat());
+    if (extra) for (const header of Object.entries(extra)) headers.push(...header);
     if (this.#host) headers.push('host', this.#host);
     if (this.isGate) headers.push(NAMES_HEADER, 'server');
     const { credential } = this;

@@ -1,12 +1,15 @@
 import { getBOMEncoding } from '@exodus/bytes/encoding-lite.js';
 
+const UTF_8 = new TextDecoder('utf-8', { fatal: true });
+
 /**
  * Reads text as editors and shells save it: UTF-8, or UTF-16 with a byte order mark, which is dropped.
  * Other bytes give undefined, since replacing them would change what was written.
  */
 export function decodeText(bytes: Uint8Array): string | undefined {
   try {
-    return new TextDecoder(getBOMEncoding(bytes) ?? undefined, { fatal: true }).decode(bytes);
+    const encoding = getBOMEncoding(bytes);
+    return (encoding ? new TextDecoder(encoding, { fatal: true }) : UTF_8).decode(bytes);
   } catch {
     return undefined;
   }

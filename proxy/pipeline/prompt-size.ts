@@ -30,8 +30,8 @@ export function totalBytes(request: Inference, plan: { bytes: number }): number 
   return request.kind === 'embedding' ? sum(request.inputs, bytes) : plan.bytes;
 }
 
-function chatBytes({ messages, tools = [] }: Chat): number {
-  return sum(messages, messageBytes) + Math.max(sum(tools, toolBytes), inlinedBytes(tools));
+function chatBytes({ messages, tools }: Chat): number {
+  return sum(messages, messageBytes) + (tools ? Math.max(sum(tools, toolBytes), inlinedBytes(tools)) : 0);
 }
 
 /** Ollama gets tools with their references written out, and other backends get them as they came. */

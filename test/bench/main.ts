@@ -52,7 +52,7 @@ const program = new Command('npm run bench --')
     peer,
     [],
   )
-  .option('--baseline <file>', "also load another build's dist/sidecar.js", bundle)
+  .option('--baseline <file>', 'also load dist/sidecar.js of another checkout', bundle)
   .option('--chart <file>', 'draw the proxies as an SVG')
   .parse();
 const options = program.opts();

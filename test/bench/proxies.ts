@@ -5,6 +5,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { tempDir } from '../../scripts/lab/cleanup.ts';
 import { run } from '../../scripts/lab/process.ts';
 import { toolPath } from '../../scripts/lab/tools.ts';
+import { ROOT } from '../../scripts/launcher/paths.js';
 import { cores, cpuSeconds, inRounds, memoryMib } from './measure.ts';
 import { startLiteLlm, startPortkey } from './peers.ts';
 import { STREAM_TOKENS, startGate, startPlainProxy, startSidecar, startStub } from './servers.ts';
@@ -21,6 +22,7 @@ export const OWN_SUBJECTS = [
   'modelpin, to a gate',
   'modelpin and a gate',
   'baseline',
+  'baseline, same flags',
   'baseline, to a gate',
   'Portkey',
   'LiteLLM',
@@ -77,7 +79,7 @@ export async function measureProxies({ rounds, seconds, peers, baseline, others 
   // A real gate shares its core with wrk and the stub, and is then the limit. The stub of one shows the sidecar's own rate.
   const gateStub = await startStub(cores().load, { gate: true });
   const gate = await startGate(stub, {}, [], { core: cores().load, parallel: 8 });
-  const before = ({ url }, bundle) => startSidecar(core, { backends: { gpu: { url } } }, bundle);
+  const before = ({ url }, ...build) => startSidecar(core, { backends: { gpu: { url } } }, ...build);
   const subjects = [
     { name: 'nginx', path: '/api/chat', ...(await startPlainProxy(core, stub)) },
     { name: 'modelpin', path: '/api/chat', ...(await before(stub)) },
@@ -85,6 +87,7 @@ export async function measureProxies({ rounds, seconds, peers, baseline, others 
     { name: 'modelpin, to a gate', path: '/api/chat', ...(await before(gateStub)) },
     { name: 'modelpin and a gate', path: '/api/chat', ...(await before(gate)) },
     ...(baseline ? [{ name: 'baseline', path: '/api/chat', ...(await before(stub, baseline)) }] : []),
+    ...(baseline ? [{ name: 'baseline, same flags', path: '/api/chat', ...(await before(stub, baseline, ROOT)) }] : []),
     ...(baseline ? [{ name: 'baseline, to a gate', path: '/api/chat', ...(await before(gateStub, baseline)) }] : []),
     ...(peers ? [{ name: 'Portkey', path: OPENAI, ...(await startPortkey(core, stub)) }] : []),
     ...(peers ? [{ name: 'LiteLLM', path: OPENAI, ...(await startLiteLlm(core, stub)) }] : []),

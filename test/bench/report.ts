@@ -4,7 +4,7 @@ const figure = (value) => (value === undefined ? '' : Number(value.toPrecision(3
 function measures({ proxies, streams, start, firstToken, affinity, gate, download, layers, pins, operator }) {
   const rows = [];
   const ratio = (part, base, key, own = 'modelpin') => part[own][key] / part[base][key];
-  for (const base of ['nginx', 'baseline'].filter((name) => proxies?.[name])) {
+  for (const base of ['nginx', 'baseline', 'baseline, same flags'].filter((name) => proxies?.[name])) {
     rows.push(
       [`Requests/s at 32 connections, over ${base}'s`, ratio(proxies, base, 'perSecond')],
       [`Median latency at 1 connection, over ${base}'s`, ratio(proxies, base, 'medianMs')],

@@ -1,5 +1,6 @@
 import { mkdirSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
+import { pathToFileURL } from 'node:url';
 import { SIDECAR_ENVIRONMENT, sidecarNodeFlags } from '../../core/pod/node-flags.ts';
 import { GATE_PROTOCOL } from '../../core/table/gate.ts';
 import { tempDir } from '../../scripts/lab/cleanup.ts';
@@ -123,18 +124,23 @@ export function startPlainProxy(core, stub) {
   );
 }
 
-/** A bundle, by default the shipped one, started as an injected container starts it. */
-export async function sidecarCommand(resources, bundle = join(ROOT, 'dist/sidecar.js')) {
+/** A bundle, by default the shipped one, started as an injected container of `release` starts it. */
+export async function sidecarCommand(
+  resources,
+  bundle = join(ROOT, 'dist/sidecar.js'),
+  release = join(bundle, '../..'),
+) {
+  const own = await import(pathToFileURL(join(release, 'core/pod/node-flags.ts')).href);
   const [{ path }, port] = [tempDir('sidecar'), await freePort()];
   const table = join(path, 'table.json');
   writeFileSync(table, tableText(resources));
   const flags = [`--table=${table}`, `--port=${port}`, '--admin-port=0'];
-  const command = [process.execPath, ...sidecarNodeFlags(), bundle, ...flags];
-  return { command, port, env: SIDECAR_ENVIRONMENT, log: join(path, 'log') };
+  const command = [process.execPath, ...own.sidecarNodeFlags(), bundle, ...flags];
+  return { command, port, env: own.SIDECAR_ENVIRONMENT, log: join(path, 'log') };
 }
 
-export async function startSidecar(core, resources, bundle) {
-  const { command, port, env, log } = await sidecarCommand(resources, bundle);
+export async function startSidecar(core, resources, bundle, release) {
+  const { command, port, env, log } = await sidecarCommand(resources, bundle, release);
   return startPinned(core, port, loggingTo(log, command), { env });
 }
 
