@@ -78,7 +78,7 @@ spec:
                       message: "must be a local model: Ollama sends a name that ends in :cloud or -cloud to ollama.com"
                   description: What clients ask for, and what backends call it unless an entry says otherwise.
                 digest:
-                  description: "The digest in Ollama's /api/tags: 64 hex digits, with or without sha256:."
+                  description: "The digest of the model's manifest: 64 hex digits, with or without sha256:."
                   type: string
                   maxLength: 200
                   anyOf:
@@ -263,9 +263,28 @@ spec:
                             minimum: 0
                             maximum: 2147483647
                             description: How many tokens are drafted at a time in speculative decoding.
+                      presetOptions:
+                        description: "LlamaServer only: merged over the backend's, for this model."
+                        type: object
+                        additionalProperties:
+                          type: string
+                          maxLength: 512
+                          pattern: ^[!-"$-:<-~]([ -"$-:<-~]*[!-"$-:<-~])?$
+                          anyOf:
+                            - enum:
+                                - text in quotes, such as 'on' or '99'
+                            - minimum: 1
+                              maximum: 0
+                              not:
+                                enum:
+                                  - true
+                                  - false
+                        x-kubernetes-validations:
+                          - rule: size(self) <= 64
+                            message: must have at most 64 entries
                       unverified:
                         default: false
-                        description: Use this backend with no digest check. OpenAI and JsonLines backends need it.
+                        description: Use this backend with no digest check. OpenAI, JsonLines, and LlamaServer with no gate need it.
                         type: boolean
                     required:
                       - name

@@ -1,3 +1,4 @@
+import { reportsDigests } from '../../core/table/schema.ts';
 import { isObject } from '../../core/util/json.ts';
 import { INFERENCE_BACKEND, PINNED_MODEL } from '../../crds/src/kinds.ts';
 import { fileLocator } from '../../operator/compile/address.ts';
@@ -25,14 +26,14 @@ export async function compileFiles(paths: string[], options: { namespace?: strin
   return compileTable(models, undefined, Number.POSITIVE_INFINITY).text;
 }
 
-/** The same for a gate. `backend` is NAME or NAMESPACE/NAME, and is needed only if several speak Ollama. */
+/** The same for a gate. `backend` is NAME or NAMESPACE/NAME, and is needed only if several can have a gate. */
 export async function compileGateFiles(
   paths: string[],
   { namespace, backend: wanted }: { namespace?: string | undefined; backend?: string | undefined } = {},
 ): Promise<string> {
   const { backends, models } = await compileResources(paths, namespace);
-  const ollamas = [...backends].filter(([, { value }]) => value?.backend.protocol === 'Ollama');
-  const [chosen, ...others] = ollamas.filter(
+  const gated = [...backends].filter(([, { value }]) => value && reportsDigests(value.backend.protocol));
+  const [chosen, ...others] = gated.filter(
     ([id, { value }]) => wanted === undefined || wanted === id || wanted === value?.backend.name,
   );
   if (chosen && others.length === 0) {
@@ -42,9 +43,10 @@ export async function compileGateFiles(
   }
 
   const where = printable(paths.join(', '));
-  if (ollamas.length === 0) throw new Error(`no InferenceBackend with protocol Ollama in ${where}`);
-  const found = chosen ? 'several Ollama backends' : `no Ollama backend named ${printable(wanted ?? '')}`;
-  throw new Error(`${found} in ${where}: give --backend one of ${ollamas.map(([id]) => id).join(', ')}`);
+  if (gated.length === 0)
+    throw new Error(`no InferenceBackend with protocol Ollama, or LlamaServer and a gate, in ${where}`);
+  const found = chosen ? 'several backends' : `no backend named ${printable(wanted ?? '')}`;
+  throw new Error(`${found} in ${where}: give --backend one of ${gated.map(([id]) => id).join(', ')}`);
 }
 
 /** Local files are their user's own, so any registry goes. A Service's name means nothing outside its cluster. */

@@ -5,6 +5,7 @@ import { describeIssues, parseObject } from '../util/json.ts';
 import { HEX_DIGEST } from './digest.ts';
 
 export const MANIFEST_TYPE = 'application/vnd.docker.distribution.manifest.v2+json';
+export const OCI_MANIFEST_TYPE = 'application/vnd.oci.image.manifest.v1+json';
 /** Docker's type for a config, which Ollama uses, and OCI's. */
 export const CONFIG_TYPE = /\.(container\.image|image\.config)\.v1\+json$/;
 /** The size that the distribution spec asks every client to take. */

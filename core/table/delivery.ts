@@ -78,6 +78,12 @@ export type FailureReason =
   /** Someone else's model had the name, and is kept under another. */
   | 'ModelReplaced'
   | 'TagKeepsMoving'
+  /** llama-server was started with other files than the pin's. */
+  | 'FilesMismatch'
+  /** A file has changed since llama-server may have loaded it, or it runs an earlier version of the pin. */
+  | 'RestartNeeded'
+  /** llama-server does not answer, or not as the gate needs. */
+  | 'ServerError'
   | 'OllamaError';
 
 const words = z.string().transform((text) => text.slice(0, 1024));
@@ -89,7 +95,11 @@ const problem = z.object({ reason: z.string().regex(/^[A-Za-z]{1,64}$/), message
 const keptModel = z.object({ name: z.string(), digest: z.string(), bytes });
 
 /** A model whose pin has gone. One that still has the pin's name has a second name too. */
-const unpinnedModel = keptModel.extend({ secondName: z.string().optional() });
+const unpinnedModel = keptModel.extend({
+  secondName: z.string().optional(),
+  /** Before llama-server: the folder that holds it, as the server's container sees it. */
+  folder: z.string().optional(),
+});
 
 /** One target of one pin. Its reasons are open, as a gate may be newer than the operator. */
 const pinReport = z.object({

@@ -1,4 +1,5 @@
 import * as z from 'zod';
+import { presetOptionsSchema } from '../llama/preset-options.ts';
 import { hexDigest } from '../registry/digest.ts';
 import { authSchema, tlsSchema } from './access.ts';
 import { address } from './address.ts';
@@ -6,7 +7,8 @@ import { delivery } from './delivery.ts';
 import { runnerOptionsSchema } from './runner-options.ts';
 import { samplingSchema } from './sampling.ts';
 
-export const PROTOCOL_NAMES = ['Ollama', 'OpenAI', 'JsonLines'] as const;
+/** In a table, `LlamaServer` is one behind a gate. With no gate it is written as `OpenAI`. */
+export const PROTOCOL_NAMES = ['Ollama', 'OpenAI', 'JsonLines', 'LlamaServer'] as const;
 export const OVERFLOW_ERRORS = ['Http413', 'Native'] as const;
 
 // Unknown keys are dropped, not refused: a newer operator may add what an older sidecar can do without.
@@ -45,6 +47,8 @@ const target = z.object({
   weight: count,
   /** The backend's, with the pin's merged over them. Never empty. An unknown one is refused, not dropped. */
   runnerOptions: runnerOptionsSchema.strict().optional(),
+  /** Likewise, for a router of llama-server. */
+  presetOptions: presetOptionsSchema.optional(),
 });
 
 const claim = z.object({
@@ -86,3 +90,8 @@ export type Model = z.output<typeof model>;
 
 /** A pin that cannot serve. It keeps its names, so that no other model answers to them. */
 export type Refusal = Claim & { reason: string };
+
+/** Whether such a backend lists its models with their digests, as Ollama and every gate do. */
+export function reportsDigests(protocol: string): boolean {
+  return protocol === 'Ollama' || protocol === 'LlamaServer';
+}

@@ -6,7 +6,7 @@ import type { MeshName } from './mesh.ts';
 import { type Backend, backend, headerSafe, type Model, model, type Refusal } from './schema.ts';
 
 export type { Address, Backend, Claim, Model, Refusal, Target } from './schema.ts';
-export { OVERFLOW_ERRORS, PROTOCOL_NAMES } from './schema.ts';
+export { OVERFLOW_ERRORS, PROTOCOL_NAMES, reportsDigests } from './schema.ts';
 
 export const TABLE_CONFIG_MAP = 'modelpin-routes';
 export const TABLE_KEY = 'table.json';

@@ -1,9 +1,10 @@
 import * as z from 'zod';
 import { AUTH_TYPES } from '../../core/table/access.ts';
 import { runnerOptionsSchema } from '../../core/table/runner-options.ts';
-import { PROTOCOL_NAMES } from '../../core/table/table.ts';
+import { PROTOCOL_NAMES, reportsDigests } from '../../core/table/table.ts';
 import { duration, integer, objectName, priority, versionRange, weight } from './fields.ts';
 import { gateSpec } from './gate.ts';
+import { presetOptions } from './preset-options.ts';
 import { matching, quotedString, type Rule, withRules } from './rule.ts';
 
 export const backendUrl = withRules(
@@ -65,19 +66,24 @@ const fields = z.object({
   suspend: z.boolean().default(false).describe('If true, it takes no new request; running ones finish.'),
   runtimeVersion: versionRange
     .optional()
-    .describe('The Ollama version, exact or a semver range. A server on another is off its pin. Unset: any.'),
+    .describe(
+      "Ollama's version or llama-server's build, exact or a range. A server on another is off its pin. Unset: any.",
+    ),
   concurrency: integer(1)
     .default(8)
     .describe('Requests at once, per address and over all its models: per sidecar, or behind a gate in all.'),
   gate: gateSpec
     .optional()
-    .describe("Ollama only: the rules of the gate in each pod labelled modelpin.dev/gate with this backend's name."),
+    .describe("The rules of the gate in each pod labelled modelpin.dev/gate with this backend's name."),
   stallTimeout: duration
     .optional()
     .describe("The longest silence before an attempt fails, loading included. Unset: only the model's timeout."),
   runnerOptions: runnerOptionsSchema
     .optional()
     .describe("Ollama only: how models are loaded here. Sent with every call, in place of a request's own."),
+  presetOptions: presetOptions
+    .optional()
+    .describe("LlamaServer only: flags for each model that a router loads, such as n-gpu-layers: '99'."),
   placement: z.string().max(256).optional().describe('Free text, such as the node and GPU. Reported in provenance.'),
   servingConfiguration: z
     .record(z.string(), z.unknown())
@@ -120,7 +126,7 @@ export const backendSpec = withRules(
   {
     cel: "!has(self.auth) || self.protocol != 'JsonLines'",
     holds: ({ auth, protocol }) => auth === undefined || protocol !== 'JsonLines',
-    message: 'is only for the HTTP protocols, Ollama and OpenAI: remove it',
+    message: 'is only for the protocols that use HTTP: remove it',
     field: 'auth',
   },
   {
@@ -129,9 +135,32 @@ export const backendSpec = withRules(
     message: 'needs a service, or a url that begins with https://',
     field: 'tls',
   },
-  onlyFor('Ollama', 'runtimeVersion'),
+  {
+    cel: "!has(self.runtimeVersion) || self.protocol == 'Ollama' || has(self.gate)",
+    holds: ({ runtimeVersion, protocol, gate }) =>
+      runtimeVersion === undefined || protocol === 'Ollama' || Boolean(gate),
+    message: 'is only for protocol Ollama, and for LlamaServer with a gate: remove it',
+    field: 'runtimeVersion',
+  },
   onlyFor('Ollama', 'runnerOptions'),
-  onlyFor('Ollama', 'gate'),
+  {
+    cel: "!has(self.gate) || self.protocol in ['Ollama', 'LlamaServer']",
+    holds: ({ gate, protocol }) => gate === undefined || reportsDigests(protocol),
+    message: 'is only for protocols Ollama and LlamaServer: remove it, or set one of those',
+    field: 'gate',
+  },
+  {
+    cel: "!has(self.gate) || self.gate.unpinned != 'Pass' || self.protocol == 'Ollama'",
+    holds: ({ gate, protocol }) => gate?.unpinned !== 'Pass' || protocol === 'Ollama',
+    message: 'takes unpinned: Pass only for protocol Ollama: pin each model of a llama-server',
+    field: 'gate',
+  },
+  {
+    cel: "!has(self.presetOptions) || self.protocol == 'LlamaServer' && has(self.gate)",
+    holds: ({ presetOptions, protocol, gate }) => !presetOptions || (protocol === 'LlamaServer' && Boolean(gate)),
+    message: 'is only for protocol LlamaServer with a gate: remove it, or set both',
+    field: 'presetOptions',
+  },
   onlyFor('OpenAI', 'query'),
   onlyFor('OpenAI', 'refusesOverflow'),
 ).describe('Where the server is, and how it may be used.');

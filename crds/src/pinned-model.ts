@@ -5,6 +5,7 @@ import { OVERFLOW_ERRORS } from '../../core/table/table.ts';
 import { deliverySpec } from './delivery.ts';
 import { digest, duration, integer, keepAlive, modelName, objectName, priority, weight } from './fields.ts';
 import { labelSelector } from './label-selector.ts';
+import { presetOptions } from './preset-options.ts';
 import { withRules } from './rule.ts';
 
 /** Ollama raises a smaller window to this. */
@@ -23,10 +24,11 @@ const backendRef = withRules(
     priority: priority.optional().describe("Replaces the backend's priority, for this model."),
     weight: weight.optional().describe("Replaces the backend's weight, for this model."),
     runnerOptions: runnerOptionsSchema.optional().describe("Ollama only: merged over the backend's, for this model."),
+    presetOptions: presetOptions.optional().describe("LlamaServer only: merged over the backend's, for this model."),
     unverified: z
       .boolean()
       .default(false)
-      .describe('Use this backend with no digest check. OpenAI and JsonLines backends need it.'),
+      .describe('Use this backend with no digest check. OpenAI, JsonLines, and LlamaServer with no gate need it.'),
   }),
   {
     cel: '!self.unverified || !(has(self.digest) || has(self.alsoAccept) && size(self.alsoAccept) > 0)',
@@ -92,7 +94,7 @@ export const consumers = z.object({
 export const modelSpec = withRules(
   z.object({
     model: modelName.describe('What clients ask for, and what backends call it unless an entry says otherwise.'),
-    digest: digest.optional().describe("The digest in Ollama's /api/tags: 64 hex digits, with or without sha256:."),
+    digest: digest.optional().describe("The digest of the model's manifest: 64 hex digits, with or without sha256:."),
     alsoAccept: digests.default([]).describe('Further digests, for rolling to a new one without downtime.'),
     delivery: deliverySpec
       .optional()

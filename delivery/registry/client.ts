@@ -1,6 +1,12 @@
 import { isUtf8 } from 'node:buffer';
 import { HEX_DIGEST } from '../../core/registry/digest.ts';
-import { type Descriptor, digestOf, MANIFEST_TYPE, MAX_MANIFEST_BYTES } from '../../core/registry/manifest.ts';
+import {
+  type Descriptor,
+  digestOf,
+  MANIFEST_TYPE,
+  MAX_MANIFEST_BYTES,
+  OCI_MANIFEST_TYPE,
+} from '../../core/registry/manifest.ts';
 import type { Repository } from '../../core/registry/repository.ts';
 import { createDialer, type Dialer } from '../../core/upstream/dialer.ts';
 import { parseObject } from '../../core/util/json.ts';
@@ -16,7 +22,6 @@ import type { UploadPlace } from './saved-uploads.ts';
 import { destinationOf, expectStatus, statusError } from './send.ts';
 import { type Push, UploadSession } from './upload-session.ts';
 
-const OCI_MANIFEST_TYPE = 'application/vnd.oci.image.manifest.v1+json';
 const OTHER_TYPES = `${OCI_MANIFEST_TYPE}, application/vnd.oci.image.index.v1+json`;
 /** A digest, or a tag. */
 const REFERENCE = new RegExp(`^(sha256:${HEX_DIGEST}|\\w[\\w.-]{0,127})$`);

@@ -1,12 +1,15 @@
 import { X509Certificate } from 'node:crypto';
+import type { PresetOptions } from '../../core/llama/preset-options.ts';
 import { credentialKey, type Tls } from '../../core/table/access.ts';
 import type { RunnerOptions } from '../../core/table/runner-options.ts';
 import type { Address, Backend } from '../../core/table/table.ts';
 import { parseDuration } from '../../core/util/duration.ts';
 import { describeIssues } from '../../core/util/json.ts';
+import { quoted } from '../../core/util/text.ts';
 import { depthIssues } from '../../crds/src/depth.ts';
 import type { GateSpec } from '../../crds/src/gate.ts';
 import { type BackendSpec, backendSpec } from '../../crds/src/inference-backend.ts';
+import { presetKeyProblem } from '../../crds/src/preset-options.ts';
 import type { Locator } from './address.ts';
 import { failed, type Resolved, type Resource } from './resources.ts';
 
@@ -16,7 +19,10 @@ export interface CompiledBackend {
   priority: number;
   weight: number;
   runnerOptions?: RunnerOptions | undefined;
+  presetOptions?: PresetOptions | undefined;
   gate?: GateSpec | undefined;
+  /** As the resource has it. */
+  protocol: BackendSpec['protocol'];
 }
 
 export function compileBackend({ metadata, spec: raw }: Resource, locate: Locator): Resolved<CompiledBackend> {
@@ -28,12 +34,15 @@ export function compileBackend({ metadata, spec: raw }: Resource, locate: Locato
     return failed('InvalidSpec', "spec.auth: NAMESPACE.NAME must be a Secret's key, of at most 253 characters");
   }
   if (!isReadable(spec.tls?.caBundle)) return failed('InvalidSpec', 'spec.tls.caBundle: a certificate is damaged');
+  const badOption = presetProblem(spec.presetOptions);
+  if (badOption) return failed('InvalidSpec', `spec.${badOption}`);
   const { value: address, problem } = locate(spec, metadata.namespace);
   if (problem) return { problem };
 
+  const isBare = spec.protocol === 'LlamaServer' && !spec.gate;
   const backend: Backend = {
     name: metadata.name,
-    protocol: spec.protocol,
+    protocol: isBare ? 'OpenAI' : spec.protocol,
     address,
     auth: spec.auth,
     tls: tlsOf(spec, address, metadata.namespace),
@@ -46,10 +55,15 @@ export function compileBackend({ metadata, spec: raw }: Resource, locate: Locato
     placement: spec.placement,
     servingConfiguration: spec.servingConfiguration,
     query: spec.query,
-    refusesOverflow: spec.refusesOverflow,
+    refusesOverflow: isBare || spec.refusesOverflow,
   };
-  const { priority, weight, runnerOptions, gate } = spec;
-  return { value: { backend, priority, weight, runnerOptions, gate } };
+  const { protocol, priority, weight, runnerOptions, presetOptions, gate } = spec;
+  return { value: { backend, protocol, priority, weight, runnerOptions, presetOptions, gate } };
+}
+
+export function presetProblem(options: PresetOptions = {}): string | undefined {
+  const key = Object.keys(options).find(presetKeyProblem);
+  return key === undefined ? undefined : `presetOptions: ${quoted(key)} ${presetKeyProblem(key)}`;
 }
 
 /** A Service is dialled by IP address, so its name has to travel with it. An ExternalName is its own host. */

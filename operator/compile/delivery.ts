@@ -1,5 +1,6 @@
 import { digestOf } from '../../core/registry/manifest.ts';
 import type { DeliveryEntry, Peer } from '../../core/table/delivery.ts';
+import { reportsDigests } from '../../core/table/schema.ts';
 import type { Backend } from '../../core/table/table.ts';
 import type { RepositoryFilter } from './allowed-hosts.ts';
 import type { CompiledModel } from './model.ts';
@@ -43,7 +44,7 @@ export function compileDelivery(
 }
 
 export function asPeer(id: string, backend: Backend | undefined, isOwn: boolean): Peer | undefined {
-  if (backend?.protocol !== 'Ollama' || backend.suspend) return undefined;
+  if (!backend || !reportsDigests(backend.protocol) || backend.suspend) return undefined;
   const { address, auth, tls, gate } = backend;
   // A gate's own backend has other replicas to ask only if it is a Service.
   if (address.kind === 'socket' || (isOwn && address.kind === 'host')) return undefined;

@@ -1,5 +1,6 @@
 import * as z from 'zod';
 import { canonicalName } from '../../core/table/model-name.ts';
+import { reportsDigests } from '../../core/table/schema.ts';
 import type { Backend, Claim, Model, Target } from '../../core/table/table.ts';
 import { bareDigest } from '../../core/upstream/ollama-api.ts';
 import { parseDuration } from '../../core/util/duration.ts';
@@ -8,7 +9,7 @@ import type { DeliverySpec } from '../../crds/src/delivery.ts';
 import type { LabelSelector } from '../../crds/src/label-selector.ts';
 import { type BackendRef, consumers, type ModelSpec, modelSpec } from '../../crds/src/pinned-model.ts';
 import { keyOf } from '../kube/store.ts';
-import type { CompiledBackend } from './backend.ts';
+import { type CompiledBackend, presetProblem } from './backend.ts';
 import { failed, type Resolved, type Resource } from './resources.ts';
 
 /** One entry of `spec.backends`, by its name. */
@@ -88,13 +89,20 @@ function compileTarget(
   const { value, problem } = backends(id) ?? failed('BackendNotFound', `InferenceBackend ${id} does not exist`);
   if (problem) return { problem };
   const { backend } = value;
-  if (backend.protocol !== 'Ollama' && !ref.unverified) {
-    return failed('CannotVerify', `${backend.protocol} servers report no digest: use it with unverified: true`);
+  if (!reportsDigests(backend.protocol) && !ref.unverified) {
+    const other = value.protocol === 'LlamaServer' ? 'give the backend a gate, or ' : '';
+    return failed('CannotVerify', `${value.protocol} servers report no digest: ${other}use it with unverified: true`);
   }
+  if (ref.presetOptions && backend.protocol !== 'LlamaServer') {
+    return failed('InvalidSpec', 'presetOptions are for LlamaServer with a gate: remove them from this entry');
+  }
+  const badOption = presetProblem(ref.presetOptions);
+  if (badOption) return failed('InvalidSpec', badOption);
+  const presetOptions = { ...value.presetOptions, ...ref.presetOptions };
   const runnerOptions = { ...value.runnerOptions, ...ref.runnerOptions };
   const tuned = Object.keys(runnerOptions).length > 0;
   if (tuned && backend.protocol !== 'Ollama') {
-    return failed('InvalidSpec', `${backend.protocol} servers take no runnerOptions: remove them from this entry`);
+    return failed('InvalidSpec', `${value.protocol} servers take no runnerOptions: remove them from this entry`);
   }
   const target: Target = {
     backend: id,
@@ -103,6 +111,7 @@ function compileTarget(
     priority: ref.priority ?? value.priority,
     weight: ref.weight ?? value.weight,
     ...(tuned && { runnerOptions }),
+    ...(Object.keys(presetOptions).length > 0 && { presetOptions }),
   };
   return { value: { target, backend } };
 }

@@ -1,3 +1,4 @@
+import { reportsDigests } from '../../core/table/schema.ts';
 import { type CompiledBackend, compileBackend } from '../compile/backend.ts';
 import { compare, reaches } from '../compile/claims.ts';
 import { compileOrRefuse, uncompilable } from '../compile/compiled-index.ts';
@@ -36,9 +37,13 @@ export function compileGate(sources: GateSources): GateTable {
 function compileGated(id: string, backend: Resource): Resolved<CompiledBackend> {
   try {
     const compiled = compileBackend(backend, () => ({ value: GATE_UPSTREAM }));
-    const protocol = compiled.value?.backend.protocol ?? 'Ollama';
-    if (protocol === 'Ollama') return compiled;
-    return failed('InvalidSpec', `InferenceBackend ${id} speaks ${protocol}, and a gate is only for Ollama`);
+    if (!compiled.value || reportsDigests(compiled.value.backend.protocol)) return compiled;
+    const { protocol } = compiled.value;
+    const cause =
+      protocol === 'LlamaServer'
+        ? 'has no gate field: add gate: {}'
+        : `speaks ${protocol}, and a gate is only for Ollama and LlamaServer`;
+    return failed('InvalidSpec', `InferenceBackend ${id} ${cause}`);
   } catch (error) {
     return uncompilable(error);
   }

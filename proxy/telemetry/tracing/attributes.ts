@@ -9,7 +9,7 @@ import type { ModelEndpoint } from '../../routing/model-endpoint.ts';
 import type { RequestRecord } from '../record.ts';
 
 export const OPERATIONS = { chat: 'chat', completion: 'text_completion', embedding: 'embeddings' } as const;
-const PROVIDERS = { Ollama: 'ollama', OpenAI: 'openai', JsonLines: 'json_lines' } as const;
+const PROVIDERS = { Ollama: 'ollama', OpenAI: 'openai', JsonLines: 'json_lines', LlamaServer: 'llama.cpp' } as const;
 
 export function routeAttributes(route: string): Attributes {
   const [method, path] = route.split(' ');

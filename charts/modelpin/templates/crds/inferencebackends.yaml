@@ -82,6 +82,7 @@ spec:
                     - Ollama
                     - OpenAI
                     - JsonLines
+                    - LlamaServer
                 service:
                   description: A Service in this namespace. With a headless one, each pod has its own slots and health.
                   type: object
@@ -162,7 +163,7 @@ spec:
                   description: If true, it takes no new request; running ones finish.
                   type: boolean
                 runtimeVersion:
-                  description: "The Ollama version, exact or a semver range. A server on another is off its pin. Unset: any."
+                  description: "Ollama's version or llama-server's build, exact or a range. A server on another is off its pin. Unset: any."
                   type: string
                   maxLength: 100
                   anyOf:
@@ -184,7 +185,7 @@ spec:
                   minimum: 1
                   maximum: 2147483647
                 gate:
-                  description: "Ollama only: the rules of the gate in each pod labelled modelpin.dev/gate with this backend's name."
+                  description: The rules of the gate in each pod labelled modelpin.dev/gate with this backend's name.
                   type: object
                   properties:
                     callers:
@@ -289,6 +290,25 @@ spec:
                       minimum: 0
                       maximum: 2147483647
                       description: How many tokens are drafted at a time in speculative decoding.
+                presetOptions:
+                  description: "LlamaServer only: flags for each model that a router loads, such as n-gpu-layers: '99'."
+                  type: object
+                  additionalProperties:
+                    type: string
+                    maxLength: 512
+                    pattern: ^[!-"$-:<-~]([ -"$-:<-~]*[!-"$-:<-~])?$
+                    anyOf:
+                      - enum:
+                          - text in quotes, such as 'on' or '99'
+                      - minimum: 1
+                        maximum: 0
+                        not:
+                          enum:
+                            - true
+                            - false
+                  x-kubernetes-validations:
+                    - rule: size(self) <= 64
+                      message: must have at most 64 entries
                 placement:
                   description: Free text, such as the node and GPU. Reported in provenance.
                   type: string
@@ -322,20 +342,26 @@ spec:
                   message: "JsonLines runs over a Unix socket: give socket, such as /run/modelpin/native.sock"
                   fieldPath: .protocol
                 - rule: "!has(self.auth) || self.protocol != 'JsonLines'"
-                  message: "is only for the HTTP protocols, Ollama and OpenAI: remove it"
+                  message: "is only for the protocols that use HTTP: remove it"
                   fieldPath: .auth
                 - rule: "!has(self.tls) || has(self.service) || (has(self.url) && self.url.startsWith('https:'))"
                   message: needs a service, or a url that begins with https://
                   fieldPath: .tls
-                - rule: "!has(self.runtimeVersion) || self.protocol == 'Ollama'"
-                  message: "is only for protocol Ollama: remove it, or set protocol: Ollama"
+                - rule: "!has(self.runtimeVersion) || self.protocol == 'Ollama' || has(self.gate)"
+                  message: "is only for protocol Ollama, and for LlamaServer with a gate: remove it"
                   fieldPath: .runtimeVersion
                 - rule: "!has(self.runnerOptions) || self.protocol == 'Ollama'"
                   message: "is only for protocol Ollama: remove it, or set protocol: Ollama"
                   fieldPath: .runnerOptions
-                - rule: "!has(self.gate) || self.protocol == 'Ollama'"
-                  message: "is only for protocol Ollama: remove it, or set protocol: Ollama"
+                - rule: "!has(self.gate) || self.protocol in ['Ollama', 'LlamaServer']"
+                  message: "is only for protocols Ollama and LlamaServer: remove it, or set one of those"
                   fieldPath: .gate
+                - rule: "!has(self.gate) || self.gate.unpinned != 'Pass' || self.protocol == 'Ollama'"
+                  message: "takes unpinned: Pass only for protocol Ollama: pin each model of a llama-server"
+                  fieldPath: .gate
+                - rule: "!has(self.presetOptions) || self.protocol == 'LlamaServer' && has(self.gate)"
+                  message: "is only for protocol LlamaServer with a gate: remove it, or set both"
+                  fieldPath: .presetOptions
                 - rule: "!has(self.query) || self.protocol == 'OpenAI'"
                   message: "is only for protocol OpenAI: remove it, or set protocol: OpenAI"
                   fieldPath: .query
