@@ -5,6 +5,7 @@ import type { Command } from 'commander';
 import { messageOf } from '../core/util/errors.ts';
 import { type Followed, keepRead } from '../core/util/follow.ts';
 import type { Logger } from '../core/util/log.ts';
+import type { HubOptions } from '../delivery/hub/api.ts';
 import { RegistryClient } from '../delivery/registry/client.ts';
 import { type Logins, loginsFile } from '../delivery/registry/logins.ts';
 import { proxyLoginFile } from '../delivery/registry/proxy.ts';
@@ -34,7 +35,12 @@ export async function registryFrom(flags: RegistryFlags): Promise<RegistryClient
   const { registryAuth, registryProxy } = flags;
   const proxyLogin = await proxyLoginOf(flags)?.read();
   const logins = await (registryAuth === undefined ? dockerLogins() : loginsFile(registryAuth).read());
-  return new RegistryClient({ logins: () => logins, proxy: registryProxy, proxyLogin: () => proxyLogin });
+  return new RegistryClient({
+    logins: () => logins,
+    proxy: registryProxy,
+    proxyLogin: () => proxyLogin,
+    hub: hubOptions(),
+  });
 }
 
 /** For a gate, which reads the logins again whenever they change, and never takes Docker's own. */
@@ -45,7 +51,12 @@ export async function followRegistry(flags: RegistryFlags, log: Logger): Promise
     logins: registryAuth ? await keepRead(loginsFile(registryAuth), 'registry logins', log) : undefined,
     proxy: registryProxy,
     proxyLogin: proxyLogin && (await keepRead(proxyLogin, 'proxy login', log)),
+    hub: hubOptions(),
   });
+}
+
+function hubOptions(): HubOptions {
+  return { endpoint: process.env.HF_ENDPOINT, token: process.env.HF_TOKEN };
 }
 
 function proxyLoginOf({ registryProxy, registryProxyAuth }: RegistryFlags): Followed<string> | undefined {

@@ -119,7 +119,7 @@ spec:
                   properties:
                     manifests:
                       default: []
-                      description: The exact text of each digest's manifest, as 'modelpin pin --lock' writes it.
+                      description: The exact text of each digest's manifest, as 'modelpin pin' writes it with --lock or --weights.
                       maxItems: 64
                       type: array
                       items:
@@ -134,8 +134,8 @@ spec:
                         type: string
                         maxLength: 350
                         x-kubernetes-validations:
-                          - rule: self.matches(r'^(https?:\/\/)?([A-Za-z0-9][A-Za-z0-9.-]*|\[[0-9A-Fa-f:]+\])(:[0-9]{1,5})?(\/[A-Za-z0-9_][A-Za-z0-9_.-]*)+$')
-                            message: "must be HOST/PATH with no tag or digest, such as registry.ollama.ai/library/llama3.2: the manifest says which version"
+                          - rule: self.matches(r'^(https?:\/\/)?([A-Za-z0-9][A-Za-z0-9.-]*|\[[0-9A-Fa-f:]+\])(:[0-9]{1,5})?(\/[A-Za-z0-9_][A-Za-z0-9_.-]*)+$|^hf:\/\/([A-Za-z0-9_][A-Za-z0-9_.-]*\/[A-Za-z0-9_][A-Za-z0-9_.-]*)@([0-9a-f]{40})$')
+                            message: "must be HOST/PATH with no tag or digest, such as registry.ollama.ai/library/llama3.2: the manifest says which version. For files on Hugging Face, write hf://ORG/REPO@COMMIT, with all 40 digits"
                     keep:
                       default: 1
                       description: How many earlier versions stay on disk, for a rollback.

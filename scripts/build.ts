@@ -12,6 +12,8 @@ const DIST = join(ROOT, 'dist');
 
 /** The sidecar runs in every consuming pod, so it carries nothing that only the operator or the CLI needs. */
 const NOT_IN_SIDECAR = /^(operator|crds)\/|(^|\/)node_modules\/(@kubernetes\/client-node|yaml|js-yaml)\//;
+/** Only a gate reads a model's files. */
+const ONLY_IN_GATE = /(^|\/)node_modules\/@huggingface\//;
 
 /** V8 keeps all of a bundle's source in memory, so OpenTelemetry is in a file that only a traced sidecar reads. */
 const TRACING = 'proxy/telemetry/tracing/sdk.ts';
@@ -68,6 +70,8 @@ async function bundleContainer(name: string, entry: string): Promise<OutputFile[
   if (strays.length > 0) {
     throw new Error(`the ${name} may hold no Kubernetes client, YAML parser or compiler, but${strays.join('')}`);
   }
+  const library = name === 'sidecar' && Object.keys(metafile.inputs).find((file) => ONLY_IN_GATE.test(file));
+  if (library) throw new Error(`the sidecar may hold no library of Hugging Face's, but takes in ${library}`);
   // One other character, as in a regular expression, and V8 keeps the whole source at two bytes for each.
   if (!outputFiles.every(({ contents }) => isAscii(contents))) throw new Error(`the ${name} bundle must be ASCII`);
   return outputFiles;

@@ -1,5 +1,5 @@
 import * as z from 'zod';
-import { REPOSITORY } from '../../core/registry/repository.ts';
+import { HUB_REPOSITORY, REPOSITORY } from '../../core/registry/repository.ts';
 import { integer } from './fields.ts';
 import { matching, withRules } from './rule.ts';
 
@@ -15,9 +15,9 @@ const manifest = z
 const repository = withRules(
   z.string().max(350),
   matching(
-    REPOSITORY,
+    new RegExp(`${REPOSITORY.source}|${HUB_REPOSITORY.source}`),
     'must be HOST/PATH with no tag or digest, such as registry.ollama.ai/library/llama3.2: ' +
-      'the manifest says which version',
+      'the manifest says which version. For files on Hugging Face, write hf://ORG/REPO@COMMIT, with all 40 digits',
   ),
 );
 
@@ -26,7 +26,7 @@ export const deliverySpec = z.object({
     .array(manifest)
     .max(64)
     .default([])
-    .describe("The exact text of each digest's manifest, as 'modelpin pin --lock' writes it."),
+    .describe("The exact text of each digest's manifest, as 'modelpin pin' writes it with --lock or --weights."),
   repositories: z
     .array(repository)
     .max(16)

@@ -17,7 +17,10 @@ export interface Authorization {
 }
 
 /** The login, or why it may not be sent to the server that gave this reply. */
-export function usable(login: Login | undefined, { call, onLoopback }: Exchange): Login {
+export function usable(
+  login: Login | undefined,
+  { call, onLoopback }: { call: Pick<Call, 'url'>; onLoopback: boolean },
+): Login {
   if (!login) return { problem: 'there is no login for it' };
   if (login.problem || login.plain || onLoopback || call.url.protocol === 'https:') return login;
   return { problem: "its login is sent over plain HTTP only if the login's key begins with http://" };

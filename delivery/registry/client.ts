@@ -7,13 +7,16 @@ import {
   MAX_MANIFEST_BYTES,
   OCI_MANIFEST_TYPE,
 } from '../../core/registry/manifest.ts';
-import type { Repository } from '../../core/registry/repository.ts';
+import { parseHubRepository, parseRepository, type Repository } from '../../core/registry/repository.ts';
 import { createDialer, type Dialer } from '../../core/upstream/dialer.ts';
 import { parseObject } from '../../core/util/json.ts';
 import { quoted } from '../../core/util/text.ts';
 import { DeliveryError } from '../error.ts';
+import { HubApi, type HubOptions } from '../hub/api.ts';
+import { HubClient } from '../hub/client.ts';
 import { type Source, STALL_MS } from '../sources/source.ts';
 import { locate, RegistryApi } from './api.ts';
+import { BlobReader } from './blob-reader.ts';
 import { Connections } from './connections.ts';
 import type { Exchange } from './exchange.ts';
 import type { Logins } from './logins.ts';
@@ -33,20 +36,30 @@ export interface RegistryOptions {
   proxy?: string | undefined;
   /** The proxy's `USER:PASSWORD`. Asked at each new connection. */
   proxyLogin?: (() => string | undefined) | undefined;
+  hub?: HubOptions | undefined;
   dial?: Dialer | undefined;
   stallMs?: number | undefined;
 }
 
 /** Speaks the OCI distribution API. Each call fails with a DeliveryError, or with its signal's reason. */
 export class RegistryClient {
+  /** Hugging Face's hub, by the same connections, proxy and logins. */
+  readonly hub: HubClient;
   readonly #api: RegistryApi;
-  /** By origin: registries that asked for a wait. Other sources are tried meanwhile. */
-  readonly #waits = new Map<string, { error: DeliveryError; until: number }>();
+  readonly #reader = new BlobReader();
 
   constructor(options: RegistryOptions = {}) {
     const { logins = () => undefined, proxy, proxyLogin, dial = createDialer(), stallMs = STALL_MS } = options;
     const route = { dial, proxy: proxy ? { url: parseProxy(proxy), login: proxyLogin } : undefined };
-    this.#api = new RegistryApi({ connections: new Connections(route), stallMs }, logins);
+    const network = { connections: new Connections(route), stallMs };
+    this.#api = new RegistryApi(network, logins);
+    this.hub = new HubClient(new HubApi(network, logins, options.hub ?? {}));
+  }
+
+  /** For an entry of `delivery.repositories`, of either kind. */
+  sourceNamed(name: string): Source | undefined {
+    const [onHub, repository] = [parseHubRepository(name), parseRepository(name)];
+    return onHub ? this.hub.source(onHub) : repository && this.source(repository);
   }
 
   source(repository: Repository): Source {
@@ -126,47 +139,15 @@ export class RegistryClient {
     return (call) => this.#api.call({ ...call, repository, access: 'pull,push', signal });
   }
 
-  async *#read(repository: Repository, blob: Descriptor, offset: number, signal: AbortSignal): AsyncGenerator<Buffer> {
-    const wait = this.#waits.get(repository.origin);
-    if (wait && performance.now() < wait.until) throw wait.error;
-    // Some registries refuse a range with no end.
-    const headers: Record<string, string> = offset > 0 ? { range: `bytes=${offset}-${blob.size - 1}` } : {};
-    const path = `blobs/sha256:${blob.digest}`;
-    let reply: Exchange | undefined;
-    try {
-      reply = await this.#api.call({ repository, path, access: 'pull', method: 'GET', headers, signal });
-      if (reply.status === 404) throw await statusError(reply, undefined, 'BlobNotFound');
-      if (reply.status !== 200 && reply.status !== 206) throw await statusError(reply);
-      let skip = offset - startOf(reply, blob, offset);
-      for await (const chunk of reply.body()) {
-        if (skip < chunk.length) yield skip > 0 ? chunk.subarray(skip) : chunk;
-        skip -= chunk.length;
-      }
-    } catch (error) {
-      if (error instanceof DeliveryError && error.details.retryAfterMs) {
-        this.#waits.set(repository.origin, { error, until: performance.now() + error.details.retryAfterMs });
-      }
-      throw error;
-    } finally {
-      reply?.close();
-    }
+  #read(repository: Repository, { digest, size }: Descriptor, start: number, signal: AbortSignal) {
+    const path = `blobs/sha256:${digest}`;
+    return this.#reader.read(repository.origin, { size, start }, (headers) =>
+      this.#api.call({ repository, path, access: 'pull', method: 'GET', headers, signal }),
+    );
   }
 }
 
 function manifestPath(reference: string): string {
   if (REFERENCE.test(reference)) return `manifests/${reference}`;
   throw new DeliveryError('NoManifest', `${quoted(reference)} is not a tag or a digest`);
-}
-
-/** Where in the blob a reply's body begins. A server may ignore Range, and send it all. */
-function startOf(reply: Exchange, { size }: Descriptor, offset: number): number {
-  const { 'content-range': range = '', 'content-length': length } = reply.headers;
-  const [, start, total] =
-    reply.status === 206 ? (/^bytes (\d+)-\d+\/(?:(\d+)|\*)$/i.exec(range) ?? []) : ['', '0', length];
-  if (start === undefined || Number(start) > offset)
-    throw reply.error('SourceError', 'sent another range than asked for');
-  if (total !== undefined && Number(total) !== size) {
-    throw reply.error('BlobMismatch', `has ${Number(total)} bytes for a blob of ${size}`);
-  }
-  return Number(start);
 }

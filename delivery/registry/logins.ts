@@ -52,13 +52,13 @@ export function parseLogins(bytes: Uint8Array, file: string): Logins {
 }
 
 /** Each form in which a server could echo a login. */
-export function secretsOfLogin({ basic, identityToken, registryToken }: Login = {}): string[] {
-  const password =
-    basic &&
-    Buffer.from(basic, 'base64')
-      .toString()
-      .replace(/^[^:]*:/, '');
-  return [basic, password, identityToken, registryToken].flatMap((secret) => secret || []);
+export function secretsOfLogin(login: Login = {}): string[] {
+  return [login.basic, passwordOf(login), login.identityToken, login.registryToken].flatMap((secret) => secret || []);
+}
+
+export function passwordOf({ basic }: Login): string | undefined {
+  const pair = basic && Buffer.from(basic, 'base64').toString();
+  return pair?.replace(/^[^:]*:/, '');
 }
 
 /** Whether the value is safe to send in a header. */

@@ -67,7 +67,8 @@ function redirected(reply: Exchange): Call {
 
 /** Retry-After is seconds or a date. A date is read against the server's own clock. */
 export function retryAfterMs({ status, headers }: Pick<Exchange, 'status' | 'headers'>): number | undefined {
-  const text = headers['retry-after'];
+  // Hugging Face's hub gives the seconds in RateLimit, which it sends with every status.
+  const text = headers['retry-after'] ?? (status === 429 && /;\s*t=(\d+)/.exec(headers.ratelimit ?? '')?.[1]);
   if ((status !== 429 && status !== 503) || !text) return undefined;
   const now = Date.parse(headers.date ?? '') || Date.now();
   const ms = /^\d+(\.\d+)?$/.test(text)

@@ -1,4 +1,3 @@
-import { parseRepository } from '../../core/registry/repository.ts';
 import type { Peer } from '../../core/table/delivery.ts';
 import type { Network } from '../../core/upstream/network.ts';
 import { DeliveryError } from '../error.ts';
@@ -18,10 +17,9 @@ export async function sourcesOf(
   const peers = new Map([...all.flatMap(({ peers }) => peers), ...neighbours].map((peer) => [peer.backend, peer]));
   const gates = network ? await Promise.all([...peers.values()].map((peer) => peerSources(peer, network))) : [];
   const refused = [...new Set(all.flatMap(({ notAllowed }) => notAllowed))].map(notAllowed);
-  const repositories = [...new Set(all.flatMap(({ repositories }) => repositories))].flatMap((name) => {
-    const repository = parseRepository(name);
-    return repository ? registry.source(repository) : [];
-  });
+  const repositories = [...new Set(all.flatMap(({ repositories }) => repositories))].flatMap(
+    (name) => registry.sourceNamed(name) ?? [],
+  );
   return [...gates.flat(), ...refused, ...repositories];
 }
 

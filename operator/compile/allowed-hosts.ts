@@ -1,5 +1,5 @@
 import { isIP } from 'node:net';
-import { parseRepository } from '../../core/registry/repository.ts';
+import { originOf } from '../../core/registry/repository.ts';
 import { ipMatcher } from '../../core/upstream/address-guard.ts';
 import { hostAndPort } from '../../core/upstream/dialer.ts';
 
@@ -44,7 +44,7 @@ export function allowedRegistries(entries: readonly string[]): RepositoryFilter 
     return { allows: allowedHosts([host]), port };
   });
   return (repository) => {
-    const origin = parseRepository(repository)?.origin;
+    const origin = originOf(repository);
     if (!origin) return false;
     const { host, port } = hostAndPort(origin);
     return registries.some((each) => each.allows(host) && Number(each.port ?? port) === port);
