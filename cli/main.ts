@@ -10,11 +10,11 @@ const COMMANDS: Entry[] = [
   ['pin', 'Print the resources that pin a model, or update pins in place', () => import('./pin.ts')],
   ['validate', 'Check manifests, with no cluster', () => import('./validate.ts')],
   ['mirror', "Copy locked pins' models to your own registry", () => import('./mirror.ts')],
-  ['sync', 'Make an Ollama on this machine match the pins', () => import('./sync.ts')],
+  ['sync', "Make an Ollama, or a folder of llama-server's files, match the pins", () => import('./sync.ts')],
   ['status', "Show a cluster's models, backends and drift", () => import('./status.ts')],
   ['inject', 'Print workloads with the sidecar or the gate added', () => import('./inject.ts')],
   ['serve', 'Run the sidecar proxy, from manifests or a routing table', () => import('./serve.ts')],
-  ['gate', 'Run the gate before one Ollama, for all its callers', () => import('./gate.ts')],
+  ['gate', 'Run the gate before one Ollama or llama-server, for all its callers', () => import('./gate.ts')],
   ['bench', "Time each of a model's backends, through a sidecar", () => import('./bench.ts')],
   ['operator', 'Run the Kubernetes controller', () => import('./operator.ts')],
 ];
@@ -24,6 +24,10 @@ Examples:
   # Pin a model of the Ollama on this machine, and serve it on another port
   modelpin pin llama3.2:3b --url localhost:11434 > llama.yaml
   modelpin serve -f llama.yaml --port 11435
+
+  # Lock a model on Hugging Face for llama-server, and download it, verified
+  modelpin pin qwen3:8b --weights hf://unsloth/Qwen3-8B-GGUF:Q4_K_M > qwen.yaml
+  modelpin sync -f qwen.yaml --dir models
 
   # Check a Git repository's manifests in CI
   modelpin validate -f models/

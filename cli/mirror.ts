@@ -1,4 +1,4 @@
-import { existsSync } from 'node:fs';
+import { existsSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { Command, InvalidArgumentError } from 'commander';
 import { parseRepository, type Repository } from '../core/registry/repository.ts';
@@ -9,6 +9,7 @@ import { userStateDir } from '../core/util/state-dir.ts';
 import { modelSpec } from '../crds/src/pinned-model.ts';
 import { DownloadError } from '../delivery/download/download.ts';
 import { DeliveryError } from '../delivery/error.ts';
+import { folderSource } from '../delivery/files/folder-source.ts';
 import { SavedUploads } from '../delivery/registry/saved-uploads.ts';
 import { count, printProblems } from './manifests/problem.ts';
 import { readManifests } from './manifests/read.ts';
@@ -23,6 +24,7 @@ interface Options extends RegistryFlags {
   filename: string[];
   to: string;
   store?: string;
+  dir?: string[];
   var?: Variables;
 }
 
@@ -37,7 +39,10 @@ Examples:
   modelpin mirror -f models/ --to registry.example.com/models
 
   # A model that exists only on this machine
-  modelpin mirror -f tuned.yaml --store ~/.ollama/models --to registry.example.com/models`;
+  modelpin mirror -f tuned.yaml --store ~/.ollama/models --to registry.example.com/models
+
+  # Files for llama-server that were locked from this machine
+  modelpin mirror -f tuned.yaml --dir ~/models --to registry.example.com/models`;
 
 export function command(): Command {
   const command = new Command('mirror')
@@ -45,6 +50,7 @@ export function command(): Command {
     .requiredOption('-f, --filename <path...>', 'files, directories (recursive), or - for standard input')
     .requiredOption('--to <registry/path>', 'where the repositories go; write http:// for plain HTTP', parseTo)
     .option('--store <folder>', "an Ollama's models folder, to take blobs from before the repositories", parseStore)
+    .option('--dir <folder>', "a folder with llama-server's files, to take them from first; may be repeated", parseDir)
     .option('--var <name=value>', 'the value of a Flux variable; may be repeated', parseVariable);
   return withRegistryFlags(command).addHelpText('after', DETAILS).action(mirror);
 }
@@ -65,6 +71,11 @@ function parseStore(folder: string): string {
   throw new InvalidArgumentError(
     'It has no blobs folder that can be read. Give the models folder, such as ~/.ollama/models.',
   );
+}
+
+function parseDir(folder: string, earlier: string[] = []): string[] {
+  if (statSync(folder, { throwIfNoEntry: false })?.isDirectory()) return [...earlier, folder];
+  throw new InvalidArgumentError('There is no such folder.');
 }
 
 async function mirror(options: Options): Promise<void> {
@@ -90,7 +101,9 @@ async function mirror(options: Options): Promise<void> {
     try {
       if (!spec) throw new Error('its spec could not be read, as said above');
       const plan = planMirror(modelSpec.parse(spec), options.to, tagged);
-      const sources = [...store, ...plan.sources.map((repository) => registry.source(repository))];
+      const locks = plan.versions.flatMap(({ manifest }) => ('files' in manifest ? manifest : []));
+      const folders = locks.length > 0 ? (options.dir ?? []).map((dir) => folderSource(dir, locks, dir)) : [];
+      const sources = [...store, ...folders, ...plan.sources.flatMap((name) => registry.sourceNamed(name) ?? [])];
       const copy = { registry, repository: plan.destination, sources, saved, signal };
       if (!(await mirrorPin(label, plan, progress, copy))) failed++;
       else if (!plan.listed) additions.push(printable(`  ${label}: ${plan.destination.name}`));
@@ -123,7 +136,10 @@ async function mirrorPin(label: string, plan: Plan, progress: Progress, copy: Co
     try {
       progress.finish(task, await copyVersion(version, copy, (now) => progress.update(task, now)));
     } catch (error) {
-      progress.finish(task, `failed: ${describeFailure(error, destination)}`);
+      progress.finish(
+        task,
+        `failed: ${describeFailure(error, destination, 'files' in version.manifest ? '--dir' : '--store')}`,
+      );
       whole = false;
     }
   }
@@ -131,7 +147,7 @@ async function mirrorPin(label: string, plan: Plan, progress: Progress, copy: Co
 }
 
 /** A failed download names its sources. The client's errors do not say which registry they are about. */
-function describeFailure(error: unknown, destination: Repository): string {
-  if (error instanceof DownloadError) return error.message + (error.reason === 'NoSource' ? ': give --store' : '');
+function describeFailure(error: unknown, destination: Repository, flag: string): string {
+  if (error instanceof DownloadError) return error.message + (error.reason === 'NoSource' ? `: give ${flag}` : '');
   return error instanceof DeliveryError ? `${destination.name}: ${error.message}` : messageOf(error);
 }

@@ -1,5 +1,4 @@
-import { constants } from 'node:os';
-import { Command } from 'commander';
+import { Command, Option } from 'commander';
 import type { PinReport } from '../core/table/delivery.ts';
 import type { Model } from '../core/table/table.ts';
 import { isThisMachine } from '../core/upstream/address-guard.ts';
@@ -9,21 +8,24 @@ import { short } from '../core/upstream/pin.ts';
 import { type SyncResult, syncModels } from '../delivery/sync.ts';
 import { checkedBy } from './arguments.ts';
 import { namespaceName } from './manifests/metadata.ts';
-import { count, printProblems } from './manifests/problem.ts';
+import { count, type Diagnostic, printProblems } from './manifests/problem.ts';
 import { readManifests } from './manifests/read.ts';
 import { parseVariable, type Variables } from './manifests/variables.ts';
 import { type KeyFlag, keyOption, readKey } from './pin/access.ts';
 import { askServer, parseUrl } from './pin/server.ts';
 import { printable } from './printable.ts';
-import { createProgress } from './progress.ts';
 import { type RegistryFlags, registryFrom, withRegistryFlags } from './registry-flags.ts';
+import { syncPins } from './sync/folder.ts';
+import { untilInterrupted } from './sync/interrupt.ts';
+import { locksFor } from './sync/locks.ts';
 import { modelsFor } from './sync/models.ts';
-import { keptLines, outcomesOf } from './sync/outcomes.ts';
+import { keptLines, type Outcome, outcomesOf } from './sync/outcomes.ts';
 import { storeFolder } from './values.ts';
 
 interface Options extends RegistryFlags, KeyFlag {
   filename: string[];
-  url: string;
+  url?: string;
+  dir?: string;
   store?: string;
   trial: boolean;
   backend?: string;
@@ -32,12 +34,17 @@ interface Options extends RegistryFlags, KeyFlag {
 }
 
 const DETAILS = `
-Each locked pin's digest is put under its name, from the pin's repositories. A version
+With --url, each locked pin's digest is put under its name in that Ollama. A version
 replaces a model only after it has loaded and answered, and a model that sync did
 not put there is kept under another name. A pin with no lock is only checked. The
 backends need not be in the files. The exit code is 1 if a pin does not hold at the end.
 
+With --dir, each lock of files becomes DIR/PIN/FILE for llama-server, where PIN is the
+resource's name. Every file is verified, and a model's files change in one step.
+Files that are in DIR already are copied in place of a download, and are left alone.
+
 Examples:
+  modelpin sync -f models/ --dir /models
   modelpin sync -f models/ --url localhost:11434
 
   # Only what one backend serves, and with every blob hashed
@@ -45,10 +52,17 @@ Examples:
 
 export function command(): Command {
   const sync = new Command('sync')
-    .description('Make an Ollama on this machine match the pins, with no gate or cluster.')
+    .description("Make an Ollama on this machine, or a folder of llama-server's files, match the pins.")
     .requiredOption('-f, --filename <path...>', 'files, directories (recursive), or - for standard input')
-    .requiredOption('--url <url>', 'the Ollama to change: a URL, or host[:port]', parseUrl)
-    .option('--store <folder>', 'its models folder, so that corrupt blobs are found and room is checked', storeFolder)
+    .option('--url <url>', 'the Ollama to change: a URL, or host[:port]', parseUrl)
+    .addOption(
+      new Option('--dir <folder>', "where llama-server's files go").conflicts(['url', 'store', 'trial', 'tokenFile']),
+    )
+    .option(
+      '--store <folder>',
+      "Ollama's models folder, so that corrupt blobs are found and room is checked",
+      storeFolder,
+    )
     .option('--no-trial', 'replace a model without loading the new version first')
     .option('--backend <name>', "only this backend's pins, with its names and digests (default: all)")
     .option('-n, --namespace <name>', 'for resources that name none', checkedBy(namespaceName))
@@ -58,15 +72,32 @@ export function command(): Command {
 }
 
 async function run(options: Options): Promise<void> {
-  const { filename, url, backend } = options;
+  const { filename, url, dir, backend } = options;
+  if (!url && !dir) throw new Error("give --url with an Ollama, or --dir with a folder for llama-server's files");
   const reading = await readManifests(filename, options.namespace, options.var ?? new Map());
-  const { models, problems } = modelsFor(reading.manifests, url, backend);
-  const { errors: unreadable } = printProblems([...problems, ...reading.problems]);
-  if (models.length === 0) {
-    const none = `no PinnedModel with a digest${backend ? ` on backend ${backend}` : ''} in ${filename.join(', ')}`;
-    throw new Error(unreadable > 0 ? `${count(unreadable, 'error')} in the files` : printable(none));
-  }
+  /** Prints the problems, and returns how many are errors. */
+  const check = (found: readonly unknown[], problems: Diagnostic[], wanted: string): number => {
+    const { errors } = printProblems([...problems, ...reading.problems]);
+    if (found.length > 0) return errors;
+    const none = `no PinnedModel with ${wanted}${backend ? ` on backend ${backend}` : ''} in ${filename.join(', ')}`;
+    throw new Error(errors > 0 ? `${count(errors, 'error')} in the files` : printable(none));
+  };
 
+  if (dir) {
+    const { pins, problems } = locksFor(reading.manifests, backend);
+    const unreadable = check(pins, problems, 'a lock of files');
+    const outcomes = await syncPins(pins, dir, await registryFrom(options));
+    if (outcomes) report(outcomes, [], unreadable);
+  } else if (url) {
+    const { models, problems } = modelsFor(reading.manifests, url, backend);
+    const hasFiles = locksFor(reading.manifests, backend).pins.length > 0;
+    const unreadable = check(models, problems, hasFiles ? 'a digest for Ollama (files go to --dir)' : 'a digest');
+    await syncOllama(models, { ...options, url }, unreadable);
+  }
+}
+
+async function syncOllama(models: Model[], options: Options & { url: string }, unreadable: number): Promise<void> {
+  const { url } = options;
   const server = { url, ...(await readKey(options)) };
   const gated = await askServer(server, (connection) => readTags(connection).then(() => connection.isGate));
   const { host } = hostAndPort(url);
@@ -75,13 +106,14 @@ async function run(options: Options): Promise<void> {
   else if (!isThisMachine(host))
     console.error(`warning: unless ${host} is this machine, its Ollama cannot be given a model`);
   const results = gated ? [] : await deliver(models, options);
-  if (!results) return;
+  if (results) report(outcomesOf(models, results, await askServer(server, readTags)), keptLines(results), unreadable);
+}
 
-  const outcomes = outcomesOf(models, results, await askServer(server, readTags));
-  for (const { resource, model, state, message } of outcomes) {
-    console[state === 'failed' ? 'error' : 'log'](printable(`${model} (${resource}): ${message}`));
+function report(outcomes: readonly Outcome[], notes: readonly string[], unreadable: number): void {
+  for (const { label, state, message } of outcomes) {
+    console[state === 'failed' ? 'error' : 'log'](printable(`${label}: ${message}`));
   }
-  for (const line of keptLines(results)) console.log(printable(line));
+  for (const line of notes) console.log(printable(line));
   const [failed = 0, synced = 0] = ['failed', 'synced'].map(
     (is) => outcomes.filter(({ state }) => state === is).length,
   );
@@ -94,35 +126,18 @@ async function run(options: Options): Promise<void> {
   console.log(synced > 0 ? `${synced} of ${all} synced` : `nothing to do: ${all} in sync`);
 }
 
-/** Undefined if a signal ended it. A second signal ends the process at once. */
-async function deliver(models: Model[], options: Options): Promise<SyncResult[] | undefined> {
+async function deliver(models: Model[], options: Options & { url: string }): Promise<SyncResult[] | undefined> {
+  const { url, store, trial } = options;
   const registry = await registryFrom(options);
-  const interrupt = new AbortController();
-  const { signal } = interrupt;
-  const stop = (name: NodeJS.Signals): void => {
-    process.exitCode = 128 + constants.signals[name];
-    interrupt.abort();
-  };
-  const bars = createProgress();
-  const progress = ({ model, digest, state, source, bytesDone, bytesTotal, error }: PinReport): void => {
-    const label = `${model} ${short(digest)}`;
-    if (state !== 'Delivering') bars.finish(label);
-    else if (bytesTotal) {
-      const status = error ? `waiting (${error.reason})` : source ? `from ${source}` : 'connecting';
-      bars.update(label, { status, bytesDone, bytesTotal });
-    } else bars.update(label, { status: source ? 'installing' : 'checking' });
-  };
-
-  process.once('SIGINT', stop).once('SIGTERM', stop);
-  try {
-    const { url, store, trial } = options;
-    return await syncModels({ url, store, trial, models, registry, signal, progress });
-  } catch (error) {
-    if (!signal.aborted) throw error;
-    return undefined;
-  } finally {
-    process.off('SIGINT', stop).off('SIGTERM', stop);
-    bars.close();
-    if (signal.aborted) console.error('modelpin: interrupted; run it again to finish');
-  }
+  return untilInterrupted((signal, bars) => {
+    const progress = ({ model, digest, state, source, bytesDone, bytesTotal, error }: PinReport): void => {
+      const label = `${model} ${short(digest)}`;
+      if (state !== 'Delivering') bars.finish(label);
+      else if (bytesTotal) {
+        const status = error ? `waiting (${error.reason})` : source ? `from ${source}` : 'connecting';
+        bars.update(label, { status, bytesDone, bytesTotal });
+      } else bars.update(label, { status: source ? 'installing' : 'checking' });
+    };
+    return syncModels({ url, store, trial, models, registry, signal, progress });
+  });
 }

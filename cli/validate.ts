@@ -9,7 +9,7 @@ import { parseVariable, type Variables } from './manifests/variables.ts';
 import { type KeyFlag, keyOption, readKey } from './pin/access.ts';
 import { parseUrl } from './pin/server.ts';
 import { compareWith } from './validate/against.ts';
-import type { ComparedServer } from './validate/entries.ts';
+import { type ComparedServer, protocolsOf } from './validate/entries.ts';
 import { checkLock, checkRivals } from './validate/locks.ts';
 import { checkServers } from './validate/servers.ts';
 
@@ -25,8 +25,9 @@ interface Options extends KeyFlag {
 const DETAILS = `
 It takes the documents that 'kubectl apply' takes, and then checks them against
 each other: name clashes, duplicates and references to backends. Each manifest of
-a locked pin must hash to one of its digests. An Ollama pod's gate label must
-name a backend, and its image must be within that backend's runtimeVersion.
+a locked pin must hash to one of its digests, and a pin on a llama-server with a
+gate needs the lock of its files. A pod's gate label must name a backend, and an
+Ollama's image must be within that backend's runtimeVersion.
 
 Each problem is a line of file:line:column: field: cause. The exit code is 1 if
 there is an error; warnings leave it 0. Helm templates in a directory, and Flux
@@ -55,7 +56,11 @@ export function command(): Command {
       namespaces,
     )
     .option('--var <name=value>', 'the value of a Flux variable; may be repeated', parseVariable)
-    .option('--against <[backend=]url>', 'also compare the pins with this live Ollama; may be repeated', parseServer)
+    .option(
+      '--against <[backend=]url>',
+      'also compare the pins with this live Ollama or gate; may be repeated',
+      parseServer,
+    )
     .option('--credentials-dir <folder>', 'holds the credential of a backend that --against names, as NAMESPACE.NAME')
     .addOption(keyOption())
     .addHelpText('after', DETAILS)
@@ -71,10 +76,11 @@ async function validate(options: Options): Promise<void> {
   const { filename, namespace, sharedNamespaces = [], against, credentialsDir } = options;
   const reading = await readManifests(filename, namespace, options.var ?? new Map());
   const models = validModels(reading.manifests);
+  const protocols = protocolsOf(reading.manifests);
   const problems = [
     ...reading.problems,
     ...crossCheck(reading, { to: 'cluster', sharedNamespaces }),
-    ...models.flatMap(checkLock),
+    ...models.flatMap((model) => checkLock(model, protocols)),
     ...checkRivals(models),
     ...checkServers(reading, options.var ?? new Map()),
   ];

@@ -2,6 +2,7 @@ import { canonicalName } from '../../core/table/model-name.ts';
 import { backendSpec } from '../../crds/src/inference-backend.ts';
 import { INFERENCE_BACKEND, PINNED_MODEL } from '../../crds/src/kinds.ts';
 import { type ModelSpec, modelSpec } from '../../crds/src/pinned-model.ts';
+import { presetKeyProblem } from '../../crds/src/preset-options.ts';
 import { fileLocator } from '../../operator/compile/address.ts';
 import { keyOf } from '../../operator/kube/store.ts';
 import { closest } from '../suggest.ts';
@@ -24,6 +25,12 @@ export function crossCheck(reading: ManifestSet, destination: Destination): Diag
   return [
     ...backends.flatMap((backend) => checkAddress(backend, destination)),
     ...models.flatMap((model) => checkReferences(model, backends, reading, destination)),
+    ...backends.flatMap((backend) =>
+      checkPresetKeys(backend, ['spec'], backendSpec.safeParse(backend.spec).data?.presetOptions),
+    ),
+    ...models.flatMap((model) =>
+      model.spec.backends.flatMap((ref, at) => checkPresetKeys(model, ['spec', 'backends', at], ref.presetOptions)),
+    ),
     ...checkClaims(models, destination),
   ];
 }
@@ -39,6 +46,14 @@ function checkAddress(backend: KubeManifest, { to }: Destination): Diagnostic[] 
   return problem ? [{ ...blame(backend, ['spec', 'url'], problem.message), warning: to === 'cluster' }] : [];
 }
 
+/** The API server lets these through, and the operator refuses them. */
+function checkPresetKeys(resource: KubeManifest, at: Path, options: object = {}): Diagnostic[] {
+  return Object.keys(options).flatMap((key) => {
+    const problem = presetKeyProblem(key);
+    return problem ? blame(resource, [...at, 'presetOptions', key], problem) : [];
+  });
+}
+
 function checkReferences(
   model: ModelManifest,
   backends: readonly KubeManifest[],
@@ -49,17 +64,24 @@ function checkReferences(
   const neighbours = backends.filter(({ metadata }) => metadata.namespace === namespace);
   const names = neighbours.map(({ metadata }) => metadata.name);
 
-  return model.spec.backends.flatMap(({ name, unverified, runnerOptions = {} }, index) => {
+  return model.spec.backends.flatMap(({ name, unverified, runnerOptions = {}, presetOptions }, index) => {
     const path = ['spec', 'backends', index, 'name'];
     const backend = neighbours.find(({ metadata }) => metadata.name === name);
     if (backend) {
-      const protocol = backendSpec.safeParse(backend.spec).data?.protocol ?? 'Ollama';
+      const spec = backendSpec.safeParse(backend.spec).data;
+      if (!spec) return [];
+      const { protocol, gate } = spec;
       if (protocol !== 'Ollama' && Object.keys(runnerOptions).length > 0) {
         const message = `${name} speaks ${protocol}, and only Ollama takes these: remove them`;
         return blame(model, path.with(-1, 'runnerOptions'), message);
       }
-      if (protocol === 'Ollama' || unverified) return [];
-      return blame(model, path, `${name} speaks ${protocol}, which reports no digest: add unverified: true here`);
+      if (presetOptions && !(protocol === 'LlamaServer' && gate)) {
+        const message = `only a LlamaServer with a gate takes these, and ${name} is not one: remove them`;
+        return blame(model, path.with(-1, 'presetOptions'), message);
+      }
+      if (protocol === 'Ollama' || gate || unverified) return [];
+      const other = protocol === 'LlamaServer' ? 'add gate: {} to it, or ' : 'add ';
+      return blame(model, path, `${name} speaks ${protocol}, which reports no digest: ${other}unverified: true here`);
     }
     if (!whole) return [];
 

@@ -1,4 +1,5 @@
 import { createReadStream } from 'node:fs';
+import { Readable } from 'node:stream';
 import type { Descriptor } from '../../core/registry/manifest.ts';
 import { blobPath } from '../../core/store/manifest-file.ts';
 import { formatBytes } from '../../core/util/bytes.ts';
@@ -48,7 +49,11 @@ export async function copyVersion({ manifest, tags }: Version, copy: Copy, progr
 
   async function upload(blob: Descriptor): Promise<void> {
     if (!missing.delete(blob)) return;
-    await uploader.upload(blob, (write) => downloader.download(blob, write));
+    // A lock's config follows from its files, and no source has it.
+    const config = 'config' in manifest && blob === manifest.blobs[0] && Buffer.from(manifest.config);
+    await uploader.upload(blob, (write) =>
+      config ? write(Readable.from([config])) : downloader.download(blob, write),
+    );
     uploaded.blobs++;
     uploaded.bytes += blob.size;
   }

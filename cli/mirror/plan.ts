@@ -1,3 +1,4 @@
+import { isLock, type Lock, parseLock } from '../../core/llama/lock.ts';
 import { digestOf, type Manifest, parseManifest } from '../../core/registry/manifest.ts';
 import { parseRepository, type Repository } from '../../core/registry/repository.ts';
 import { canonicalName, parseName } from '../../core/table/model-name.ts';
@@ -5,10 +6,10 @@ import { bareDigest } from '../../core/upstream/ollama-api.ts';
 import { short } from '../../core/upstream/pin.ts';
 import { messageOf } from '../../core/util/errors.ts';
 import type { ModelSpec } from '../../crds/src/pinned-model.ts';
-import { namedDigests } from '../pin/update/plan.ts';
+import { lockAt, namedDigests } from '../pin/update/plan.ts';
 
 export interface Version {
-  manifest: Manifest;
+  manifest: Manifest | Lock;
   /** A registry's garbage collection keeps only what has a tag. */
   tags: string[];
 }
@@ -16,7 +17,8 @@ export interface Version {
 /** What to copy for one pin. */
 export interface Plan {
   destination: Repository;
-  sources: Repository[];
+  /** The pin's other repositories. */
+  sources: string[];
   /** The pin already names the destination. */
   listed: boolean;
   /** The pinned one comes first. */
@@ -37,7 +39,8 @@ export function planMirror(spec: ModelSpec, to: string, tagged: Map<string, stri
   const texts = new Map(manifests.map((text) => [digestOf(text), text]));
   const verified = spec.backends.filter(({ unverified }) => !unverified);
   const pinned = new Set([spec, ...verified].flatMap(({ digest }) => (digest ? bareDigest(digest) : [])));
-  const [main] = pinned;
+  // Ollama pulls by the model's tag, so its version comes before a lock of files.
+  const [main] = [...[...pinned].filter((digest) => !lockAt(spec, digest)), ...pinned];
 
   const problems: string[] = [];
   const named = namedDigests(spec);
@@ -46,16 +49,18 @@ export function planMirror(spec: ModelSpec, to: string, tagged: Map<string, stri
       const text = texts.get(digest);
       if (text === undefined) throw new Error("is not in delivery.manifests: add it with 'modelpin pin --lock'");
       if (!named.has(digest)) throw new Error("hashes to none of the pin's digests: see 'modelpin validate'");
-      return { manifest: parseManifest(text), tags: [`digest-${digest}`] };
+      return { manifest: isLock(text) ? parseLock(text) : parseManifest(text), tags: [`digest-${digest}`] };
     } catch (error) {
       problems.push(`${short(digest)}: its manifest ${messageOf(error)}`);
       return [];
     }
   });
 
-  const all = repositories.flatMap((name) => parseRepository(name) ?? []);
-  const sources = all.filter(({ origin, path }) => origin !== destination.origin || path !== destination.path);
-  const plan = { destination, sources, listed: sources.length < all.length, versions, problems };
+  const sources = repositories.filter((name) => {
+    const { origin, path } = parseRepository(name) ?? {};
+    return origin !== destination.origin || path !== destination.path;
+  });
+  const plan = { destination, sources, listed: sources.length < repositories.length, versions, problems };
   const version = versions.find(({ manifest }) => manifest.digest === main);
   if (!version) return plan;
 

@@ -1,5 +1,8 @@
 import { stringify } from 'yaml';
+import { isLock } from '../../core/llama/lock.ts';
+import { originOf } from '../../core/registry/repository.ts';
 import { isTooOld } from '../../core/registry/requires.ts';
+import { GATE_LABEL } from '../../core/table/gate.ts';
 import { isThisMachine } from '../../core/upstream/address-guard.ts';
 import { hostAndPort } from '../../core/upstream/dialer.ts';
 import { refusesOverflow, short } from '../../core/upstream/pin.ts';
@@ -12,7 +15,7 @@ import { KUBECTL_YAML } from '../manifests/yaml-schema.ts';
 import { printable } from '../printable.ts';
 import type { Lock } from './lock.ts';
 import { nameForModel, nameForServer, unusedName } from './names.ts';
-import type { ServedModel } from './server.ts';
+import { LLAMA_SERVER_PORT, OLLAMA_PORT, type ServedModel } from './server.ts';
 
 /** Ollama's own default on modest hardware. */
 const DEFAULT_TOKENS = 4096;
@@ -25,7 +28,8 @@ const STYLE = { version: '1.1', compat: KUBECTL_YAML.customTags, lineWidth: 0 } 
 export interface ServiceRef {
   namespace: string;
   name: string;
-  port: number;
+  /** Unset: the usual one of its kind of server. */
+  port?: number | undefined;
 }
 
 export interface DraftOptions {
@@ -38,10 +42,21 @@ export interface DraftOptions {
   backend?: string;
   context?: number;
   fields?: Pick<BackendSpec, 'auth' | 'tls'>;
+  protocol?: 'LlamaServer' | undefined;
 }
 
 /** A model that was read from a registry has no runtime. */
-export type PinnableModel = Omit<ServedModel, 'runtime'> & { runtime?: string; lock?: Lock };
+export type PinnableModel = Omit<ServedModel, 'runtime'> & {
+  runtime?: string;
+  lock?: Lock;
+  annotations?: Record<string, string> | undefined;
+  hints?: readonly string[];
+};
+
+/** Whether it is for llama-server. */
+export function hasFiles({ lock }: PinnableModel): boolean {
+  return lock !== undefined && isLock(lock.manifest);
+}
 
 interface Draft {
   yaml: string;
@@ -70,20 +85,32 @@ export function draft(models: readonly PinnableModel[], options: DraftOptions): 
   };
 }
 
-export function backendNameOf({ backend, backendName, service, url }: DraftOptions): string {
-  return backend ?? backendName ?? service?.name ?? nameForServer(url);
+export function backendNameOf({ backend, backendName, service, url, protocol }: DraftOptions): string {
+  return (
+    backend ??
+    backendName ??
+    service?.name ??
+    nameForServer(url, protocol && { stem: 'llama', port: LLAMA_SERVER_PORT })
+  );
 }
 
 type SettledOptions = DraftOptions & { backendName: string };
 
 function draftBackend(runtime: string | undefined, required: string | undefined, options: SettledOptions): Draft {
-  const { url, service, namespace, backendName, fields } = options;
+  const { url, service, namespace, backendName, fields, protocol } = options;
+  const port = service?.port ?? (protocol ? LLAMA_SERVER_PORT : OLLAMA_PORT);
+  const address = service ? { service: { name: service.name, port } } : { url };
+  const metadata = { name: backendName, namespace };
+  if (protocol) {
+    const yaml = resource(INFERENCE_BACKEND.kind, metadata, { protocol, ...address, ...fields, gate: {} });
+    const label = `label the server's pod ${GATE_LABEL}: ${backendName}, so that it gets a gate`;
+    return {
+      yaml,
+      hints: [service ? label : `run 'modelpin gate' at ${url}; for a cluster, give --service NAMESPACE/NAME`],
+    };
+  }
   const runtimeVersion = runtime ? versionRange.safeParse(runtime).data : required && `>=${required}`;
-  const yaml = resource(INFERENCE_BACKEND.kind, backendName, namespace, {
-    ...(service ? { service: { name: service.name, port: service.port } } : { url }),
-    ...fields,
-    runtimeVersion,
-  });
+  const yaml = resource(INFERENCE_BACKEND.kind, metadata, { ...address, ...fields, runtimeVersion });
   const hints = [
     runtime &&
       !runtimeVersion &&
@@ -111,14 +138,19 @@ function draftModel(observed: PinnableModel, name: string, options: SettledOptio
   const templateReserve = countsBytes && tokens < 4096 ? Math.floor(tokens / 4) : undefined;
   // A pin's output limit replaces the Modelfile's. Where bytes are counted, it also takes room from the prompt.
   const defaultOutputTokens = output > 0 && output <= (countsBytes ? tokens / 2 : tokens) ? output : undefined;
-  const yaml = resource(PINNED_MODEL.kind, name, namespace, {
-    model,
-    digest: `sha256:${digest}`,
-    alsoAccept: manifests?.slice(1).map((row) => `sha256:${row.digest}`),
-    backends: [{ name: backendName }],
-    context: { tokens, defaultOutputTokens, templateReserve },
-  });
+  const yaml = resource(
+    PINNED_MODEL.kind,
+    { name, namespace, annotations: observed.annotations },
+    {
+      model,
+      digest: `sha256:${digest}`,
+      alsoAccept: manifests?.slice(1).map((row) => `sha256:${row.digest}`),
+      backends: [{ name: backendName }],
+      context: { tokens, defaultOutputTokens, templateReserve },
+    },
+  );
   const hints = [
+    ...(observed.hints ?? []),
     hint,
     agentHint(observed, tokens),
     !runtime &&
@@ -146,30 +178,41 @@ function deliveryOf({ manifest, repositories }: Lock): string {
 
 function deliveryHint(models: readonly PinnableModel[]): string | false {
   const repositories = models.flatMap(({ lock }) => lock?.repositories ?? []);
-  const hosts = [...new Set(repositories.map((name) => name.replace(/^https?:\/\/|\/.*/g, '')))].join(' and ');
+  const hosts = [
+    ...new Set(
+      repositories.map((name) =>
+        (name.startsWith('hf://') ? String(originOf(name)) : name).replace(/^https?:\/\/|\/.*/g, ''),
+      ),
+    ),
+  ].join(' and ');
   return (
     hosts !== '' &&
     `a gate or 'modelpin sync' delivers a locked pin; for a cluster, add ${hosts} to the operator's allowedRegistries`
   );
 }
 
-function chooseWindow({ model, trainedTokens, modelfileTokens = 0 }: PinnableModel, wanted?: number) {
+function chooseWindow(observed: PinnableModel, wanted?: number): { tokens: number; hint?: string } {
+  const { model, trainedTokens, modelfileTokens = 0 } = observed;
+  const server = hasFiles(observed) ? 'llama-server' : 'Ollama';
   const most = trainedTokens ?? Number.POSITIVE_INFINITY;
   if (wanted !== undefined) {
     if (wanted <= most) return { tokens: wanted };
     throw new Error(
-      `${model} was trained on ${most} tokens, and Ollama goes no higher: give --context ${most} or less`,
+      `${model} was trained on ${most} tokens, and ${server} goes no higher: give --context ${most} or less`,
     );
   }
   const fromModelfile = modelfileTokens >= MIN_TOKENS;
   const tokens = Math.min(fromModelfile ? modelfileTokens : DEFAULT_TOKENS, most);
+  if (tokens === most && hasFiles(observed)) return { tokens };
   if (tokens === most) return { tokens, hint: `the window is ${tokens} tokens, all that the model was trained on` };
   const source = fromModelfile ? "the Modelfile's num_ctx" : 'the default';
   const limit = trainedTokens ? `, up to ${trainedTokens}` : '';
   return { tokens, hint: `the window is ${tokens} tokens, ${source}; --context sets another${limit}` };
 }
 
-function agentHint({ capabilities, trainedTokens = AGENT_TOKENS }: PinnableModel, tokens: number): string | undefined {
+function agentHint(observed: PinnableModel, tokens: number): string | undefined {
+  const { capabilities, trainedTokens = AGENT_TOKENS } = observed;
+  if (hasFiles(observed) && !capabilities?.includes('tools')) return undefined;
   if (tokens >= AGENT_OPENING_TOKENS || capabilities?.includes('embedding')) return undefined;
   const advice =
     trainedTokens >= AGENT_OPENING_TOKENS
@@ -186,7 +229,7 @@ function addressHint(url: string): string {
 }
 
 /** The text starts with `---`, so that several runs can append to one file. */
-function resource(kind: string, name: string, namespace: string | undefined, spec: object): string {
-  const document = { apiVersion: API_VERSION, kind, metadata: { name, namespace }, spec };
+function resource(kind: string, metadata: object, spec: object): string {
+  const document = { apiVersion: API_VERSION, kind, metadata, spec };
   return `---\n${stringify(document, STYLE)}`;
 }

@@ -84,6 +84,16 @@ async function inStore(store: string, model: string, digest: string): Promise<st
   return [...manifests, ...kept].map(({ text }) => text);
 }
 
+/** The lock of files that a gate before llama-server has for the digest that it lists. */
+export async function filesAtGate({ model, digest }: ServedModel, server: ServerUrl): Promise<string> {
+  const [text] = await atGate(model, server).catch(() => []);
+  if (text !== undefined && digestOf(text) === digest) return text;
+  throw new Error(
+    `${server.url} is a gate before llama-server, and gives no lock of ${model}: ` +
+      `lock its files with 'modelpin pin ${model} --weights SPEC'`,
+  );
+}
+
 async function atGate(model: string, server: ServerUrl): Promise<string[]> {
   const request = { method: 'GET', path: `${MANIFESTS_PATH}/${model}` } as const;
   const { status, body } = await askServer(server, (connection) => readReply(connection, request));

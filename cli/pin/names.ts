@@ -5,11 +5,11 @@ import { hostAndPort } from '../../core/upstream/dialer.ts';
 import { OLLAMA_PORT } from './server.ts';
 
 /** Each server gets a name of its own, so that pins from several can share a folder. */
-export function nameForServer(url: string): string {
+export function nameForServer(url: string, { stem, port: usual } = { stem: 'ollama', port: OLLAMA_PORT }): string {
   const { host, port } = hostAndPort(url);
   const isPlain = isThisMachine(host) && !host.includes('.localhost');
-  const where = [isPlain ? '' : host, port === OLLAMA_PORT ? '' : port, new URL(url).pathname].join('-');
-  return toObjectName(where.startsWith('ollama') ? where : `ollama-${where}`);
+  const where = [isPlain ? '' : host, port === usual ? '' : port, new URL(url).pathname].join('-');
+  return toObjectName(where.startsWith(stem) ? where : `${stem}-${where}`);
 }
 
 export function nameForModel(model: string): string {

@@ -18,6 +18,7 @@ import { printable } from '../printable.ts';
 import { closest } from '../suggest.ts';
 
 export const OLLAMA_PORT = 11434;
+export const LLAMA_SERVER_PORT = 8080;
 const MAX_LISTED = 20;
 
 /** The Ollama that a command was given, with its credential and CAs. */
@@ -31,24 +32,30 @@ export interface ServedModel {
   /** Only for a manifest list: the row of `digest`, and then the others. */
   manifests?: { runner: string; digest: string }[] | undefined;
   runtime: string;
+  /** A gate before llama-server gives its build as `BUILD.0.0`. */
+  onLlamaServer?: boolean;
   /** The oldest Ollama that can run it, by its config. */
   requires?: string | undefined;
   capabilities?: readonly string[] | undefined;
   trainedTokens: number | undefined;
   /** The Modelfile's `num_ctx`. */
-  modelfileTokens: number | undefined;
+  modelfileTokens?: number | undefined;
   /** The Modelfile's `num_predict`. */
-  modelfileOutputTokens: number | undefined;
+  modelfileOutputTokens?: number | undefined;
 }
 
 /** Reads an address as Ollama's CLI reads OLLAMA_HOST: with no scheme it is HTTP, and the port is 11434 unless given. */
 export function serverUrl(address: string): string {
+  return withPort(address, OLLAMA_PORT);
+}
+
+export function withPort(address: string, usual: number): string {
   const text = address.trim();
   let full = text;
   if (!text.includes('://')) {
     const [, authority = '', path = ''] = /^([^/]*)(.*)$/s.exec(text) ?? [];
     const host = isIPv6(authority) ? `[${authority}]` : authority.replace(/^(?=:)/, '127.0.0.1');
-    full = `http://${/:\d+$/.test(host) ? host : `${host}:${OLLAMA_PORT}`}${path}`;
+    full = `http://${/:\d+$/.test(host) ? host : `${host}:${usual}`}${path}`;
   }
   return (URL.parse(full)?.href ?? full).replace(/\/+$/, '');
 }
@@ -120,6 +127,7 @@ export function observe(server: ServerUrl, model: string): Promise<ServedModel> 
       digest: chosen.digest,
       manifests,
       runtime,
+      ...(connection.isGate && /^[1-9]\d*\.0\.0$/.test(runtime) && { onLlamaServer: true }),
       requires: requiredVersion(reply.requires),
       capabilities,
       trainedTokens,

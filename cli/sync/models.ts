@@ -10,6 +10,7 @@ import { keyOf } from '../../operator/kube/store.ts';
 import { blame, type ModelManifest, validModels } from '../manifests/cross-check.ts';
 import type { Diagnostic } from '../manifests/problem.ts';
 import type { KubeManifest } from '../manifests/read.ts';
+import { lockAt } from '../pin/update/plan.ts';
 
 /** `backend` is NAME or NAMESPACE/NAME. The backends themselves do not matter, as the server at `url` stands for them. */
 export function modelsFor(
@@ -19,15 +20,11 @@ export function modelsFor(
 ): { models: Model[]; problems: Diagnostic[] } {
   const server = compileBackend({ metadata: { name: 'local', namespace: 'local' }, spec: { url } }, fileLocator);
   const models: Model[] = [];
-  const problems = manifests
-    .filter(({ kind, spec }) => kind === PINNED_MODEL.kind && !spec)
-    .map((pin) => blame(pin, ['metadata', 'name'], `${keyOf(pin)} is not synced, as its spec cannot be read`));
+  const problems = unreadPins(manifests);
 
   for (const pin of validModels(manifests)) {
     const { spec, metadata } = pin;
-    const refs = spec.backends.filter(
-      ({ name, unverified }) => !unverified && [undefined, name, `${metadata.namespace}/${name}`].includes(backend),
-    );
+    const refs = refsOn(pin, backend).filter((ref) => !lockAt(spec, acceptedDigests(spec, ref)[0]));
     const byName = [...Map.groupBy(refs, ({ model = spec.model }) => canonicalName(model)).values()];
     const backends = byName.flatMap((rivals) => chooseRef(pin, rivals) ?? []);
     if (backends.length < byName.length) {
@@ -43,8 +40,21 @@ export function modelsFor(
   return { models, problems };
 }
 
+export function unreadPins(manifests: readonly KubeManifest[]): Diagnostic[] {
+  return manifests
+    .filter(({ kind, spec }) => kind === PINNED_MODEL.kind && !spec)
+    .map((pin) => blame(pin, ['metadata', 'name'], `${keyOf(pin)} is not synced, as its spec cannot be read`));
+}
+
+/** The entries that have a digest, on this backend or on any. */
+export function refsOn({ spec, metadata }: ModelManifest, backend: string | undefined): BackendRef[] {
+  return spec.backends.filter(
+    ({ name, unverified }) => !unverified && [undefined, name, `${metadata.namespace}/${name}`].includes(backend),
+  );
+}
+
 /** Chooses among entries with the same model name: any if their digests agree, else one with the spec's own digest. */
-function chooseRef({ spec }: ModelManifest, refs: readonly BackendRef[]): BackendRef | undefined {
+export function chooseRef({ spec }: ModelManifest, refs: readonly BackendRef[]): BackendRef | undefined {
   const digests = new Set(refs.map((ref) => acceptedDigests(spec, ref)[0]));
   return digests.size === 1 ? refs[0] : refs.find(({ digest }) => digest === undefined);
 }

@@ -7,8 +7,8 @@ import { formatBytes } from '../../core/util/bytes.ts';
 import type { SyncResult } from '../../delivery/sync.ts';
 
 export interface Outcome {
-  resource: string;
-  model: string;
+  /** The model, or its folder. */
+  label: string;
   state: 'unchanged' | 'synced' | 'failed';
   message: string;
 }
@@ -21,7 +21,7 @@ export function outcomesOf(models: readonly Model[], results: readonly SyncResul
       const result = results.find(
         (each) => each.resource === resource && canonicalName(each.model) === canonicalName(model),
       );
-      return { resource, model, ...judge(target, result, tags, delivery !== undefined) };
+      return { label: `${model} (${resource})`, ...judge(target, result, tags, delivery !== undefined) };
     }),
   );
 }

@@ -83,7 +83,7 @@ async function compare(
     }
     const { trainedTokens = tokens } = await readCard(connection, listing.name);
     if (tokens > trainedTokens) {
-      const message = `${where}, ${pin.model} was trained on ${trainedTokens} tokens, and Ollama goes no higher`;
+      const message = `${where}, ${pin.model} was trained on ${trainedTokens} tokens, and the server goes no higher`;
       problems.push({ ...blame(model, ['spec', 'context', 'tokens'], message), warning: true });
     }
   }
@@ -92,8 +92,8 @@ async function compare(
 
 function nothingFor({ url, backend }: ComparedServer, entries: readonly Entry[]): string {
   return entries.length === 0
-    ? `nothing to compare with ${url}: no PinnedModel in these files uses an Ollama backend`
-    : `no PinnedModel uses an Ollama backend named ${backend}: they use ${backendsOf(entries)}`;
+    ? `nothing to compare with ${url}: no PinnedModel in these files uses an Ollama backend, or a llama-server with a gate`
+    : `no PinnedModel uses an Ollama backend or a gate named ${backend}: they use ${backendsOf(entries)}`;
 }
 
 function backendsOf(entries: readonly Entry[]): string {

@@ -1,5 +1,6 @@
 import * as z from 'zod';
 import { authSchema, tlsSchema } from '../../core/table/access.ts';
+import { reportsDigests } from '../../core/table/schema.ts';
 import type { Pin } from '../../core/upstream/pin.ts';
 import { versionRange } from '../../crds/src/fields.ts';
 import { INFERENCE_BACKEND } from '../../crds/src/kinds.ts';
@@ -35,6 +36,7 @@ export interface Entry {
 const backendFacts = z
   .object({
     protocol: z.string().catch('Ollama'),
+    gate: z.unknown().optional(),
     url: z.string().transform(serverUrl).optional().catch(undefined),
     runtimeVersion: versionRange.optional().catch(undefined),
     auth: authSchema.optional().catch(undefined),
@@ -42,20 +44,32 @@ const backendFacts = z
   })
   .catch({ protocol: 'Ollama' });
 
-/** The entries that name an Ollama backend. */
+/** By `namespace/name`. A llama-server with no gate counts as OpenAI, as it does in a table. */
+export function protocolsOf(manifests: readonly KubeManifest[]): Map<string, string> {
+  const backends = manifests.filter(({ kind }) => kind === INFERENCE_BACKEND.kind);
+  return new Map(
+    backends.map((backend) => {
+      const { protocol, gate } = backendFacts.parse(backend.written);
+      return [keyOf(backend), protocol === 'LlamaServer' && !gate ? 'OpenAI' : protocol];
+    }),
+  );
+}
+
+/** The entries that name a backend which reports digests. */
 export function listEntries(manifests: readonly KubeManifest[]): Entry[] {
   const backends = new Map(
     manifests.filter(({ kind }) => kind === INFERENCE_BACKEND.kind).map((backend) => [keyOf(backend), backend]),
   );
+  const protocols = protocolsOf(manifests);
   return validModels(manifests)
     .flatMap(refsOf)
     .flatMap(({ model, ref, name, digests, paths }): Entry[] => {
       const id = `${model.metadata.namespace}/${ref.name}`;
       const backend = backends.get(id);
-      const { protocol, url, runtimeVersion, ...access } = backendFacts.parse(backend?.written);
-      if (protocol !== 'Ollama') return [];
+      const { url, runtimeVersion, auth, tls } = backendFacts.parse(backend?.written);
+      if (!reportsDigests(protocols.get(id) ?? 'Ollama')) return [];
       const pin = { model: name, digests, runtimeVersion };
-      return [{ model, backend, id, url, access, pin, tokens: model.spec.context.tokens, paths }];
+      return [{ model, backend, id, url, access: { auth, tls }, pin, tokens: model.spec.context.tokens, paths }];
     });
 }
 

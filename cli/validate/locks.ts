@@ -1,5 +1,7 @@
+import { isLock, parseLock } from '../../core/llama/lock.ts';
 import { digestOf, parseManifest } from '../../core/registry/manifest.ts';
 import { canonicalName } from '../../core/table/model-name.ts';
+import { reportsDigests } from '../../core/table/schema.ts';
 import { short } from '../../core/upstream/pin.ts';
 import { messageOf } from '../../core/util/errors.ts';
 import { keyOf } from '../../operator/kube/store.ts';
@@ -10,6 +12,7 @@ import { namedDigests } from '../pin/update/plan.ts';
 import { refsOf } from './entries.ts';
 
 const RELOCK = "'modelpin pin MODEL --lock' prints";
+const RELOCK_FILES = "'modelpin pin MODEL --weights SPEC' prints";
 
 /** How a manifest's text gets spoilt on its way into YAML, and how to undo that. */
 const SLIPS: [mend: (text: string) => string, advice: string][] = [
@@ -20,37 +23,58 @@ const SLIPS: [mend: (text: string) => string, advice: string][] = [
 ];
 
 /** Each manifest is that of one of the pin's digests, and each digest that a gate would deliver has its manifest. */
-export function checkLock(model: ModelManifest): Diagnostic[] {
-  const { spec } = model;
-  if (!spec.delivery) return [];
+export function checkLock(model: ModelManifest, protocols: ReadonlyMap<string, string> = new Map()): Diagnostic[] {
+  const { spec, metadata } = model;
+  const manifests = spec.delivery?.manifests ?? [];
+  const protocolOf = (backend: string) => protocols.get(`${metadata.namespace}/${backend}`);
   const named = namedDigests(spec);
   const explained = new Set<string>();
 
-  const problems = spec.delivery.manifests.flatMap((text, index): Diagnostic[] => {
+  const problems = manifests.flatMap((text, index): Diagnostic[] => {
     const say = (message: string) => blame(model, ['spec', 'delivery', 'manifests', index], message);
     const digest = digestOf(text);
     explained.add(digest);
     if (!named.has(digest)) {
       const slip = SLIPS.find(([mend]) => named.has(digestOf(mend(text))));
       if (slip) explained.add(digestOf(slip[0](text)));
-      const advice = slip?.[1] ?? `remove it if its digest was removed, or else put back what ${RELOCK}`;
+      const usual = slip?.[1] ?? `remove it if its digest was removed, or else put back what ${RELOCK}`;
+      const advice = isLock(text) ? usual.replace(RELOCK, RELOCK_FILES) : usual;
       const mismatch = say(`hashes to ${short(digest)}, which is none of this pin's digests; ${advice}`);
       return [{ ...mismatch, warning: firstVariable(text) !== undefined }];
     }
     try {
-      parseManifest(text);
+      (isLock(text) ? parseLock : parseManifest)(text);
       return [];
     } catch (error) {
       return [say(messageOf(error))];
     }
   });
 
-  for (const { name, digest, path } of targetsOf(model)) {
-    if (explained.has(digest)) continue;
-    const advice = `add the one that ${RELOCK.replace('MODEL', name)}`;
-    problems.push(blame(model, path, `${short(digest)} has no manifest in delivery.manifests: ${advice}`));
+  for (const { backend, name, digest, path } of targetsOf(model)) {
+    const needsLock = protocolOf(backend) === 'LlamaServer';
+    if (explained.has(digest) || !(spec.delivery || needsLock)) continue;
+    const cause = needsLock ? `, so the gate of ${backend} cannot know its files` : '';
+    const advice = `add the one that ${(needsLock ? RELOCK_FILES : RELOCK).replace('MODEL', name)}`;
+    problems.push(blame(model, path, `${short(digest)} has no manifest in delivery.manifests${cause}: ${advice}`));
   }
-  return problems;
+  return [...problems, ...checkKinds(model, protocolOf)];
+}
+
+/** Neither kind of server can load the other's manifest. */
+function checkKinds(model: ModelManifest, protocolOf: (backend: string) => string | undefined): Diagnostic[] {
+  const texts = new Map(model.spec.delivery?.manifests.map((text) => [digestOf(text), text]));
+  return refsOf(model).flatMap(({ ref, name, digests, paths }) => {
+    const protocol = protocolOf(ref.name) ?? '';
+    const needsLock = protocol === 'LlamaServer';
+    const wrong = digests?.find((digest) => texts.has(digest) && isLock(texts.get(digest) ?? '') !== needsLock);
+    if (!wrong || !reportsDigests(protocol)) return [];
+    const [kind, command] = needsLock ? ["a model of Ollama's", RELOCK_FILES] : ['a lock of files', RELOCK];
+    const advice =
+      wrong === digests?.[0]
+        ? `give that entry the digest that ${command.replace('MODEL', name)}`
+        : "remove it from that entry's alsoAccept";
+    return blame(model, paths.digest, `${short(wrong)} is ${kind}, but ${ref.name} speaks ${protocol}: ${advice}`);
+  });
 }
 
 /** A server holds one digest under a name, so one of two such pins is off it, or is never delivered. */

@@ -42,13 +42,14 @@ export function nextEdit(source: Source, spec: Path, { at, key, value }: Change)
   const parent = nodeAt([...spec, ...at]);
   const digest = nodeAt([...spec, ...at, 'digest']) ?? nodeAt([...spec, 'digest']);
   const spell: Spell = (item, column) => {
-    if (key !== 'manifests') return spellDigest(item, digest, json);
+    if (key !== 'manifests' && key !== 'repositories') return spellDigest(item, digest, json);
     if (json) return jsonScalar(item);
+    if (key === 'repositories' && column !== undefined && !item.startsWith('[')) return item;
     return column === undefined ? flowScalar(item) : blockScalar(item, column);
   };
   const read = (node: unknown): string => {
     const written = String(isScalar(node) && node.value);
-    return key === 'manifests' ? written : bareDigest(written);
+    return key === 'manifests' || key === 'repositories' ? written : bareDigest(written);
   };
 
   const field = fieldOf(syntax, parent, key);
@@ -62,7 +63,7 @@ export function nextEdit(source: Source, spec: Path, { at, key, value }: Change)
 
   if (isSeq(node) && node.items.length > 0) {
     const items = node.items.map((item) => read(follow(syntax, item)));
-    // New items only ever go first, so what stays is the end of the wanted list.
+    // Items are only ever added in front, so what stays is the end of the wanted list.
     const surplus = items.findLastIndex((item, index) => item !== value.at(index - items.length));
     if (surplus !== -1 && items.length > 1) return remove(text, node, surplus);
     const missing = value.at(surplus === -1 ? -1 - items.length : -1);

@@ -7,6 +7,7 @@ import { itemsOf } from '../../manifests/lists.ts';
 import type { Diagnostic, Path } from '../../manifests/problem.ts';
 import { readResources, valueAt, withoutNulls } from '../../manifests/resources.ts';
 import { firstVariable } from '../../manifests/variables.ts';
+import { FOLLOW_ANNOTATION } from '../files/branches.ts';
 import type { PinFields } from './plan.ts';
 
 export interface WrittenPin extends Pick<LocatedDocument, 'locationOf'> {
@@ -53,9 +54,20 @@ export function findPins(document: LocatedDocument): { pins: WrittenPin[]; probl
       ? [pin, ...pin.backends].flatMap(({ model, digest, alsoAccept = [] }) => [model, digest, ...alsoAccept])
       : error.issues.map((issue) => valueAt(spec, issue.path));
     const variable = read.map(firstVariable).find(Boolean);
-    if (pin && !variable)
-      pins.push({ name, namespace: valueAt(value, ['metadata', 'namespace']), path, pin, locationOf });
-    else {
+    if (pin && !variable) {
+      const follow = z
+        .string()
+        .optional()
+        .catch(undefined)
+        .parse(valueAt(value, ['metadata', 'annotations', FOLLOW_ANNOTATION]));
+      pins.push({
+        name,
+        namespace: valueAt(value, ['metadata', 'namespace']),
+        path,
+        pin: { ...pin, follow },
+        locationOf,
+      });
+    } else {
       const message = `${name} is skipped, as it holds ${variable ?? 'a variable'}: update it by hand`;
       problems.push({ ...locationOf(['spec']), message, warning: true });
     }

@@ -1,4 +1,5 @@
 // Works out which fields change when a pin moves, as plain data.
+import { isLock, parseLock } from '../../../core/llama/lock.ts';
 import { digestOf } from '../../../core/registry/manifest.ts';
 import { canonicalName } from '../../../core/table/model-name.ts';
 import { bareDigest } from '../../../core/upstream/ollama-api.ts';
@@ -9,6 +10,8 @@ import type { BackendRef, ModelSpec } from '../../../crds/src/pinned-model.ts';
 export type PinFields = Pick<ModelSpec, 'model' | 'digest' | 'alsoAccept'> & {
   delivery?: Pick<DeliverySpec, 'manifests' | 'repositories'> | undefined;
   backends: Pick<BackendRef, 'name' | 'model' | 'digest' | 'alsoAccept' | 'unverified'>[];
+  /** The annotation that names its branches. */
+  follow?: string | undefined;
 };
 
 /** One digest of a pin, and the name whose tag it follows. */
@@ -29,7 +32,7 @@ export interface Move extends Followed {
 /** A field of the spec, and its new value. Digests are bare. */
 export type Change =
   | { at: (string | number)[]; key: 'digest'; value: string }
-  | { at: (string | number)[]; key: 'alsoAccept' | 'manifests'; value: string[] };
+  | { at: (string | number)[]; key: 'alsoAccept' | 'manifests' | 'repositories'; value: string[] };
 
 /**
  * The digests that follow a tag. One tag cannot be two digests, so where backends differ under one name, `spec.digest`
@@ -40,7 +43,10 @@ export function digestsOf(pin: PinFields, backend?: string): { followed: Followe
     const digest = ref.unverified ? undefined : (ref.digest ?? pin.digest);
     return digest ? { index, model: ref.model ?? pin.model, digest: bareDigest(digest), inherits: !ref.digest } : [];
   });
-  const keyOf = ({ model, digest }: Pick<Followed, 'model' | 'digest'>) => `${digest} ${canonicalName(model)}`;
+  // A lock of files follows its weights, whatever the model is called.
+  const leadOf = ({ model, digest }: Pick<Followed, 'model' | 'digest'>) =>
+    weightsOf(lockAt(pin, digest)) ?? canonicalName(model);
+  const keyOf = (entry: Pick<Followed, 'model' | 'digest'>) => `${entry.digest} ${leadOf(entry)}`;
   // `spec.digest` may go by several names, of which the pin's own is the likeliest to be the registry's.
   const heirs = entries.filter(({ inherits }) => inherits);
   const users = heirs.length > 0 ? heirs : entries.filter(({ digest }) => digest === bareDigest(pin.digest ?? ''));
@@ -53,8 +59,7 @@ export function digestsOf(pin: PinFields, backend?: string): { followed: Followe
   });
   const wanted = all.filter(({ backends }) => !backend || backends.some((at) => pin.backends[at]?.name === backend));
   const held = wanted.filter(
-    (one) =>
-      !one.shared && wanted.some((other) => other !== one && canonicalName(other.model) === canonicalName(one.model)),
+    (one) => !one.shared && wanted.some((other) => other !== one && leadOf(other) === leadOf(one)),
   );
   return { followed: wanted.filter((one) => !held.includes(one)), held };
 }
@@ -90,6 +95,19 @@ export function plan(pin: PinFields, moves: readonly Move[], accept: number): { 
     changes.push({ at: ['delivery'], key: 'manifests', value: [...new Set(added), ...kept] });
   }
   return { changes, dropped };
+}
+
+/** The pin's manifest of this digest, if that is a lock of files and not a model of Ollama's. */
+export function lockAt({ delivery }: Pick<PinFields, 'delivery'>, digest: string | undefined): string | undefined {
+  return delivery?.manifests.find((text) => digestOf(text) === digest && isLock(text));
+}
+
+function weightsOf(lock: string | undefined): string | undefined {
+  try {
+    return lock && parseLock(lock).files[0]?.name;
+  } catch {
+    return lock;
+  }
 }
 
 /** Every digest that the pin has in a field. */

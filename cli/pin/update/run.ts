@@ -1,12 +1,16 @@
+import { isLock, parseLock } from '../../../core/llama/lock.ts';
+import { digestOf } from '../../../core/registry/manifest.ts';
 import { short } from '../../../core/upstream/pin.ts';
 import { messageOf } from '../../../core/util/errors.ts';
 import { decodeText } from '../../../core/util/text.ts';
+import { deliverySpec } from '../../../crds/src/delivery.ts';
 import { findSources, type InputFile, STDIN } from '../../manifests/files.ts';
 import { count, type Diagnostic, formatProblems } from '../../manifests/problem.ts';
 import { readDocuments } from '../../manifests/read.ts';
 import { type PinnedRuntime, pinnedRuntimes, rulesOut } from '../requires.ts';
+import { FileFollower, type PresentFiles } from './files.ts';
 import { findPins, type WrittenPin } from './pins.ts';
-import { digestsOf, type Followed, type Move, plan } from './plan.ts';
+import { type Change, digestsOf, type Followed, lockAt, type Move, type PinFields, plan } from './plan.ts';
 import { type PinChanges, rewrite } from './rewrite.ts';
 import { save } from './save.ts';
 import { type PresentTag, type TagReader, type TagSources, tagReader } from './tags.ts';
@@ -26,7 +30,8 @@ export interface UpdateOptions {
 
 type ReadFile = { source: InputFile } & Awaited<ReturnType<typeof readDocuments>>;
 /** `runtimes` are those of the backends among the files. */
-type Settings = UpdateOptions & { runtimes: PinnedRuntime[] };
+type Settings = UpdateOptions & { runtimes: PinnedRuntime[]; follower: FileFollower };
+type Present = PresentTag & Partial<PresentFiles>;
 
 interface Outcome extends WrittenPin, PinChanges {
   /** Whether any tag was looked up. */
@@ -39,12 +44,13 @@ interface Outcome extends WrittenPin, PinChanges {
 export async function update(paths: string[], options: UpdateOptions, sources: TagSources): Promise<number> {
   if (paths.includes(STDIN) && !options.check) throw new Error('--update edits files: standard input needs --check');
   const readTag = tagReader(sources);
+  const follower = new FileFollower(sources.registry.hub);
   const total = { asked: 0, moved: 0, errors: 0, warnings: 0 };
   const files: ReadFile[] = [];
   for (const source of await findSources(paths)) files.push({ source, ...(await readDocuments(source, true)) });
   const runtimes = files.flatMap(({ documents }) => documents.flatMap(({ value }) => pinnedRuntimes(value)));
   for (const file of files) {
-    const { outcomes, problems } = await updateFile(file, { ...options, runtimes }, readTag);
+    const { outcomes, problems } = await updateFile(file, { ...options, runtimes, follower }, readTag);
     for (const line of formatProblems(outcomes.flatMap(({ news }) => news))) console.log(line);
     for (const line of formatProblems(problems)) console.error(line);
     total.asked += outcomes.filter(({ asked }) => asked).length;
@@ -113,11 +119,16 @@ async function examine(written: WrittenPin, options: Settings, readTag: TagReade
   });
   const outcome: Outcome = { ...written, changes: [], asked: false, news: [], problems };
 
-  const moves: (Move & PresentTag)[] = [];
+  const moves: (Move & Present)[] = [];
   for (const each of followed) {
     try {
-      const present = await readTag(pin, each);
-      if (!present) problems.push(say(`${each.model} is skipped, as the pin lists no repository: give --url`, true));
+      const lock = lockOf(pin, each);
+      const present: Present | undefined = await (lock ? options.follower.follow(pin, each, lock) : readTag(pin, each));
+      const why = lock
+        ? 'none of its files is from Hugging Face: lock them again with --weights'
+        : 'the pin lists no repository: give --url';
+      problems.push(...(present?.warnings ?? []).map((words) => say(words, true)));
+      if (!present) problems.push(say(`${each.model} is skipped, as ${why}`, true));
       else if (present.digest !== each.digest) {
         checkRuntimes(written, each, present, options.runtimes);
         moves.push({ ...present, ...each, to: present.digest });
@@ -131,14 +142,50 @@ async function examine(written: WrittenPin, options: Settings, readTag: TagReade
   if (moves.length === 0) return outcome;
 
   const { changes, dropped } = plan(pin, moves, options.accept ?? (pin.delivery ? ACCEPTED.locked : ACCEPTED.unlocked));
+  try {
+    changes.push(...(await moveRepositories(pin, moves, changes, options.follower)));
+  } catch (error) {
+    problems.push(say(messageOf(error)));
+    return { ...outcome, asked: false };
+  }
   const news = [
     ...moves.map(
-      ({ model, digest, to, where, requires }) =>
-        `${model} has moved from ${short(digest)} to ${short(to)} at ${where}${requires ? `, and needs Ollama ${requires}` : ''}`,
+      ({ model, digest, to, where, requires, changed }) =>
+        `${model} has moved from ${short(digest)} to ${short(to)} at ${where}${requires ? `, and needs Ollama ${requires}` : ''}` +
+        (changed ? `; changed: ${changed.join('; ')}` : ''),
     ),
     ...dropped.map((digest) => `sha256:${digest} ${options.check ? 'would no longer be' : 'is no longer'} accepted`),
   ];
   return { ...outcome, changes, news: news.map((words) => say(words)) };
+}
+
+function lockOf(pin: PinFields, { digest }: Followed) {
+  const text = lockAt(pin, digest);
+  const manifests = pin.delivery?.manifests ?? [];
+  try {
+    if (text !== undefined) return parseLock(text);
+  } catch (error) {
+    throw new Error(`its manifest ${messageOf(error)}`);
+  }
+  // A lock that has been spoilt must not be taken for a model of Ollama's, and follow a tag.
+  if (!manifests.some(isLock) || manifests.some((each) => digestOf(each) === digest)) return undefined;
+  throw new Error(`no manifest hashes to ${short(digest)}: see 'modelpin validate'`);
+}
+
+/** Adds the commits that the moves lead to, and drops those that no manifest needs any more. */
+async function moveRepositories(
+  pin: PinFields,
+  moves: readonly Present[],
+  changes: readonly Change[],
+  follower: FileFollower,
+): Promise<Change[]> {
+  const commits = moves.flatMap((move) => move.commits ?? []);
+  if (commits.length === 0) return [];
+  const locks = changes.flatMap(({ key, value }) => (key === 'manifests' ? value.filter(isLock) : []));
+  const repositories = await follower.repositories(pin.delivery?.repositories ?? [], commits, locks);
+  if (deliverySpec.safeParse({ repositories }).success)
+    return [{ at: ['delivery'], key: 'repositories', value: repositories }];
+  throw new Error(`its files have moved, but it would need ${repositories.length} repositories: give a lower --accept`);
 }
 
 function checkRuntimes(

@@ -1,9 +1,12 @@
+import { isLock } from '../../../core/llama/lock.ts';
 import type { Manifest } from '../../../core/registry/manifest.ts';
+import { parseHubRepository } from '../../../core/registry/repository.ts';
+import { bareDigest } from '../../../core/upstream/ollama-api.ts';
 import { lock, type ManifestSources } from '../lock.ts';
 import { requiresOf } from '../published.ts';
 import { observe, type ServerUrl } from '../server.ts';
 import { lockable, repositoryOf, resolveTag, splitName, upstreamOf } from '../upstream.ts';
-import { type Followed, namedDigests, type PinFields } from './plan.ts';
+import { type Followed, lockAt, namedDigests, type PinFields } from './plan.ts';
 import { lastReplacement } from './replaced.ts';
 
 export type TagSources = Omit<ManifestSources, 'server'> & { server?: ServerUrl | undefined };
@@ -32,6 +35,7 @@ export function tagReader(sources: TagSources): TagReader {
     asked.set(key, answer);
     const manifest = await answer;
     const { digest, text } = manifest;
+    if (isLock(text)) throw new Error(`its tag at ${repository} is a lock of files, which Ollama cannot load`);
     const source = registry.source(repositoryOf(repository));
     const requires = digest === pinned ? undefined : await requiresOf(source, manifest);
     return { digest, manifest: text, requires, where: repository };
@@ -40,6 +44,7 @@ export function tagReader(sources: TagSources): TagReader {
   async function onServer(server: ServerUrl, pin: PinFields, { model, digest }: Followed): Promise<PresentTag> {
     const { url } = server;
     const served = await observe(server, model);
+    if (served.onLlamaServer) throw new Error(`${url} is a gate before llama-server, which has only what is pinned`);
     const rows = served.manifests?.map((row) => row.digest);
     if (rows?.includes(digest) && rows.every((row) => namedDigests(pin).has(row))) return { digest, where: url };
     if (rows) throw new Error(`it has moved to a list of manifests: take its digests from 'modelpin pin ${model}'`);
@@ -55,12 +60,14 @@ export function tagReader(sources: TagSources): TagReader {
 
   return async (pin, followed) => {
     const { model } = followed;
-    const repositories = pin.delivery?.repositories ?? [];
+    const repositories = (pin.delivery?.repositories ?? []).filter((name) => !parseHubRepository(name));
     // With a store the server comes first: it has a model made with `ollama create` before its mirror can.
     if (server && (store || repositories.length === 0)) return onServer(server, pin, followed);
     if (repositories.length > 0) {
       const others = pin.backends.flatMap((ref, index) =>
-        ref.unverified || followed.backends.includes(index) ? [] : (ref.model ?? pin.model),
+        ref.unverified || lockAt(pin, bareDigest(ref.digest ?? pin.digest ?? '')) || followed.backends.includes(index)
+          ? []
+          : (ref.model ?? pin.model),
       );
       return inRepository(upstreamOf(model, repositories, others), followed);
     }
