@@ -18,7 +18,7 @@ async function problemsOf(yaml) {
   const dir = folderOf({ 'a.yaml': yaml });
   const { manifests, problems } = await readManifests([dir]);
   const models = validModels(manifests);
-  const lines = formatProblems([...problems, ...models.flatMap(checkLock), ...checkRivals(models)]);
+  const lines = formatProblems([...problems, ...models.flatMap((model) => checkLock(model)), ...checkRivals(models)]);
   return lines.map((line) => line.replaceAll(`${dir}/`, ''));
 }
 

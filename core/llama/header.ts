@@ -23,6 +23,8 @@ export interface ModelHeader {
   gapTokens: Record<keyof typeof GAP_TOKENS, number> | undefined;
   template: string | undefined;
   quantization: string | undefined;
+  /** Where the first shard's last tensor begins. A shorter file has been cut off. */
+  leastBytes: number;
   /** The short values, under their own keys. */
   info: Record<string, string | number | boolean>;
 }
@@ -31,7 +33,7 @@ export interface ModelHeader {
 export async function readHeader(shards: readonly string[], fetch?: typeof globalThis.fetch): Promise<ModelHeader> {
   const read = (location: string) => gguf(location, { fetch, allowLocalFile: !fetch });
   const [first = '', ...rest] = shards;
-  const { metadata, tensorInfos } = await read(first);
+  const { metadata, tensorInfos, tensorDataOffset } = await read(first);
   const values: Record<string, unknown> = { ...metadata };
   const numberAt = (key: string) => (Number(values[key]) >= 0 ? Number(values[key]) : undefined);
   const architecture = clip(String(values['general.architecture']), 64);
@@ -56,6 +58,7 @@ export async function readHeader(shards: readonly string[], fetch?: typeof globa
     gapTokens: Object.values(gapTokens).includes(-1) ? undefined : gapTokens,
     template: typeof template === 'string' ? template : undefined,
     quantization: GGMLFileQuantizationType[numberAt('general.file_type') ?? -1],
+    leastBytes: tensorInfos.reduce((most, { offset }) => Math.max(most, Number(tensorDataOffset + offset)), 0),
     info: Object.fromEntries(Object.entries(values).flatMap(shortEntry)),
   };
 }

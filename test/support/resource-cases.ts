@@ -6,6 +6,8 @@ const model = (spec, metadata) => (name) => modelYaml(name, spec, metadata);
 const edited = (from, to) => (name) => modelYaml(name).replace(from, to);
 const selector = (yaml) => model({ consumers: `{namespaceSelector: ${yaml}}` });
 const socket = { url: undefined, socket: '/run/modelpin/native.sock' };
+const llama = { protocol: 'LlamaServer', gate: '{}' };
+const repository = (name) => model({ delivery: `{repositories: ['${name}']}` });
 
 export const ACCEPTED = {
   'the least backend': backend(),
@@ -53,6 +55,10 @@ export const ACCEPTED = {
   'repositories in every form': model({
     delivery: "{repositories: [hf.co/Org/Repo-GGUF, 'http://registry.ai.svc:5000/a', '[fd00::1]/a/b'], keep: 0}",
   }),
+  'a commit on Hugging Face': model({ delivery: `{repositories: ['hf://Org/Repo-1.5_GGUF@${DIGEST.slice(0, 40)}']}` }),
+  'a llama-server with no gate': backend({ protocol: 'LlamaServer' }),
+  'a llama-server with a gate': backend({ ...llama, runtimeVersion: "'>=9222'", presetOptions: "{flash-attn: 'on'}" }),
+  'preset options for one model': model({ backends: "[{name: a, presetOptions: {n-gpu-layers: '99'}}]" }),
   'keepAlive as a duration': model({ keepAlive: '30m' }),
   'a selector': selector('{matchLabels: {team: a}, matchExpressions: [{key: tier, operator: Exists}]}'),
   'labels and annotations': model({}, { labels: "{example.com/a_b: '', c: D.1}", annotations: '{Ex.com/a: b c}' }),
@@ -117,6 +123,50 @@ export const REFUSED = {
     model({ delivery: "{repositories: ['registry.ollama.ai/library/llama3.2:3b']}" }),
     'spec.delivery.repositories[0]',
     'with no tag or digest',
+  ],
+  'a branch on Hugging Face': [repository('hf://org/repo@main'), 'spec.delivery.repositories[0]', 'all 40 digits'],
+  'a short commit': [repository('hf://org/repo@5449194'), 'spec.delivery.repositories[0]', 'all 40 digits'],
+  'a repository that leads elsewhere': [
+    repository(`hf://../api@${DIGEST.slice(0, 40)}`),
+    'spec.delivery.repositories[0]',
+    'hf://ORG/REPO@COMMIT',
+  ],
+  'a gate for OpenAI': [
+    backend({ ...llama, protocol: 'OpenAI' }),
+    'spec.gate',
+    'only for protocols Ollama and LlamaServer',
+  ],
+  'a build with no gate': [
+    backend({ protocol: 'LlamaServer', runtimeVersion: "'9222'" }),
+    'spec.runtimeVersion',
+    'LlamaServer with a gate',
+  ],
+  'unpinned models on a llama-server': [backend({ ...llama, gate: '{unpinned: Pass}' }), 'spec.gate', 'pin each model'],
+  'preset options for Ollama': [
+    backend({ gate: '{}', presetOptions: "{parallel: '2'}" }),
+    'spec.presetOptions',
+    'only for protocol LlamaServer',
+  ],
+  'preset options with no gate': [
+    backend({ protocol: 'LlamaServer', presetOptions: "{parallel: '2'}" }),
+    'spec.presetOptions',
+    'with a gate',
+  ],
+  'a preset option with no quotes': [
+    backend({ ...llama, presetOptions: '{parallel: 2}' }),
+    'spec.presetOptions.parallel',
+    'text in quotes',
+  ],
+  'a preset option of two lines': [
+    backend({ ...llama, presetOptions: '{parallel: "2\\nmodel = x"}' }),
+    'spec.presetOptions.parallel',
+    'one line of ASCII',
+    'should match',
+  ],
+  'too many preset options': [
+    backend({ ...llama, presetOptions: `{${Array.from({ length: 65 }, (_, at) => `option-${at}: a`)}}` }),
+    'spec.presetOptions',
+    'at most 64 entries',
   ],
   'a cloud model': [model({ model: 'gpt-oss:120b-Cloud' }), 'spec.model', 'must be a local model'],
   'a cloud alias': [model({ aliases: '[big:cloud]' }), 'spec.aliases[0]', 'must be a local model'],

@@ -22,6 +22,8 @@ export async function checkGguf(role: Exclude<Role, 'template'>, shards: readonl
     if (cause instanceof Error && cause.cause instanceof DeliveryError) throw cause;
     throw new Error(`${label} cannot be read as a GGUF file (${messageOf(cause)})`);
   });
+  if (header.leastBytes > (shards[0]?.size ?? 0))
+    throw new Error(`${label} is cut off: its tensors go on past its end`);
   const { 'split.no': at = 0, 'split.count': count = 1 } = header.info;
   if (at !== 0 || Math.max(1, Number(count)) !== shards.length) {
     const shard = `shard ${Number(at) + 1} of ${Number(count)}`;
