@@ -88,6 +88,8 @@ test.each([
   ['fd00::/8', '[fd00::1]/a', true],
   ['[fd00::1]:5000', '[fd00::1]:5000/a', true],
   ['registry.lan', 'registry.lan:99999/a', false],
+  ['huggingface.co', `hf://org/repo@${'a'.repeat(40)}`, true],
+  ['org', `hf://org/repo@${'a'.repeat(40)}`, false],
 ])('allowedRegistries %s, for %s: %s', (entry, repository, allowed) => {
   expect(allowedRegistries([entry])(repository)).toBe(allowed);
 });
