@@ -50,7 +50,7 @@ test("a gate's table is of the one Ollama backend, or of the one that is named",
   expect([sole.models.length, sole.gate]).toEqual([1, { callers: 'Anyone', unpinned: 'Refuse', priorities: [] }]);
   expect(Object.keys((await gate('spare', spare)).backends)).toEqual(['ai/spare']);
   await expect(gate(undefined, spare)).rejects.toThrow('give --backend one of ai/gpu, ai/spare');
-  await expect(gate('cpu')).rejects.toThrow('no Ollama backend named cpu');
+  await expect(gate('cpu')).rejects.toThrow('no backend named cpu');
 });
 
 test('refuses files with nothing to serve, and a path that is not there', async () => {

@@ -40,7 +40,7 @@ function adviceFor(error: unknown): string | undefined {
     return 'it does not take manifests of this type, and another would change the digest. For zot, add "docker2s2" to http.compat';
   }
   if (status !== 400 || !['MANIFEST_INVALID', 'UNSUPPORTED'].includes(code)) return undefined;
-  return "it may not take a model's types of layer, as Quay does not take Ollama's, and others would change the digest. Use another registry";
+  return "it may not take Ollama's types of layer, as Quay does not, and others would change the digest. Use another registry";
 }
 
 /** The same types, each naming this blob. */

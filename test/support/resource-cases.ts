@@ -250,7 +250,7 @@ export const REFUSED = {
   'auth for JsonLines': [
     backend({ ...socket, protocol: 'JsonLines', auth: '{type: Basic}' }),
     'spec.auth',
-    'HTTP protocols',
+    'protocols that use HTTP',
   ],
   'a key in a CA bundle': [
     backend({ url: 'https://gpu.lan', tls: "{caBundle: '-----BEGIN PRIVATE KEY----- AA -----END PRIVATE KEY-----'}" }),
