@@ -18,12 +18,18 @@ Examples:
   OLLAMA_HOST=127.0.0.1:11435 ollama serve &
   modelpin gate -f pins/ --upstream 127.0.0.1:11435 --store ~/.ollama/models
 
+  # Before llama-server, whose files are checked against the pin's lock
+  llama-server -m /models/qwen3.gguf --port 8081 &
+  modelpin gate -f pins/ --upstream 127.0.0.1:8081 --port 8080
+
   # For the whole network, with a key for each caller, over TLS
   modelpin gate -f pins/ --upstream 127.0.0.1:11435 --listen :: --keys-dir keys/ --tls-cert tls.crt --tls-key tls.key`;
 
 export function command(): Command {
   const gate = new Command('gate')
-    .description('Stand before one Ollama: enforce its pins for every caller, and share its time fairly.')
+    .description(
+      'Stand before one Ollama or llama-server: enforce its pins for every caller, and share its time fairly.',
+    )
     .option('-f, --filename <paths...>', 'manifest files or folders to compile and serve')
     .option('-n, --namespace <name>', 'the namespace of manifests that name none')
     .option('--backend <name>', 'which InferenceBackend this is, if the manifests have several')
@@ -32,7 +38,7 @@ export function command(): Command {
     );
   return withGateFlags(gate)
     .addHelpText('after', EXAMPLES)
-    .action((flags: Flags) => runGate(sourceOf(flags), flags));
+    .action((server: string[], flags: Flags) => runGate(sourceOf(flags), flags, server));
 }
 
 function sourceOf({ table, filename, namespace, backend }: Flags): TableSource {

@@ -16,6 +16,7 @@ const OUTAGES: readonly FailureReason[] = [
   'SourceError',
   'RateLimited',
   'OllamaError',
+  'ServerError',
 ];
 /** Only a person can end these. */
 const LASTING: readonly FailureReason[] = [

@@ -73,11 +73,15 @@ export interface Chat extends Generation {
   mustCall?: boolean | undefined;
   /** The types of the tools that the client declared and had switched off, for provenance. */
   omittedTools?: string[] | undefined;
+  /** Only the prompt's tokens are counted, however many they are. */
+  countOnly?: boolean | undefined;
 }
 
 export interface Embedding extends Request {
   kind: 'embedding';
   inputs: string[];
+  /** Asks a reranker to score each input against this. An input's vector is then that one score. */
+  query?: string | undefined;
   dimensions?: number | undefined;
   /** One input, with its vector as the model gives it rather than scaled to length 1. */
   unscaled?: boolean | undefined;
@@ -152,6 +156,14 @@ export function hasToolHistory(request: Inference): boolean {
   return (
     request.kind === 'chat' && request.messages.some(({ role, toolCalls }) => role === 'tool' || toolCalls?.length)
   );
+}
+
+export function isCount(request: Inference): boolean {
+  return request.kind === 'chat' && Boolean(request.countOnly);
+}
+
+export function isRerank(request: Inference): boolean {
+  return request.kind === 'embedding' && request.query !== undefined;
 }
 
 /** With nothing to answer, a request only has the model loaded. */

@@ -1,4 +1,5 @@
 // A request through a gate is one call. The gate checks the pin itself, and says in its answer what it found.
+
 import * as z from 'zod';
 import { GATE_HEADER } from '../core/table/gate.ts';
 import { isUpstreamError, UpstreamError, type UpstreamErrorKind } from '../core/upstream/error.ts';
@@ -9,11 +10,12 @@ import {
   readErrorDetails,
   TERMS_HEADER,
 } from '../core/upstream/gate-terms.ts';
-import { runtimeDrift } from '../core/upstream/pin.ts';
+import { LLAMA_SERVER, runtimeDrift } from '../core/upstream/pin.ts';
 import { isObject, type JsonObject } from '../core/util/json.ts';
 import { clip } from '../core/util/text.ts';
 import type { ErrorCode } from '../proxy/errors.ts';
 import type { Inference } from '../proxy/inference.ts';
+import { isCount } from '../proxy/inference.ts';
 import { admit } from '../proxy/pipeline/admit.ts';
 import type { Attempt } from '../proxy/pipeline/attempt.ts';
 import type { Attempts } from '../proxy/pipeline/attempts.ts';
@@ -64,12 +66,20 @@ export function verifyUnlessGate(since: number): Verifier {
   const verify: Verifier = (session, target) => {
     if (!(session instanceof OllamaSession)) return verifyListed(session, target);
     const { runtime, transport } = session;
-    if (!runtime) return session.readRuntime().then(() => verify(session, target));
+    const { protocol, runtimeVersion } = target.backend;
+    if (!runtime) {
+      const failed = (error: unknown) =>
+        Promise.reject(
+          protocol === 'LlamaServer' && !transport.isGate && isUpstreamError(error, 'error') ? noGate() : error,
+        );
+      return session.readRuntime().then(() => verify(session, target), failed);
+    }
     if (transport.isGate) {
-      const drift = runtimeDrift(runtime.version, target.backend.runtimeVersion);
+      const drift = runtimeDrift(runtime.version, runtimeVersion, protocol);
       if (drift) throw new UpstreamError('drift', drift.message);
       return undefined;
     }
+    if (protocol === 'LlamaServer') throw noGate();
     const recalled = session.recall(target.spec, target.backend, since);
     if (recalled) return verifiedBy(session, target, recalled);
     // Behind a balancer of requests, a gate's list says nothing of whoever would get the prompt.
@@ -110,11 +120,14 @@ export class GateLease implements Lease {
     const { session, endpoint } = attempt.connection;
     if (!(session instanceof OllamaSession) || !session.runtime)
       throw new Error('the server has not shown itself to be a gate');
-    const { version: runtime, refusesOverflow } = session.runtime;
+    const isLlama = this.target.backend.protocol === 'LlamaServer';
+    const { version: runtime } = session.runtime;
+    const refusesOverflow = isLlama || session.runtime.refusesOverflow;
     endpoint.server.runtime = runtime;
     // The gate knows the model and the runtime, and settles what depends on them.
     const plan = admit(request, attempt.route, { refusesOverflow }, this.target.spec);
     Object.assign(plan, { tight: false, think: request.kind === 'embedding' ? undefined : request.think });
+    if (isLlama) plan.runtime = LLAMA_SERVER;
     // With no stallTimeout: the gate times Ollama itself, and its queue is no stall.
     const unwatch = attempt.context.state.stalls.watch(session.transport, endpoint.server);
     try {
@@ -204,6 +217,7 @@ export class GateLease implements Lease {
       outputAtMost: request.kind !== 'embedding' && typeof request.outputTokens !== 'number',
       truncateEmbeddings: context.truncateEmbeddings ?? false,
       thinkIfAble: request.kind !== 'embedding' && Boolean(request.thinkIfAble),
+      countOnly: isCount(request) || undefined,
       wait: this.#waits && (queue.size > 0 || background),
       timeoutMs: background ? timeoutMs : undefined,
     };
@@ -219,4 +233,8 @@ function gateError({ error, code }: JsonObject, details?: ErrorDetails): Upstrea
 /** Behind a load balancer, a replica with no gate may have got the call. */
 function unconfirmed(): UpstreamError {
   return new UpstreamError('error', 'no gate confirmed the pin of this answer', { code: 'backend_error' });
+}
+
+function noGate(): UpstreamError {
+  return new UpstreamError('drift', 'no gate stands before this llama-server, so its files cannot be checked');
 }

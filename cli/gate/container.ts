@@ -7,4 +7,4 @@ import { type GateFlags, runGate, withGateFlags } from './run.ts';
 const command = new Command('gate').requiredOption('--table <file>', "the gate's table from the operator");
 const flags = withGateFlags(command).parse().opts<GateFlags & { table: string }>();
 
-await runGate(tableFile(flags.table), flags, true).catch(exitWith);
+await runGate(tableFile(flags.table), flags, command.args, true).catch(exitWith);

@@ -1,12 +1,15 @@
 import { hash } from 'node:crypto';
 import { existsSync } from 'node:fs';
 import { join, resolve } from 'node:path';
-import { type Command, InvalidArgumentError } from 'commander';
+import { type Command, InvalidArgumentError, Option } from 'commander';
+import { SERVER_VARIABLE_PREFIX, ServerArguments } from '../../core/llama/arguments.ts';
 import { DEFAULT_DELAY_SECONDS } from '../../core/pod/drain.ts';
 import { keepRead } from '../../core/util/follow.ts';
 import { userStateDir } from '../../core/util/state-dir.ts';
+import { quoted } from '../../core/util/text.ts';
 import { followKeys } from '../../gate/callers/keys.ts';
 import { startGate } from '../../gate/gate.ts';
+import type { LlamaOptions } from '../../gate/llama/server.ts';
 import { certificateFiles } from '../../gate/tls.ts';
 import { EVERY_ADDRESS } from '../../proxy/listeners/listeners.ts';
 import { followRegistry, type RegistryFlags, withRegistryProxyFlags } from '../registry-flags.ts';
@@ -20,6 +23,9 @@ export interface GateFlags extends ServeFlags, RegistryFlags {
   store?: string;
   stateDir?: string;
   parallel: number;
+  protocol?: 'Ollama' | 'LlamaServer';
+  serverRoot?: string;
+  serverDir?: string;
   keysDir?: string;
   tlsCert?: string;
   tlsKey?: string;
@@ -30,8 +36,20 @@ export interface GateFlags extends ServeFlags, RegistryFlags {
 /** The flags of the gate, wherever its table comes from. */
 export function withGateFlags(command: Command): Command {
   command
-    .requiredOption('--upstream <url>', "Ollama's address, which nobody else should be able to reach", upstream)
-    .option('--store <folder>', "Ollama's models folder, so that the weights are hashed")
+    .requiredOption('--upstream <url>', "the server's address, which nobody else should be able to reach", upstream)
+    .option(
+      '--store <folder>',
+      "Ollama's models folder, so that the weights are hashed; for a llama-server router, where to put models",
+    )
+    .addOption(
+      new Option('--protocol <name>', "the kind of server (default: its backend's protocol)").choices([
+        'Ollama',
+        'LlamaServer',
+      ]),
+    )
+    .option('--server-root <folder>', "where the gate finds llama-server's /, if that is in a container")
+    .option('--server-dir <folder>', "llama-server's working directory, for relative paths")
+    .argument('[server...]', "after --, llama-server's command line, if the gate cannot see that process")
     .option('--state-dir <folder>', 'where to remember those hashes between runs (default: ~/.local/state/modelpin)')
     .option('--parallel <count>', "Ollama's OLLAMA_NUM_PARALLEL", upTo(1024), 1)
     .option('--keys-dir <folder>', 'holds one file for each caller, named for it, with its key')
@@ -49,16 +67,17 @@ export function withGateFlags(command: Command): Command {
 export async function runGate(
   source: TableSource,
   flags: GateFlags,
+  serverArgs: string[],
   inPod = Boolean(process.env.KUBERNETES_SERVICE_HOST),
 ): Promise<void> {
-  const { upstream, store, stateDir = store && defaultStateDir(store, upstream), parallel, tlsCert, tlsKey } = flags;
+  const { upstream, store, parallel, tlsCert, tlsKey } = flags;
   if (!tlsCert !== !tlsKey) throw new Error('give both --tls-cert and --tls-key, or neither');
-  if (store && existsSync(join(store, 'models/blobs')) && !existsSync(join(store, 'blobs'))) {
-    throw new Error(`--store takes the folder that holds blobs and manifests: give ${join(store, 'models')}`);
-  }
-
   await runProxy(source, flags, async (options) => {
-    const { log } = options;
+    const { log, table } = options;
+    const { protocol = Object.values(table?.backends ?? {})[0]?.protocol } = flags;
+    const llama = protocol === 'LlamaServer' ? llamaOptions(flags, serverArgs) : undefined;
+    if (!llama) checkOllamaFlags(flags, serverArgs);
+    const { stateDir = store || llama ? defaultStateDir(store ?? '/', upstream) : undefined } = flags;
     const certificate = tlsCert && tlsKey ? certificateFiles(tlsCert, tlsKey) : undefined;
     const { drainDir: folder, drainDelay: delayMs, drainTimeout: timeoutMs } = flags;
     const drain = folder === undefined ? undefined : { folder, delayMs, timeoutMs };
@@ -66,6 +85,7 @@ export async function runGate(
       ...options,
       host: flags.listen ?? (inPod ? EVERY_ADDRESS : undefined),
       upstream,
+      llama,
       store,
       stateDir,
       parallel,
@@ -77,7 +97,24 @@ export async function runGate(
   });
 }
 
-/** Each Ollama gets a folder of its own in the user's state folder. A pod has no home to write to. */
+function llamaOptions({ serverRoot, serverDir }: GateFlags, serverArgs: string[]): LlamaOptions {
+  const own = Object.entries(process.env).filter(([name]) => name.startsWith(SERVER_VARIABLE_PREFIX));
+  const variables = Object.fromEntries(own.map(([name, value]) => [name.slice(SERVER_VARIABLE_PREFIX.length), value]));
+  const args = serverArgs.length > 0 ? new ServerArguments(serverArgs, variables) : undefined;
+  return { root: serverRoot && resolve(serverRoot), folder: serverDir && resolve(serverDir), args };
+}
+
+function checkOllamaFlags({ store, serverRoot, serverDir }: GateFlags, [word]: string[]): void {
+  if (word !== undefined)
+    throw new Error(`${quoted(word)} is no flag, and only a gate before llama-server takes a command line`);
+  if (serverRoot || serverDir)
+    throw new Error('--server-root and --server-dir are only for a gate before llama-server');
+  if (store && existsSync(join(store, 'models/blobs')) && !existsSync(join(store, 'blobs'))) {
+    throw new Error(`--store takes the folder that holds blobs and manifests: give ${join(store, 'models')}`);
+  }
+}
+
+/** Each server gets a folder of its own in the user's state folder. A pod has no home to write to. */
 function defaultStateDir(store: string, upstream: string): string | undefined {
   if (process.env.KUBERNETES_SERVICE_HOST) return undefined;
   return userStateDir(`gate-${hash('sha256', `${resolve(store)} ${upstream}`).slice(0, 16)}`);

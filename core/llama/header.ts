@@ -60,16 +60,17 @@ export async function readHeader(shards: readonly string[], fetch?: typeof globa
   };
 }
 
-/** As Ollama names them. `template` is the one in use, and `senses` are the projector's. */
+/** As Ollama names them. `senses` are the projector's, and `template` is the one in use. */
 export function capabilitiesOf(
-  header: ModelHeader,
+  header: Pick<ModelHeader, 'purpose'> & Partial<ModelHeader>,
   senses: readonly string[],
   template = header.template ?? '',
+  hasTools = /\btools\b/.test(template),
 ): string[] {
   if (header.purpose !== 'completion') return [header.purpose];
   return [
     'completion',
-    /\btools\b/.test(template) && 'tools',
+    hasTools && 'tools',
     header.gapTokens && 'insert',
     ...senses,
     /<think>|\b(enable_thinking|reasoning_effort|reasoning_content)\b/.test(template) && 'thinking',

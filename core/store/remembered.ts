@@ -10,15 +10,19 @@ const entries = z.array(z.object({ digest: z.string(), stamp: z.string(), hash: 
 export type Remembered = z.output<typeof entries>;
 
 export function readRemembered(file: string, log: Logger): Remembered {
+  return readState(file, entries, log) ?? [];
+}
+
+export function readState<T>(file: string, schema: z.ZodType<T>, log: Logger): T | undefined {
   try {
-    return entries.parse(JSON.parse(readFileSync(file, 'utf8')));
+    return schema.parse(JSON.parse(readFileSync(file, 'utf8')));
   } catch (error) {
     if (codeOf(error) !== 'ENOENT') log.warn({ file }, 'remembered hashes are unreadable; hashing anew');
-    return [];
+    return undefined;
   }
 }
 
-export function writeRemembered(file: string, remembered: Remembered, log: Logger): void {
+export function writeRemembered(file: string, remembered: object, log: Logger): void {
   try {
     mkdirSync(dirname(file), { recursive: true });
     writeFileSync(`${file}.next`, JSON.stringify(remembered));

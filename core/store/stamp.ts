@@ -26,6 +26,16 @@ export function stampOf(path: string): Stamp {
   }
 }
 
+/** Of a link itself, and not of what it leads to. */
+export function entryStampOf(path: string): Stamp {
+  try {
+    const entry = lstatSync(path, { bigint: true });
+    return { path, value: describe(entry), ctimeNs: entry.ctimeNs, mtimeNs: entry.mtimeNs, size: Number(entry.size) };
+  } catch {
+    return absent(path);
+  }
+}
+
 function absent(path: string): Stamp {
   return { path, value: '', ctimeNs: 0n, mtimeNs: 0n, size: 0 };
 }
@@ -36,8 +46,17 @@ export function isCurrent({ path, value }: Stamp): boolean {
 
 /** For how much longer another write could leave the same stamp, by falling in the same tick. */
 export function ambiguousMs({ ctimeNs }: Stamp, now = Date.now()): number {
-  const tick = ctimeNs % 1_000_000_000n === 0n ? TICK_MS.coarse : TICK_MS.fine;
+  const tick = isCoarse(ctimeNs) ? TICK_MS.coarse : TICK_MS.fine;
   return Math.max(0, tick - Math.abs(now - Number(ctimeNs / 1_000_000n)));
+}
+
+/** Whether the file may have changed after this time. */
+export function mayBeLater({ ctimeNs }: Stamp, time: number): boolean {
+  return Number(ctimeNs / 1_000_000n) + (isCoarse(ctimeNs) ? TICK_MS.coarse : 0) > time;
+}
+
+function isCoarse(timeNs: bigint): boolean {
+  return timeNs % 1_000_000_000n === 0n;
 }
 
 /** A new entry sets both of a folder's times. Renaming the folder itself sets only its ctime. */

@@ -18,8 +18,9 @@ const terms = z.object({
   /** The client chose no output limit, so `num_predict` is only the most that the sidecar allows. */
   outputAtMost: z.boolean(),
   truncateEmbeddings: z.boolean(),
-  /** Ollama's API has no word for this. */
+  /** Ollama's API has no word for these two. */
   thinkIfAble: z.boolean(),
+  countOnly: z.boolean().optional(),
   /** For background work, whose timeout starts with its slot. Only the gate knows when that is. */
   timeoutMs: z.number().positive().optional(),
   /** False if the sidecar has somewhere else to go. */

@@ -9,6 +9,7 @@ export interface Pin {
   /** Null waives the digest, and nothing else. */
   digests: readonly string[] | null;
   runtimeVersion?: string | undefined;
+  protocol?: string | undefined;
 }
 
 export interface Drift {
@@ -19,7 +20,7 @@ export interface Drift {
 export type Verdict = { listing: Listing; drift?: undefined } | { listing?: Listing; drift: Drift };
 
 /** Whether a server that reports this runtime and these tags is on the pin. Operator and sidecar both judge by it. */
-export function judgePin({ model, digests, runtimeVersion }: Pin, runtime: string, tags: Tags): Verdict {
+export function judgePin({ model, digests, runtimeVersion, protocol }: Pin, runtime: string, tags: Tags): Verdict {
   // Ollama picks a row itself, ignoring case and by its platform's runner, so every one has to hold.
   const listings = tags.get(canonicalName(model)) ?? [];
   const stray = listings.find(({ digest }) => digests !== null && !digests.includes(digest));
@@ -45,13 +46,20 @@ export function judgePin({ model, digests, runtimeVersion }: Pin, runtime: strin
     const advice = `any of its manifests may answer, so to accept this one add ${stray.digest} to alsoAccept`;
     return drifted('DigestMismatch', `${model} for runner ${runnerOf(stray)} ${mismatch}; ${advice}`);
   }
-  const drift = runtimeDrift(runtime, runtimeVersion);
+  const drift = runtimeDrift(runtime, runtimeVersion, protocol);
   return drift ? { listing, drift } : { listing };
 }
 
-export function runtimeDrift(runtime: string, pinned: string | undefined): Drift | undefined {
+export function runtimeDrift(runtime: string, pinned: string | undefined, protocol?: string): Drift | undefined {
   if (pinned === undefined || runtimeMatches(runtime, pinned)) return undefined;
-  return { reason: 'RuntimeMismatch', message: `Ollama is ${runtime}, pinned ${pinned}` };
+  return { reason: 'RuntimeMismatch', message: `${serverName(protocol)} is ${runtime}, pinned ${pinned}` };
+}
+
+/** Where code goes by Ollama's version, this stands for llama-server of any build. It is in no range. */
+export const LLAMA_SERVER = 'llama-server';
+
+export function serverName(protocol: string | undefined): string {
+  return protocol === 'LlamaServer' ? LLAMA_SERVER : 'Ollama';
 }
 
 /** The time is compared too: a tag moved and moved back through the API has its old digest again, but a new time. */

@@ -77,6 +77,13 @@ export class FileStore {
     return found.sort((a, b) => b.at - a.at).map(({ lock }) => lock);
   }
 
+  /** The versions that have had the name. */
+  tried(name: string): Lock[] {
+    return this.versions(name).filter(
+      ({ digest }) => statSync(join(this.#folder(name), `${digest}.json`)).mtimeMs > 0 || digest === this.current(name),
+    );
+  }
+
   /** Whether every file is in place, by what has been hashed so far. */
   holds(name: string, lock: Lock): boolean {
     const folder = join(this.#folder(name), lock.digest);

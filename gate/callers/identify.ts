@@ -12,7 +12,7 @@ import { callerOf, GateCaller } from './caller.ts';
 import { anonymousAt } from './connections.ts';
 import type { Keys } from './keys.ts';
 import { type TokenHolder, TokenVerifier } from './tokens.ts';
-import { OPERATOR, PROBE_ROUTES, type Usage } from './usage.ts';
+import { OPERATOR, type Usage } from './usage.ts';
 
 const JWT = /^eyJ[\w-]+\.[\w-]+\.[\w-]*$/;
 const NEEDS_KEY =
@@ -44,7 +44,7 @@ export function identify(keys: Keys, usage: Usage): Middleware {
     const asked = askedBy(request.headers);
     const anonymous = { ...anonymousAt(request.socket), priority: DEFAULT_CALLER_PRIORITY };
     context.caller = new GateCaller(anonymous, asked, usage);
-    const open = PROBE_ROUTES.has(route);
+    const open = usage.isProbe(route);
     if (open && !state.loaded) {
       exchange.reply.headers[NO_TABLE_HEADER] = 'true';
       return next(exchange, params, query);

@@ -1,10 +1,11 @@
 import { DELIVERY_PATH } from '../../core/table/delivery.ts';
 import { counter, gauge, type Sample, Tally } from '../../core/util/metrics.ts';
+import type { HttpApi } from '../../proxy/listeners/http/api.ts';
 import type { Outcome } from '../../proxy/telemetry/access-log.ts';
 import type { RequestRecord } from '../../proxy/telemetry/record.ts';
 
 /** What the kubelet, the operator and a sidecar's first question ask. These are not counted. */
-export const PROBE_ROUTES: ReadonlySet<string> = new Set([
+const PROBE_ROUTES: ReadonlySet<string> = new Set([
   'GET /',
   'GET /api/version',
   'GET /api/tags',
@@ -29,12 +30,20 @@ class CallerUsage {
 export class Usage {
   readonly #callers = new Map<string, CallerUsage>();
 
-  constructor() {
+  readonly #serverRoutes: HttpApi['routes'];
+
+  /** Those of the server's own routes that are read with GET are for its probes and scrapers. */
+  constructor(serverRoutes: HttpApi['routes'] = {}) {
+    this.#serverRoutes = serverRoutes;
     this.#of('anonymous').requests.add('unauthorized', 0);
   }
 
+  isProbe(route: string): boolean {
+    return PROBE_ROUTES.has(route) || (route.startsWith('GET ') && route in this.#serverRoutes);
+  }
+
   add(label: string, route: string, record: RequestRecord, outcome: Outcome): void {
-    if (PROBE_ROUTES.has(route) || label === OPERATOR) return;
+    if (this.isProbe(route) || label === OPERATOR) return;
     const { tokens, queueMs, serverMs } = record;
     const usage = this.#of(label);
     usage.requests.add(outcome);

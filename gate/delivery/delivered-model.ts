@@ -4,11 +4,8 @@ import { shared } from '../../core/util/shared.ts';
 import { settledWithin, startTimeout } from '../../core/util/wait.ts';
 import type { DeliveredPin } from '../../delivery/pins.ts';
 import type { Reconciler } from '../../delivery/reconciler.ts';
-
-/** Requests wait for this much of a download or a trial. After that they fail at once, so that a sidecar goes elsewhere. */
-const JOB_WAIT_MS = 10_000;
-
-export type Preload = (pin: DeliveredPin) => Promise<void>;
+import type { Preload } from './options.ts';
+import { JOB_WAIT_MS } from './options.ts';
 
 /** One name in a gate: when its passes run, what requests wait for, and its preloading. */
 export class DeliveredModel {

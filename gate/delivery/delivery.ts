@@ -2,54 +2,36 @@ import type { PinReport, UnpinnedModel } from '../../core/table/delivery.ts';
 import { canonicalName } from '../../core/table/model-name.ts';
 import type { Table } from '../../core/table/table.ts';
 import type { Tags } from '../../core/upstream/ollama-api.ts';
-import type { Logger } from '../../core/util/log.ts';
-import { counter, gauge, type Sample, Tally } from '../../core/util/metrics.ts';
-import type { ManagedOllama } from '../../delivery/ollama/server.ts';
 import { pinsByName } from '../../delivery/pins.ts';
 import { Reconciler, type Surroundings } from '../../delivery/reconciler.ts';
-import { PEER_PREFIX } from '../../delivery/sources/peers.ts';
 import { Sweeper } from '../../delivery/sweeper.ts';
 import { TagLock } from '../../delivery/tag-lock.ts';
-import { DeliveredModel, type Preload } from './delivered-model.ts';
+import { DeliveredModel } from './delivered-model.ts';
+import { DeliveryMetrics } from './metrics.ts';
+import type { DeliveryOptions, Preload } from './options.ts';
+import { DELIVERY_TIMES } from './options.ts';
 
-const DELIVERY_TIMES = {
-  /** How soon drift is found that no request has met. */
-  checkMs: 5000,
-  /** Versions that no pin claims go after this long, so that a pin deleted by mistake can come back. */
-  sweepMs: 3_600_000,
-  /** How long another gate on the volume has to claim a model that is about to be pruned. */
-  noticeMs: 60_000,
-};
-
-export interface DeliveryOptions extends Pick<Surroundings, 'sources' | 'slot' | 'downloadTimes'> {
-  server: ManagedOllama;
-  preload: Preload;
-  log: Logger;
-  times?: Partial<typeof DELIVERY_TIMES> | undefined;
-}
-
-/** All that a gate delivers. Each name goes its own way, so that one slow download holds up no other model. */
+/** All that a gate delivers to Ollama. Each name goes its own way, so that one slow download holds up no other model. */
 export class Delivery {
   readonly #around: Surroundings;
   readonly #preload: Preload;
   readonly #models = new Map<string, DeliveredModel>();
   readonly #locks = new Map<string, TagLock>();
   readonly #timers: NodeJS.Timeout[];
-  readonly #bytes = new Tally(['peer', 'registry']);
-  readonly #failures = new Tally<string>();
+  readonly #metrics = new DeliveryMetrics();
   readonly #sweeper: Sweeper;
   #hasTable = false;
   #settled = false;
 
-  constructor({ preload, times, ...shared }: DeliveryOptions) {
+  constructor({ preload, times, ...shared }: DeliveryOptions & Pick<Surroundings, 'server' | 'slot'>) {
     const { checkMs, sweepMs, noticeMs } = { ...DELIVERY_TIMES, ...times };
     this.#preload = preload;
     this.#around = {
       ...shared,
       serving: true,
       trials: 'all',
-      received: (source, bytes) => this.#bytes.add(source.startsWith(PEER_PREFIX) ? 'peer' : 'registry', bytes),
-      failed: ({ reason }) => this.#failures.add(reason),
+      received: this.#metrics.received,
+      failed: this.#metrics.failed,
     };
     const inUse = (model: string) => this.lockOf(model).inUse;
     this.#sweeper = new Sweeper({ server: shared.server, log: shared.log, inUse, sweepMs, noticeMs });
@@ -108,18 +90,11 @@ export class Delivery {
   }
 
   metrics(): string {
-    const converged = this.reports().map(({ model, resource, state }): Sample => {
-      return [{ model, resource }, Number(state === 'Converged')];
-    });
-    const repairs = [...this.#models].map(
-      ([model, { reconciler }]): Sample => [{ model }, reconciler.state.repairs.total],
-    );
-    return [
-      gauge('modelpin_gate_delivery_converged', 'Whether the server has the pinned digest, whole.', converged),
-      counter('modelpin_gate_delivery_bytes_total', 'Bytes of blobs downloaded.', this.#bytes.samples('source')),
-      counter('modelpin_gate_delivery_repairs_total', 'Tags put back, and corrupt blobs replaced.', repairs),
-      counter('modelpin_gate_delivery_failures_total', 'Tries that failed.', this.#failures.samples('reason')),
-    ].join('');
+    const repairs = [...this.#models].map(([model, { reconciler }]): [string, number] => [
+      model,
+      reconciler.state.repairs.total,
+    ]);
+    return this.#metrics.text(this.reports(), repairs);
   }
 
   close(): void {

@@ -1,4 +1,5 @@
 // The gate's check of a pin. It finds the name under which the pinned version answers, and keeps that from changing.
+
 import type { Backend, Target } from '../../core/table/table.ts';
 import { isUpstreamError, UpstreamError } from '../../core/upstream/error.ts';
 import { ProxyError } from '../../proxy/errors.ts';
@@ -7,7 +8,10 @@ import type { Session } from '../../proxy/protocols/protocol.ts';
 import type { RouteTarget } from '../../proxy/routing/route-target.ts';
 import type { DeliveredModel } from '../delivery/delivered-model.ts';
 import type { Delivery } from '../delivery/delivery.ts';
-import { NotReady, StoreCheck } from '../store/check.ts';
+import { explainDelivery } from '../delivery/options.ts';
+import type { Accepted, Purpose } from '../server.ts';
+import { Checker, NotReady } from '../server.ts';
+import { StoreCheck } from '../store/check.ts';
 import type { StoreFaults } from '../store/faults.ts';
 
 export interface PinSources {
@@ -16,58 +20,36 @@ export interface PinSources {
   faults: StoreFaults | undefined;
 }
 
-/** The checks of one request. It never waits for hashing, a move or a repair: it throws NotReady, and the queue waits. */
-export class PinChecker {
-  /** True while the work that the last NotReady named goes on. */
-  waits = false;
+export class PinChecker extends Checker {
   readonly #delivery: PinSources['delivery'];
   readonly #store: StoreCheck | undefined;
-  readonly #accepted: readonly string[] | null | undefined;
-  readonly #purpose: 'prompt' | 'question';
+  readonly #accepted: Accepted;
+  readonly #purpose: Purpose;
   #repaired = false;
 
-  /** `accepted` are the digests that the asking sidecar's table accepts. */
-  constructor(
-    { delivery, faults }: PinSources,
-    accepted: readonly string[] | null | undefined,
-    purpose: 'prompt' | 'question',
-  ) {
+  constructor({ delivery, faults }: PinSources, accepted: Accepted, purpose: Purpose) {
+    super();
     this.#delivery = delivery;
     this.#store = faults && new StoreCheck(faults);
     this.#accepted = accepted;
     this.#purpose = purpose;
   }
 
-  /** Whether a check now would only throw NotReady. */
   isBlocked({ spec }: RouteTarget): boolean {
     const moves = this.#purpose === 'prompt' && this.#delivery.lockOf(spec.model).change !== undefined;
     return this.waits || moves || Boolean(this.#store?.isHashing(spec));
   }
 
-  readonly verify = async (session: Session, { spec, backend }: RouteTarget): Promise<Verified> => {
-    try {
-      return await this.#find(session, spec, backend);
-    } catch (error) {
-      if (!(error instanceof NotReady)) throw error;
-      const ended = (): void => {
-        this.waits = false;
-      };
-      this.waits = true;
-      error.until.then(ended, ended);
-      throw error;
-    }
-  };
-
-  async #find(session: Session, spec: Target, backend: Backend): Promise<Verified> {
+  protected async check(session: Session, { spec, backend }: RouteTarget): Promise<Verified> {
     const model = this.#delivery.of(spec.model);
     const yielding = model?.reconciler.state.yielding;
     const own = yielding && (await this.#underSecondName(model, session, spec, backend));
     if (own) return own;
 
     const lock = this.#delivery.lockOf(spec.model);
-    const leave = lock.enter(this.#purpose === 'question');
+    const leave = lock.enter(this.#purpose !== 'prompt');
     if (!leave) throw new NotReady(Promise.resolve(lock.change));
-    const tag = await this.#check(session, spec, backend, leave);
+    const tag = await this.#checkName(session, spec, backend, leave);
     const drifted = tag instanceof UpstreamError;
     if (!drifted && (!this.#accepted || this.#accepted.includes(tag.check.digest ?? ''))) return tag;
     if (!drifted) tag.release?.();
@@ -75,13 +57,13 @@ export class PinChecker {
     const version = model && (await this.#underSecondName(model, session, spec, backend));
     if (version) return version;
     if (!drifted) {
-      if (this.#purpose === 'question') return { check: tag.check, confirm: tag.confirm };
+      if (this.#purpose !== 'prompt') return { check: tag.check, confirm: tag.confirm };
       throw new ProxyError(
         'pin_mismatch',
         `the server has ${tag.check.digest}, which the sidecar's table does not accept`,
       );
     }
-    if (!repair) throw new UpstreamError('drift', `${tag.message}${model ? explain(model) : ''}`);
+    if (!repair) throw new UpstreamError('drift', `${tag.message}${explainDelivery(model?.reports()[0])}`);
     this.#repaired = true;
     throw new NotReady(repair);
   }
@@ -94,14 +76,19 @@ export class PinChecker {
     for (const { name, digest } of reconciler.state.servable(spec.digests, this.#accepted)) {
       reconciler.versionUsers += 1;
       const version = { ...spec, model: name, digests: [digest] };
-      const result = await this.#check(session, version, backend, () => reconciler.versionUsers--);
+      const result = await this.#checkName(session, version, backend, () => reconciler.versionUsers--);
       if (!(result instanceof UpstreamError)) return result;
     }
     return undefined;
   }
 
   /** Drift is returned, and not thrown. `leave` is called when the name may change again. */
-  async #check(session: Session, spec: Target, backend: Backend, leave: () => void): Promise<Verified | UpstreamError> {
+  async #checkName(
+    session: Session,
+    spec: Target,
+    backend: Backend,
+    leave: () => void,
+  ): Promise<Verified | UpstreamError> {
     try {
       const store = spec.digests ? this.#store : undefined;
       const { check, confirm, release } = await (store?.verify(session, spec, backend) ??
@@ -117,10 +104,4 @@ export class PinChecker {
       throw error;
     }
   }
-}
-
-function explain(model: DeliveredModel): string {
-  const { state, error, bytesDone, bytesTotal } = model.reports()[0] ?? {};
-  if (state === 'Failed') return `, and its delivery has failed (${error?.reason})`;
-  return bytesTotal ? `, and is being downloaded (${Math.floor((100 * (bytesDone ?? 0)) / bytesTotal)}%)` : '';
 }

@@ -10,7 +10,7 @@ import { invalid } from '../../proxy/errors.ts';
 import { checkCrashes } from '../../proxy/pipeline/capacity.ts';
 import { safeSampling } from '../../proxy/protocols/ollama/sampling.ts';
 import { safeFormat } from '../../proxy/protocols/ollama/schema/guard.ts';
-import { fieldOf, keyOf } from '../routes/decide.ts';
+import { fieldOf, keyOf } from './decide.ts';
 
 /** Where each of Ollama's APIs has the schema of the output. */
 const SCHEMAS = [

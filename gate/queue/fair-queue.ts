@@ -11,14 +11,11 @@ import { Shares } from './shares.ts';
 /** No PinnedModel has an empty name. */
 export const UNPINNED_QUEUE = { name: '', size: 64, timeoutMs: 5 * 60_000 };
 
-export interface QueueLimits {
-  /** Requests at once for one model. */
-  parallel: number;
+export interface QueueLimits extends Pick<Load, 'parallel' | 'fits' | 'keepsApart'> {
   /** Requests at once in all. */
   concurrency(): number;
   /** The names in the server's /api/ps. Without it, no model goes first for being loaded. */
   loaded?: (() => Promise<string[]>) | undefined;
-  keepsApart?: Load['keepsApart'];
 }
 
 export interface Claim {
@@ -33,6 +30,7 @@ export interface Claim {
   /** For one that has been in the queue before, and keeps its timeout. */
   arrivedAt?: number;
   runner?: RunnerUse | undefined;
+  tokens?: number | undefined;
   /** True while its model is being hashed, moved or repaired. It then holds up no other model. */
   isBlocked?(): boolean;
   /** Set if it is not to wait for a slot: how long it still waits while it is blocked. */
@@ -99,6 +97,7 @@ export class FairQueue {
       caller,
       model,
       runner,
+      tokens: claim.tokens,
       retrying,
       group: `${queue.name} ${slotless}`,
       priority: background ? BACKGROUND : caller.priority,
@@ -163,6 +162,7 @@ export class FairQueue {
       const choice = chooseNext(this.#startable(), {
         now,
         parallel: this.#limits.parallel,
+        fits: this.#limits.fits,
         running: this.#running,
         usedMs: (work) => this.#shares.usedMs(work, now),
         keepsApart: this.#limits.keepsApart,

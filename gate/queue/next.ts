@@ -24,6 +24,8 @@ export interface Work {
   caller: Identity;
   /** Unknown until a pin has been checked, and where tags do not affect each other. */
   runner?: RunnerUse | undefined;
+  /** The most that it can take of a cache that the server's slots share. */
+  tokens?: number | undefined;
 }
 
 export interface Waiting extends Work {
@@ -38,7 +40,10 @@ export interface Waiting extends Work {
 
 export interface Load {
   now: number;
-  parallel: number;
+  /** Requests at once for one model. */
+  parallel: number | ((model: string) => number);
+  /** Whether the server has the memory for a request beside these. If it is the next, all wait until there is. */
+  fits?: ((next: Work, running: readonly Work[]) => boolean) | undefined;
   running: readonly Work[];
   /** The server time that its caller has had, running requests included. */
   usedMs(work: Work): number;
@@ -58,15 +63,16 @@ export function chooseNext<W extends Waiting>(
   waiting: readonly W[],
   load: Load,
 ): { next: W; startable: W[] } | undefined {
-  const { running, parallel, keepsApart } = load;
+  const { running, parallel, keepsApart, fits } = load;
+  const slots = (model: string) => (typeof parallel === 'number' ? parallel : parallel(model));
   const conflict = (a: Work, b: Work) => clash(a.runner, b.runner) || keepsApart?.(a, b);
-  const hasSlot = ({ model }: W) => running.filter((other) => other.model === model).length < parallel;
+  const hasSlot = ({ model }: W) => running.filter((other) => other.model === model).length < slots(model);
   const wanted = new Map<string, number>();
   for (const { model, priority } of waiting) wanted.set(model, Math.min(priority, wanted.get(model) ?? BACKGROUND));
   const startable = waiting.filter((request) => hasSlot(request) && !isHeld(request, wanted, load));
   for (let left = startable; ; ) {
     const next = first(left, load);
-    if (!next) return undefined;
+    if (!next || (running.length > 0 && fits?.(next, running) === false)) return undefined;
     if (!running.some((other) => conflict(other, next))) return { next, startable };
     // It keeps its turn on those weights, or a stream of requests that overlap would never let it in.
     left = left.filter((other) => other !== next && !conflict(other, next));

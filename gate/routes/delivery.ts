@@ -1,76 +1,56 @@
 // What peers, the operator and `modelpin pin --lock` ask of a gate.
+
 import { open } from 'node:fs/promises';
+import { isLock } from '../../core/llama/lock.ts';
 import { HEX_DIGEST } from '../../core/registry/digest.ts';
-import { digestOf, MANIFEST_TYPE } from '../../core/registry/manifest.ts';
-import type { Blobs } from '../../core/store/blobs.ts';
-import { asListed, lookUp } from '../../core/store/manifests.ts';
+import { digestOf, MANIFEST_TYPE, OCI_MANIFEST_TYPE } from '../../core/registry/manifest.ts';
 import { BLOBS_PATH, DELIVERY_PATH, type DeliveryReport, MANIFESTS_PATH } from '../../core/table/delivery.ts';
 import { blobKey } from '../../core/table/gate.ts';
 import { canonicalName } from '../../core/table/model-name.ts';
 import { collectAsBytesPass } from '../../core/util/garbage.ts';
 import { quoted } from '../../core/util/text.ts';
-import { settledWithin } from '../../core/util/wait.ts';
 import { invalid, ProxyError } from '../../proxy/errors.ts';
 import type { Handler, HttpApi } from '../../proxy/listeners/http/api.ts';
 import type { Exchange } from '../../proxy/listeners/http/exchange.ts';
 import type { Route, RouteTable } from '../../proxy/routing/route-table.ts';
 import { callerOf, type GateCaller } from '../callers/caller.ts';
+import { checkName } from '../ollama/decide.ts';
+import { checkConsumer } from '../ollama/pass.ts';
 import { isConsumerOf, isPinned, passes } from '../resolve.ts';
-import { checkName } from './decide.ts';
-import type { RouteParts } from './parts.ts';
-import { checkConsumer } from './pass.ts';
+import type { GatedServer } from '../server.ts';
 
 /** Each takes a share of the disk that the server loads its own models from. */
 const MAX_SENDING = { all: 16, caller: 8 };
-/** The operator waits 3 s for a report, which has to come also while Ollama is slow. */
-const LIST_WAIT_MS = 1500;
 const READ_BYTES = 256 * 1024;
 const BLOB_NAME = new RegExp(`^sha256:(${HEX_DIGEST})$`);
 
-export function deliveryRoutes(parts: RouteParts): HttpApi['routes'] {
+export function deliveryRoutes(server: GatedServer): HttpApi['routes'] {
   return {
-    [`GET ${DELIVERY_PATH}`]: async (exchange) => exchange.sendWithinBudget(await report(exchange, parts)),
-    [`GET ${BLOBS_PATH}/*`]: sendBlob(parts.faults?.weights.blobs),
-    [`GET ${MANIFESTS_PATH}/*`]: (exchange, params) => sendManifest(exchange, String(params['*']), parts),
+    [`GET ${DELIVERY_PATH}`]: async (exchange) => exchange.sendWithinBudget(await report(exchange, server)),
+    [`GET ${BLOBS_PATH}/*`]: sendBlob(server),
+    [`GET ${MANIFESTS_PATH}/*`]: (exchange, params) => sendManifest(exchange, String(params['*']), server),
   };
 }
 
-/** Delivery looks only every few seconds, so the gate's own refusals have the last word. */
-async function report({ state, context }: Exchange, { delivery, ollama, faults }: RouteParts): Promise<DeliveryReport> {
-  if (state.revision === undefined) return { pins: delivery.reports() };
-  if (state.table.spec.gate?.callers === 'Authenticated' && callerOf(context).namespace !== undefined) {
+function report({ state: { loaded }, context }: Exchange, server: GatedServer): Promise<DeliveryReport> {
+  if (loaded?.spec.gate?.callers === 'Authenticated' && callerOf(context).namespace !== undefined) {
     throw new ProxyError('forbidden', 'the report names every model, so it needs a key');
   }
-  const listing = ollama.tags().catch(() => undefined);
-  const tags = (await settledWithin(listing, LIST_WAIT_MS)) ? await listing : undefined;
-  const models = tags ? delivery.unpinned(tags) : [];
-  const unpinned = models.length > 0 ? models : undefined;
-  if (!faults) return { pins: delivery.reports(), unpinned };
-  const found = state.table.routes.flatMap(({ model: { resource, targets } }) =>
-    targets.flatMap((target) => {
-      const fault = faults.ofModel(target, tags?.get(canonicalName(target.model)) ?? []);
-      return fault ? { resource, model: target.model, fault } : [];
-    }),
-  );
-  const pins = delivery.reports().map((pin) => {
-    const { fault } = found.find(({ resource, model }) => resource === pin.resource && model === pin.model) ?? {};
-    return fault && pin.state === 'Converged' ? { ...pin, state: 'Failed' as const, error: fault } : pin;
-  });
-  return { pins, refused: found.map(({ model, fault }) => ({ model, ...fault })), unpinned };
+  return server.report(loaded);
 }
 
-function sendBlob(blobs: Blobs | undefined): Handler {
+function sendBlob(server: GatedServer): Handler {
   const sending: string[] = [];
   return async (exchange, params) => {
     const name = String(params['*']);
     const digest = BLOB_NAME.exec(name)?.[1];
     if (!digest) throw invalid(`${quoted(name)} is not sha256: and 64 hex digits`);
     checkMayHave(exchange, digest);
-    const blob = blobs?.current(digest);
-    if (!blob?.stamp.value || (blob.hash ?? digest) !== digest) throw noBlob();
+    const blob = server.blob(digest);
+    if (!blob) throw noBlob();
     const { range } = exchange.request.headers;
     const start = range === undefined ? 0 : Number(/^bytes=(\d+)-$/.exec(range)?.[1]);
-    const { path, size } = blob.stamp;
+    const { path, size } = blob;
     if (!(start < size)) throw invalid(`Range: must be bytes=N-, with N below ${size}`);
     const { name: caller } = callerOf(exchange.context);
     if (sending.length >= MAX_SENDING.all || sending.filter((each) => each === caller).length >= MAX_SENDING.caller) {
@@ -125,7 +105,7 @@ function noBlob(): ProxyError {
   return new ProxyError('not_found', 'no delivered pin here has this blob, whole');
 }
 
-async function sendManifest(exchange: Exchange, name: string, { ollama, faults }: RouteParts): Promise<void> {
+async function sendManifest(exchange: Exchange, name: string, server: GatedServer): Promise<void> {
   const { state, context } = exchange;
   const unpinned = passes(state.table) && !isPinned(state.table, name);
   if (unpinned) {
@@ -134,8 +114,7 @@ async function sendManifest(exchange: Exchange, name: string, { ollama, faults }
   }
   const onServer = unpinned ? [name] : context.resolve(name).targets.map(({ spec }) => spec.model);
   const model = onServer.find((each) => canonicalName(each) === canonicalName(name)) ?? onServer[0] ?? name;
-  const listed = ((await ollama.tags()).get(canonicalName(model)) ?? []).map(({ digest }) => digest);
-  const [manifest, second] = (faults && asListed(lookUp(faults.weights.path, model), listed)) ?? [];
-  if (!manifest || second) throw new ProxyError('not_found', `this gate cannot read the manifest of ${quoted(name)}`);
-  exchange.sendWithinBudget(manifest.text, MANIFEST_TYPE);
+  const manifest = await server.manifest(model);
+  if (!manifest) throw new ProxyError('not_found', `this gate cannot read the manifest of ${quoted(name)}`);
+  exchange.sendWithinBudget(manifest, isLock(manifest) ? OCI_MANIFEST_TYPE : MANIFEST_TYPE);
 }

@@ -4,52 +4,58 @@ import { ERROR_DETAILS_HEADER, TERMS_HEADER } from '../../core/upstream/gate-ter
 import type { JsonObject } from '../../core/util/json.ts';
 import manifest from '../../package.json' with { type: 'json' };
 import { type Decoded, inference } from '../../proxy/dialects/dialect.ts';
-import { decodeChat, decodeGenerate } from '../../proxy/dialects/ollama/decode.ts';
-import { generationEncoder } from '../../proxy/dialects/ollama/encode.ts';
+import { decodeChat, decodeEmbed, decodeGenerate } from '../../proxy/dialects/ollama/decode.ts';
+import { embeddingEncoder, generationEncoder } from '../../proxy/dialects/ollama/encode.ts';
 import { ProxyError } from '../../proxy/errors.ts';
-import type { Chat, Completion } from '../../proxy/inference.ts';
+import type { Chat, Completion, Embedding } from '../../proxy/inference.ts';
 import type { Handler, HttpApi, HttpApis, Middleware } from '../../proxy/listeners/http/api.ts';
-import type { ProxyState } from '../../proxy/pipeline/context.ts';
+import type { ProxyState, RequestContext } from '../../proxy/pipeline/context.ts';
 import { httpApis } from '../../proxy/services/apis.ts';
 import { callerOf } from '../callers/caller.ts';
+import type { GatedServer } from '../server.ts';
 import { deliveryRoutes } from './delivery.ts';
 import { listRoutes } from './lists.ts';
-import type { RouteParts } from './parts.ts';
-import { passUnpinned } from './pass.ts';
 
-/** The shared routes and the gate's own. No other path reaches Ollama. */
-export function gateApis(state: ProxyState, parts: RouteParts): HttpApis {
-  const lists = listRoutes(parts);
-  const prompts = { 'POST /api/generate': withTerms(decodeGenerate), 'POST /api/chat': withTerms(decodeChat) };
-  const ollama = { ...lists.ollama, ...prompts, ...deliveryRoutes(parts) };
+/** The shared routes and the gate's own. No other path reaches the server. */
+export function gateApis(state: ProxyState, server: GatedServer): HttpApis {
+  const lists = listRoutes(server);
+  const prompts = {
+    'POST /api/generate': withTerms(decodeGenerate),
+    'POST /api/chat': withTerms(decodeChat),
+    'POST /api/embed': inference(decodeWithQuery, embeddingEncoder),
+  };
+  const ollama = { ...lists.ollama, ...prompts, ...deliveryRoutes(server), ...server.routes };
   const [first, ...rest] = httpApis(state, { ollama, openai: lists.openai });
-  const pass = passUnpinned(parts);
-  const passing = (api: HttpApi): HttpApi => ({
+  const { middleware = (handle) => handle } = server;
+  const wrapped = (api: HttpApi): HttpApi => ({
     ...api,
-    routes: Object.fromEntries(Object.entries(api.routes).map(([route, handle]) => [route, pass(handle, route)])),
+    routes: Object.fromEntries(Object.entries(api.routes).map(([route, handle]) => [route, middleware(handle, route)])),
   });
-  return [passing(first), ...rest.map(passing)];
+  return [wrapped(first), ...rest.map(wrapped)];
 }
 
 /** Lets a sidecar know a gate by any response, and tells it what it needs to route around an error. */
-export const markAsGate: Middleware = (next) => async (exchange, params, query) => {
-  const { request, reply } = exchange;
-  reply.headers[GATE_HEADER] = GATE_PROTOCOL;
-  reply.headers[GATE_RELEASE_HEADER] = manifest.version;
-  try {
-    await next(exchange, params, query);
-  } catch (error) {
-    // Only the gate's own questions to Ollama fail in this way. The pipeline throws ProxyErrors.
-    if (error instanceof UpstreamError) {
-      throw new ProxyError('backend_error', `Ollama failed: ${error.message}`, [
-        { backend: 'ollama', reason: error.message },
-      ]);
+export const markAsGate =
+  ({ name }: GatedServer): Middleware =>
+  (next) =>
+  async (exchange, params, query) => {
+    const { request, reply } = exchange;
+    reply.headers[GATE_HEADER] = GATE_PROTOCOL;
+    reply.headers[GATE_RELEASE_HEADER] = manifest.version;
+    try {
+      await next(exchange, params, query);
+    } catch (error) {
+      // Only the gate's own questions to its server fail in this way. The pipeline throws ProxyErrors.
+      if (error instanceof UpstreamError) {
+        throw new ProxyError('backend_error', `${name} failed: ${error.message}`, [
+          { backend: name.toLowerCase(), reason: error.message },
+        ]);
+      }
+      const details = error instanceof ProxyError && request.headers[TERMS_HEADER] && error.details;
+      if (details) reply.headers[ERROR_DETAILS_HEADER] = JSON.stringify(details);
+      throw error;
     }
-    const details = error instanceof ProxyError && request.headers[TERMS_HEADER] && error.details;
-    if (details) reply.headers[ERROR_DETAILS_HEADER] = JSON.stringify(details);
-    throw error;
-  }
-};
+  };
 
 /** Puts back what Ollama's API cannot say of a prompt that a sidecar has sent. */
 function withTerms(decode: (json: JsonObject) => Decoded<Completion | Chat>): Handler {
@@ -58,10 +64,18 @@ function withTerms(decode: (json: JsonObject) => Decoded<Completion | Chat>): Ha
     const { request } = decoded;
     const { terms } = callerOf(context).asked;
     if (terms) request.thinkIfAble = terms.thinkIfAble;
+    if (terms?.countOnly && request.kind === 'chat') request.countOnly = true;
     if (terms?.outputAtMost && typeof request.outputTokens === 'number') {
       request.outputCeiling = request.outputTokens;
       request.outputTokens = undefined;
     }
     return decoded;
   }, generationEncoder);
+}
+
+/** A sidecar sends a request to rerank as one to embed, with its query beside the inputs. */
+function decodeWithQuery(json: JsonObject, context: RequestContext): Decoded<Embedding> {
+  const decoded = decodeEmbed(json);
+  if (callerOf(context).asked.terms && typeof json.query === 'string') decoded.request.query = json.query;
+  return decoded;
 }

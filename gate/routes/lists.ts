@@ -1,59 +1,38 @@
-// A gate's lists of models. A sidecar's come from its table; these say what Ollama has now.
-import { canonicalName, isCloudName, withTag } from '../../core/table/model-name.ts';
-import { UpstreamError } from '../../core/upstream/error.ts';
-import { isRemote, type Listing, readCard, type Tags } from '../../core/upstream/ollama-api.ts';
-import { sameListing } from '../../core/upstream/pin.ts';
+// A gate's lists of models. A sidecar's come from its table; these say what the server has now.
+
+import { canonicalName, isCloudName } from '../../core/table/model-name.ts';
+import { isRemote, type Listing } from '../../core/upstream/ollama-api.ts';
 import { quoted } from '../../core/util/text.ts';
 import { running } from '../../proxy/dialects/ollama/models.ts';
 import { modelEntry } from '../../proxy/dialects/openai/models.ts';
 import { ProxyError } from '../../proxy/errors.ts';
 import type { Handler } from '../../proxy/listeners/http/api.ts';
 import type { Exchange } from '../../proxy/listeners/http/exchange.ts';
-import type { RouteTable } from '../../proxy/routing/route-table.ts';
 import { callerOf } from '../callers/caller.ts';
+import { checkName } from '../ollama/decide.ts';
 import { isConsumer, isPinned, namedRoutes, passes } from '../resolve.ts';
-import { checkName } from './decide.ts';
-import type { RouteParts } from './parts.ts';
+import type { GatedServer } from '../server.ts';
 import { type Row, type Visibility, visibleRows } from './rows.ts';
 
-/** The kubelet gives a probe one second. A card that takes longer is there for a later list. */
-const CARD_WAIT_MS = 500;
-/** A card's listed fields do not depend on Ollama's version. */
-const ANY_RUNTIME = '';
+/** A card's listed fields do not depend on the server's version. */
+export const ANY_RUNTIME = '';
 
-export function listRoutes({ ollama, delivery, faults }: RouteParts) {
-  /** With no table, a probe still learns that Ollama is up, and nobody learns of a model. */
+export function listRoutes(server: GatedServer) {
+  /** With no table, a probe still learns that the server is up, and nobody learns of a model. */
   async function installed(exchange: Exchange): Promise<Row<Listing>[]> {
     const { state, context } = exchange;
-    if (!state.loaded) return ollama.tags().then(() => []);
-    await faults?.proving();
-    const { tags, sources } = asServed(await ollama.tags(), callerOf(context).asked.accepted, state.table, delivery);
-    const rows = visible(exchange, tags, (name, listings, target) => {
-      if (!target) return faults?.ofUnpinned(name, listings) !== undefined;
-      return faults?.ofModel({ ...target, model: sources.get(name) ?? target.model }, listings) !== undefined;
-    });
+    if (!state.loaded) return server.version().then(() => []);
+    const { tags, isRefused, describe } = await server.installed(state.table, callerOf(context).asked.accepted);
+    const rows = visible(exchange, tags, isRefused);
     const unread = rows.filter(
       ({ route, listing }) => route && !isRemote(listing) && !state.modelInfo.listed(listing, ANY_RUNTIME),
     );
-    await Promise.all(unread.map(({ listing }) => readFacts(exchange, listing)));
+    await Promise.all(unread.map(({ listing }) => describe?.(listing)));
     return rows;
   }
 
-  function readFacts({ state: { modelInfo } }: Exchange, listing: Listing): Promise<unknown> {
-    const { name, digest } = listing;
-    const check = { model: name, digest, runtime: ANY_RUNTIME, refusesOverflow: true, listing };
-    const describe = () => ollama.use((connection) => readCard(connection, name));
-    async function confirm(): Promise<void> {
-      const rows = (await ollama.tags()).get(canonicalName(name)) ?? [];
-      if (!rows.some((row) => sameListing(listing, row))) throw new UpstreamError('drift', `${name} has moved`);
-    }
-    return modelInfo.readForList(digest, ollama, CARD_WAIT_MS, () =>
-      modelInfo.card({ check, session: { describe }, confirm }),
-    );
-  }
-
   const root: Handler = async (...args) => {
-    await ollama.version();
+    await server.version();
     return running(...args);
   };
 
@@ -68,7 +47,7 @@ export function listRoutes({ ollama, delivery, faults }: RouteParts) {
   };
 
   const ps: Handler = async (exchange) => {
-    const loaded = Map.groupBy(await ollama.loaded(), ({ name }) => canonicalName(name));
+    const loaded = Map.groupBy(await server.loaded(), ({ name }) => canonicalName(name));
     const rows = visible(exchange, loaded, () => false);
     exchange.sendWithinBudget({ models: rows.map(({ name, listing }) => ({ ...listing, name, model: name })) });
   };
@@ -88,7 +67,7 @@ export function listRoutes({ ollama, delivery, faults }: RouteParts) {
     exchange.sendWithinBudget(openAiEntry(exchange, id, row));
   };
 
-  const version: Handler = async ({ reply }) => reply.json({ version: await ollama.version() });
+  const version: Handler = async ({ reply }) => reply.json({ version: await server.version() });
   return {
     ollama: { 'GET /': root, 'GET /api/version': version, 'GET /api/tags': tags, 'GET /api/ps': ps },
     openai: { 'GET /v1/models': models, 'GET /v1/models/*': model },
@@ -117,27 +96,4 @@ function openAiEntry(exchange: Exchange, id: string, { listing, route }: Row<Lis
   if (route) return modelEntry(id, factsOf(exchange, listing, route.model.context.tokens), exchange.request.headers);
   const created = Math.floor(Date.parse(listing.modified_at ?? '') / 1000) || 0;
   return { id, object: 'model', created, owned_by: listing.name.split('/').at(-2) ?? 'library' };
-}
-
-/** Where the tag's model would not answer this caller, the version that would stands under its name. `sources` has its own. */
-function asServed(
-  listed: Tags,
-  accepted: readonly string[] | null | undefined,
-  table: RouteTable,
-  delivery: RouteParts['delivery'],
-): { tags: Tags; sources: Map<string, string> } {
-  const [tags, sources] = [new Map(listed), new Map<string, string>()];
-  for (const { model, digests } of table.routes.flatMap(({ model }) => (model.delivery ? model.targets : []))) {
-    const name = canonicalName(model);
-    const rows = listed.get(name) ?? [];
-    const answers = ({ digest }: Listing) => digests?.includes(digest) && (accepted?.includes(digest) ?? true);
-    const state = delivery.of(model)?.reconciler.state;
-    if (rows.length > 0 && rows.every(answers) && !state?.yielding) continue;
-    const versions = state?.servable(digests, accepted) ?? [];
-    const [version] = versions.flatMap((each) => listed.get(canonicalName(each.name)) ?? []).filter(answers);
-    if (!version) continue;
-    tags.set(name, [{ ...version, name: rows[0]?.name ?? withTag(model) }]);
-    sources.set(name, version.name);
-  }
-  return { tags, sources };
 }

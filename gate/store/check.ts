@@ -1,4 +1,5 @@
 // The check of a pin, taken down to the files in Ollama's store.
+
 import { type Blob, changed, needsHashing } from '../../core/store/blobs.ts';
 import type { Lookup } from '../../core/store/manifests.ts';
 import { wasMoved } from '../../core/store/stamp.ts';
@@ -7,6 +8,7 @@ import { UpstreamError } from '../../core/upstream/error.ts';
 import { rowsOf } from '../../core/upstream/pin.ts';
 import type { Verified } from '../../proxy/pipeline/pinned-connection.ts';
 import type { PinCheck, Session } from '../../proxy/protocols/protocol.ts';
+import { NotReady } from '../server.ts';
 import type { StoreFaults } from './faults.ts';
 import { firstFault, type Weights } from './weights.ts';
 
@@ -16,16 +18,6 @@ const LIST_MAX_AGE_MS = 3000;
 const HASH_TRIES = 2;
 /** A name that changes during this many lists is being written. */
 const LIST_TRIES = 3;
-
-/** The model cannot be checked before `until` has settled. The request gives back its slot, and waits in the queue. */
-export class NotReady extends Error {
-  readonly until: Promise<unknown>;
-
-  constructor(until: Promise<unknown>) {
-    super('the model is not ready');
-    this.until = until;
-  }
-}
 
 interface Listed {
   check: PinCheck;

@@ -3,12 +3,22 @@ import type { Model, Target } from '../../core/table/table.ts';
 import { UpstreamError } from '../../core/upstream/error.ts';
 import { needsWideBatch, runtimeMatches } from '../../core/upstream/pin.ts';
 import { ProxyError } from '../errors.ts';
-import { type Chat, type Completion, type Inference, isLoad, isUnload, keepAliveMs, mediaOf } from '../inference.ts';
+import {
+  type Chat,
+  type Completion,
+  type Inference,
+  isCount,
+  isLoad,
+  isRerank,
+  isUnload,
+  keepAliveMs,
+  mediaOf,
+} from '../inference.ts';
 import { safeSampling } from '../protocols/ollama/sampling.ts';
 import { safeFormat } from '../protocols/ollama/schema/guard.ts';
-import type { Plan } from '../protocols/protocol.ts';
+import type { Capacity, Plan } from '../protocols/protocol.ts';
 import type { Route } from '../routing/route-table.ts';
-import { type Capacity, checkContent } from './capacity.ts';
+import { checkContent } from './capacity.ts';
 import type { Answer } from './lease.ts';
 import { fewestTokens, promptBytes } from './prompt-size.ts';
 import { refusal } from './refusal.ts';
@@ -30,18 +40,27 @@ export function admit(
   const sampling = request.kind === 'embedding' ? {} : { ...model.defaults, ...samplingOf(request.sampling) };
   checkContent(request, sampling, capacity);
   const { tokens, templateReserve } = model.context;
-  const reserve = request.kind === 'embedding' ? Math.min(templateReserve, EMBEDDING_RESERVE) : templateReserve;
+  const isPlain = request.kind === 'embedding' && !isRerank(request);
+  const reserve = isPlain ? Math.min(templateReserve, EMBEDDING_RESERVE) : templateReserve;
   const admission = capacity.refusesOverflow ? model.context.admission : 'Conservative';
   const window = Math.min(tokens, capacity.trainedTokens ?? tokens, route.window ?? tokens);
   const bytes = promptBytes(request);
   const room = window - reserve - bytes;
   const outputTokens =
     request.kind === 'embedding' ? 0 : outputLimit(request, model, admission === 'Conservative' ? room : window);
-  const truncateEmbeddings = request.kind === 'embedding' && Boolean(model.context.truncateEmbeddings);
+  const truncateEmbeddings = isPlain && Boolean(model.context.truncateEmbeddings);
 
-  if (admission === 'Conservative' && outputTokens > room && !isLoad(request) && !truncateEmbeddings) {
+  if (
+    admission === 'Conservative' &&
+    outputTokens > room &&
+    !isLoad(request) &&
+    !isCount(request) &&
+    !truncateEmbeddings
+  ) {
     const input =
-      request.kind === 'embedding' ? request.inputs.findIndex((text) => Buffer.byteLength(text) === bytes) : undefined;
+      request.kind === 'embedding'
+        ? request.inputs.findIndex((text) => Buffer.byteLength(text + (request.query ?? '')) === bytes)
+        : undefined;
     throw new UpstreamError(
       'over-budget',
       `${input === undefined ? '' : `input ${input}: `}${bytes} prompt bytes + ${outputTokens} output tokens + ${reserve} templateReserve ` +
@@ -88,7 +107,7 @@ export function admitUnasked(
 /** Ollama takes seconds to refuse thousands of messages or megabytes of text, so what no tokenizer could fit stays here. */
 function checkCouldFit(request: Inference, { context: { tokens } }: Model): void {
   // An embedding's error names the input, and its pin may have that cut.
-  if (request.kind === 'embedding' || promptBytes(request) <= tokens) return;
+  if (request.kind === 'embedding' || isCount(request) || promptBytes(request) <= tokens) return;
   const fewest = Math.max(fewestTokens(request), request.kind === 'chat' ? request.messages.length : 0);
   if (fewest <= tokens) return;
   throw new UpstreamError(
@@ -129,7 +148,7 @@ function isRuntime({ runtime }: Pick<Capacity, 'runtime'>, range: string): boole
 
 /** A runtime takes a prompt that fills its window to the last token, and answers with one token or none. */
 export function checkRoom(request: Inference, { plan: { window }, ending: { promptTokens = 0 } }: Answer): void {
-  if (request.kind === 'embedding' || promptTokens < window) return;
+  if (request.kind === 'embedding' || isCount(request) || promptTokens < window) return;
   throw new UpstreamError(
     'overflow',
     `the prompt of ${promptTokens} tokens leaves no room for output in the window of ${window} tokens`,

@@ -1,5 +1,6 @@
 import { UpstreamError } from '../../core/upstream/error.ts';
 import type { Ending, Inference } from '../inference.ts';
+import { isCount } from '../inference.ts';
 import type { PinCheck, Plan } from '../protocols/protocol.ts';
 import type { ModelEndpoint } from '../routing/model-endpoint.ts';
 import type { Route } from '../routing/route-table.ts';
@@ -61,6 +62,7 @@ export class Attempt {
 
   /** Counts the tokens of a call that has ended. A request may make several, as for a forced tool call. */
   ended(ending: Ending, request: Inference, plan: Plan, ms: number): void {
+    if (isCount(request)) return;
     const { prompt: promptTokens, output: outputTokens } = this.#spend(ending.promptTokens, ending.outputTokens);
     if (promptTokens > 0)
       this.connection.endpoint.target.stats.rates.add({

@@ -3,22 +3,7 @@ import { UpstreamError, unsupported } from '../../core/upstream/error.ts';
 import { isObject } from '../../core/util/json.ts';
 import { audioFormat, type Completion, hasToolHistory, type Inference, mediaOf } from '../inference.ts';
 import { loopsOnItself } from '../protocols/ollama/schema/loop.ts';
-
-/** What a server and its copy of the model can do. What is undefined is not known, and not held against it. */
-export interface Capacity {
-  /** It rejects a prompt that is too long, where others would cut it. */
-  refusesOverflow: boolean;
-  capabilities?: readonly string[] | undefined;
-  trainedTokens?: number | undefined;
-  vocabulary?: number | undefined;
-  /** Ollama's version. */
-  runtime?: string | undefined;
-  /** Ollama runs it on MLX, which ignores `format` and `stop`. */
-  mlx?: boolean | undefined;
-  architecture?: string | undefined;
-  /** An embedding input has to fit one batch, as well as the window. */
-  embedsInOneBatch?: boolean | undefined;
-}
+import type { Capacity } from '../protocols/protocol.ts';
 
 /** Throws if the model would lose part of the request, or crash on it. */
 export function checkContent(request: Inference, { stop }: Sampling, capacity: Capacity): void {

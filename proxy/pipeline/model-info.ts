@@ -6,8 +6,7 @@ import { Turns } from '../../core/util/turns.ts';
 import { settledWithin } from '../../core/util/wait.ts';
 import { type Chat, hasToolHistory, type Inference, mediaOf } from '../inference.ts';
 import { chatOf, type Rendering, renderingOf, type SampleChat } from '../protocols/ollama/template-sample.ts';
-import type { Plan, Session } from '../protocols/protocol.ts';
-import type { Capacity } from './capacity.ts';
+import type { Capacity, Plan, Session } from '../protocols/protocol.ts';
 import type { PinnedConnection } from './pinned-connection.ts';
 
 const MAX_ENTRIES = 1000;
@@ -61,7 +60,8 @@ export class ModelInfoCache {
 
   /** Asks the server only if admitting this request depends on the answer. */
   capacity(connection: CheckedSession, request: Inference): Capacity | Promise<Capacity> {
-    const { refusesOverflow, window, listing, runtime } = connection.check;
+    const { capacity, refusesOverflow, window, listing, runtime } = connection.check;
+    if (capacity) return capacity;
     if (!listing || !runtime) return { refusesOverflow, trainedTokens: window };
     const listed = { refusesOverflow, runtime, mlx: runsOnMlx(listing) };
     if (refusesOverflow && !dependsOnCard(request, runtime)) return listed;
@@ -75,7 +75,7 @@ export class ModelInfoCache {
       const prompt = await session.render?.(chat, plan, check);
       return prompt === undefined ? undefined : renderingOf(chat, prompt);
     };
-    return remember(this.#renderings, JSON.stringify(sample), connection, async () => {
+    return remember(this.#renderings, JSON.stringify([sample, check.template]), connection, async () => {
       const first = await ask(chatOf(sample)).catch(returnRaised);
       if (first !== RAISED) return first;
       // It is the template's own error only if a plain conversation passes, and this one then fails again.

@@ -2,6 +2,7 @@ import type { Model } from '../../core/table/table.ts';
 import type { Overflow } from '../../core/upstream/error.ts';
 import { OverflowError, type ProxyError } from '../errors.ts';
 import type { Inference } from '../inference.ts';
+import { isRerank } from '../inference.ts';
 
 /** Adds the sizes, and what to change, to a `context_exceeded`. */
 export function explainOverflow(
@@ -16,7 +17,10 @@ export function explainOverflow(
   const remedies = [
     `shorten the ${kind === 'embedding' ? 'input' : 'prompt'}`,
     overflow.window >= context.tokens && `raise context.tokens in PinnedModel ${resource}`,
-    kind === 'embedding' && !context.truncateEmbeddings && 'set context.truncateEmbeddings to have it cut',
+    kind === 'embedding' &&
+      !isRerank(request) &&
+      !context.truncateEmbeddings &&
+      'set context.truncateEmbeddings to have it cut',
   ];
   const advice = replaced + remedies.filter(Boolean).join(', or ');
   return new OverflowError(`${message}; ${advice}`, failures, overflow, context.overflowErrors === 'Native');

@@ -126,7 +126,7 @@ export class PinnedConnection {
   }
 
   async #whileAlive(checking: Promise<Verified | undefined>): Promise<Verified | undefined> {
-    if (!this.#reused) return checking;
+    if (!this.#reused || this.#session.loadsToCheck) return checking;
     const { transport } = this.#session;
     const abandon = () => transport.close(new UpstreamError('unreachable', 'an idle connection went silent'));
     const timer = startReplyTimeout(abandon, IDLE_CHECK_MS);

@@ -1,5 +1,6 @@
+import type { Model } from '../../core/table/schema.ts';
 import { isUpstreamError } from '../../core/upstream/error.ts';
-import { type Chat, type Inference, isLoad, type Message, type Tool } from '../inference.ts';
+import { type Chat, type Inference, isLoad, isRerank, type Message, mediaOf, type Tool } from '../inference.ts';
 import { toolsForOllama } from '../protocols/ollama/schema/tools.ts';
 
 // A template wraps each message, call and tool, so this cost grows with the request, and no fixed reserve covers it.
@@ -21,13 +22,26 @@ export function promptBytes(request: Inference): number {
     case 'chat':
       return chatBytes(request);
     case 'embedding':
-      return request.inputs.reduce((longest, input) => Math.max(longest, bytes(input)), 0);
+      return bytes(request.query) + request.inputs.reduce((longest, input) => Math.max(longest, bytes(input)), 0);
   }
 }
 
 /** As `promptBytes`, which `plan` has already, but over all the inputs of an embedding. */
 export function totalBytes(request: Inference, plan: { bytes: number }): number {
-  return request.kind === 'embedding' ? sum(request.inputs, bytes) : plan.bytes;
+  return request.kind === 'embedding'
+    ? sum(request.inputs, bytes) + request.inputs.length * bytes(request.query)
+    : plan.bytes;
+}
+
+/** An upper estimate of the tokens that a request has in the server's cache at its end. */
+export function mostTokens(request: Inference, { context }: Model): number {
+  const prompt = totalBytes(request, { bytes: promptBytes(request) });
+  if (request.kind === 'embedding')
+    return prompt + request.inputs.length * (isRerank(request) ? context.templateReserve : MESSAGE_FRAME);
+  if (mediaOf(request).length > 0) return Number.POSITIVE_INFINITY;
+  const { outputTokens = request.outputCeiling ?? context.defaultOutputTokens } = request;
+  const output = Math.min(typeof outputTokens === 'number' ? outputTokens : context.tokens, context.maxOutputTokens);
+  return Math.min(context.tokens, prompt + context.templateReserve + output);
 }
 
 function chatBytes({ messages, tools }: Chat): number {

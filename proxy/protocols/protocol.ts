@@ -25,6 +25,8 @@ export interface Transport {
 /** One server over one connection, for one request at a time. Its methods fail with an UpstreamError. */
 export interface Session {
   readonly transport: Transport;
+  /** Its check may load a model, and so has no time limit. */
+  readonly loadsToCheck?: boolean;
   /** Checks the pin now. Given an earlier check, it also fails if the model has changed since. */
   verify(target: Target, backend: Backend, since?: PinCheck): Promise<PinCheck>;
   /**
@@ -53,8 +55,28 @@ export interface PinCheck {
   /** The server's own window, where it tells one and takes none from the request. */
   window?: number | undefined;
   listing?: Listing;
+  /** Where the check has found that out already. */
+  capacity?: Capacity;
+  /** Tells apart the templates that one digest may be run with. */
+  template?: string;
   /** Whether the weights were hashed, or only the server's list was seen. */
   verified?: 'weights' | 'manifest' | undefined;
+}
+
+/** What a server and its copy of the model can do. What is undefined is not known, and not held against it. */
+export interface Capacity {
+  /** It rejects a prompt that is too long, where others would cut it. */
+  refusesOverflow: boolean;
+  capabilities?: readonly string[] | undefined;
+  trainedTokens?: number | undefined;
+  vocabulary?: number | undefined;
+  /** Ollama's version, or LLAMA_SERVER. */
+  runtime?: string | undefined;
+  /** Ollama runs it on MLX, which ignores `format` and `stop`. */
+  mlx?: boolean | undefined;
+  architecture?: string | undefined;
+  /** An embedding input has to fit one batch, as well as the window. */
+  embedsInOneBatch?: boolean | undefined;
 }
 
 export interface Inventory {

@@ -1,3 +1,4 @@
+import { reportsDigests } from '../../core/table/schema.ts';
 import type { Listing } from '../../core/upstream/ollama-api.ts';
 import type { Description } from '../../proxy/dialects/openai/models.ts';
 import type { ModelInfoCache } from '../../proxy/pipeline/model-info.ts';
@@ -38,8 +39,8 @@ export function modelList(router: Router, info: ModelInfoCache) {
       const row = rows.get(keyOf(route));
       return !row || !isPinned(route, row) || !infoOf(row);
     });
-    const onOllama = open.flatMap(({ targets }) => targets).filter(({ backend }) => backend.protocol === 'Ollama');
-    const inventories = await survey(router, onOllama);
+    const listing = open.flatMap(({ targets }) => targets).filter(({ backend }) => reportsDigests(backend.protocol));
+    const inventories = await survey(router, listing);
 
     const reads = open.map((route) => {
       const all = endpointsOf(router, route.targets).flatMap((endpoint) => {

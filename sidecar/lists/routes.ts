@@ -1,6 +1,7 @@
 // A sidecar's lists of models. Their names come from the table alone, so they are the same whichever backend is up.
+
 import { withTag } from '../../core/table/model-name.ts';
-import { NO_DETAILS, running } from '../../proxy/dialects/ollama/models.ts';
+import { NEVER, NO_DETAILS, NO_DIGEST, running } from '../../proxy/dialects/ollama/models.ts';
 import { modelEntry } from '../../proxy/dialects/openai/models.ts';
 import type { Handler } from '../../proxy/listeners/http/api.ts';
 import type { ModelInfoCache } from '../../proxy/pipeline/model-info.ts';
@@ -8,11 +9,6 @@ import type { Route } from '../../proxy/routing/route-table.ts';
 import type { Router } from '../routing/router.ts';
 import { loadedModels, lowestRuntime, shownDigest } from './inventory.ts';
 import { modelList } from './model-list.ts';
-
-/** `ollama list` cuts an ID from every digest, and crashes on an empty one. */
-const NO_DIGEST = '0'.repeat(64);
-/** Go's zero time, which `ollama list` prints as "Never". */
-const NEVER = '0001-01-01T00:00:00Z';
 
 export function listRoutes(router: Router, info: ModelInfoCache) {
   const describeModels = modelList(router, info);

@@ -11,6 +11,11 @@ import { decode, modelName } from '../schema.ts';
 import { line, NDJSON } from './encode.ts';
 import { goStruct } from './go-json.ts';
 
+/** `ollama list` cuts an ID from every digest, and crashes on an empty one. */
+export const NO_DIGEST = '0'.repeat(64);
+/** Go's zero time, which `ollama list` prints as "Never". */
+export const NEVER = '0001-01-01T00:00:00Z';
+
 export const NO_DETAILS = {
   parent_model: '',
   format: '',

@@ -1,4 +1,4 @@
-import { runtimeMatches } from '../../../core/upstream/pin.ts';
+import { LLAMA_SERVER, runtimeMatches } from '../../../core/upstream/pin.ts';
 import type { Chat, Completion, Message } from '../../inference.ts';
 import type { Call, PinCheck } from '../protocol.ts';
 import { toolsForOllama } from './schema/tools.ts';
@@ -13,7 +13,7 @@ export function encodeRequest(
   if (request.kind === 'embedding') {
     const { inputs, dimensions, unscaled, truncate = false } = request;
     const options = { num_ctx, ...plan.runnerOptions };
-    const input = unscaled ? { prompt: inputs[0] } : { input: inputs, dimensions };
+    const input = unscaled ? { prompt: inputs[0] } : { input: inputs, dimensions, query: request.query };
     const body = { model, keep_alive, truncate, options, ...input };
     return { path: unscaled ? '/api/embeddings' : '/api/embed', options, body };
   }
@@ -43,7 +43,7 @@ function completionFields({ prompt, suffix, system, raw, images, context }: Comp
 function chatFields({ messages, tools }: Chat, runtime: string | undefined): object {
   // An older Ollama drops nested properties but prints `$defs`, so inlining would hide more than it shows.
   const isOld = runtime !== undefined && runtimeMatches(runtime, '<0.13.5');
-  const shown = tools && !isOld ? toolsForOllama(tools) : tools;
+  const shown = tools && !isOld && runtime !== LLAMA_SERVER ? toolsForOllama(tools) : tools;
   return { messages: messages.map(encodeMessage), tools: shown?.map((tool) => ({ type: 'function', function: tool })) };
 }
 

@@ -149,11 +149,11 @@ export class OllamaSession implements Session {
     return true;
   }
 
-  #judge(target: Target, { runtimeVersion }: Backend, { runtime, list }: Listed): PinCheck {
+  #judge(target: Target, { runtimeVersion, protocol }: Backend, { runtime, list }: Listed): PinCheck {
     if (this.#judged?.target === target && this.#judged.list === list) return this.#judged.check;
     const { model, digests } = target;
     const { version, refusesOverflow } = runtime;
-    const { listing, drift } = judgePin({ model, digests, runtimeVersion }, version, list.tags);
+    const { listing, drift } = judgePin({ model, digests, runtimeVersion, protocol }, version, list.tags);
     if (drift) throw new UpstreamError('drift', drift.message);
     const check = {
       model: listing.name,

@@ -21,7 +21,7 @@ const MAX_CONTROLS = 4;
 
 const USER: Turn = { role: 'user', text: 'text' };
 /** Ollama joins neighbours of one role. No template prints this one, so it only keeps two messages apart. */
-const SEPARATOR = { role: 'separator', text: '' };
+export const SEPARATOR = { role: 'separator', text: '' };
 
 type RenderTurns = (turns: Turn[]) => ReturnType<Render>;
 

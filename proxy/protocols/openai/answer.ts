@@ -132,6 +132,6 @@ function readToken({ token, logprob, bytes }: z.output<typeof tokenLogprob>): To
   return { token, logprob, bytes: bytes ?? undefined };
 }
 
-function nanoseconds(ms: number | undefined): number | undefined {
+export function nanoseconds(ms: number | undefined): number | undefined {
   return ms === undefined ? undefined : Math.round(ms * 1e6);
 }

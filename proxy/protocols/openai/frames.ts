@@ -1,20 +1,20 @@
 import { createParser } from 'eventsource-parser';
 import { withQuery } from '../../../core/upstream/openai-api.ts';
+import type { HttpClient } from '../../../core/upstream/short-reply.ts';
 import { type JsonObject, parseObject } from '../../../core/util/json.ts';
 import { TextPieces } from '../../../core/util/pieces.ts';
 import type { Call } from '../protocol.ts';
 import { readErrorBody, readSize } from '../reading.ts';
 import { failure, isError, malformed } from './failure.ts';
 import type { OpenAiRequest } from './request.ts';
-import type { OpenAiTransport } from './transport.ts';
 
 /**
  * Makes a call and yields its answer: the events of a stream as they come, or a plain body as one frame. The answer's
  * first character tells which, as a gateway may not stream when asked to. `heldBytes` is what the caller keeps of them.
  */
 export async function* readFrames(
-  transport: OpenAiTransport,
-  { route, body }: OpenAiRequest,
+  transport: HttpClient,
+  { route, body }: Pick<OpenAiRequest, 'route' | 'body'>,
   { request, backend, traceparent, meter }: Call,
   heldBytes = () => 0,
 ): AsyncGenerator<JsonObject[]> {

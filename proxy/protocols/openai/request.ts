@@ -34,7 +34,11 @@ export function encodeEmbedding({ inputs, dimensions }: Embedding, { check }: Ch
 }
 
 /** With no `maxTokens`, the server allows what its window has left. */
-export function encodeChat(request: Chat | Completion, call: CheckedCall, maxTokens?: number): OpenAiRequest {
+export function encodeChat(
+  request: Chat | Completion,
+  call: Pick<CheckedCall, 'plan' | 'backend' | 'check'>,
+  maxTokens?: number,
+): OpenAiRequest {
   const { plan, backend, check } = call;
   // An unstreamed call is silent until it ends, which would pass for a stall.
   const stream = request.stream || backend.stallTimeoutMs !== undefined;

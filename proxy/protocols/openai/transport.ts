@@ -54,9 +54,13 @@ export class OpenAiTransport implements Transport {
       return await used.send(request);
     } catch (error) {
       const denied = isUpstreamError(error, 'credential-missing', 'credential-refused');
-      if (denied || performance.now() - sentAt > CROSSING_MS) throw error;
+      if (denied || !this.mayRepeat(request) || performance.now() - sentAt > CROSSING_MS) throw error;
       return this.#redial().send(request).catch(lastTry);
     }
+  }
+
+  protected mayRepeat(_request: HttpRequest): boolean {
+    return true;
   }
 
   #redial(): Connection {

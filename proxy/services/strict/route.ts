@@ -1,3 +1,4 @@
+import { reportsDigests } from '../../../core/table/schema.ts';
 import { ProxyError } from '../../errors.ts';
 import type { Route } from '../../routing/route-table.ts';
 import { RouteTarget } from '../../routing/route-target.ts';
@@ -18,9 +19,11 @@ export function strictRouter(): (route: Route) => Route {
 
   return ({ model, targets, revision, window }) => {
     const { digest = '' } = model;
-    const fit = targets.filter(({ backend, spec }) => backend.protocol === 'Ollama' && spec.digests?.includes(digest));
+    const fit = targets.filter(
+      ({ backend, spec }) => reportsDigests(backend.protocol) && spec.digests?.includes(digest),
+    );
     if (fit.length === 0) {
-      throw new ProxyError('backend_unavailable', `${model.model}: no Ollama backend is pinned to its spec.digest`);
+      throw new ProxyError('backend_unavailable', `${model.model}: no backend is pinned to its spec.digest`);
     }
     return {
       revision,

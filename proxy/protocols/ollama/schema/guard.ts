@@ -1,5 +1,5 @@
 import { unsupported } from '../../../../core/upstream/error.ts';
-import { runtimeMatches } from '../../../../core/upstream/pin.ts';
+import { LLAMA_SERVER, runtimeMatches } from '../../../../core/upstream/pin.ts';
 import { isObject, type JsonObject } from '../../../../core/util/json.ts';
 import type { Chat } from '../../../inference.ts';
 import { Unsafe } from './characters.ts';
@@ -15,7 +15,7 @@ const MAX_REASON = 300;
  */
 export function safeFormat(schema: Chat['format'], runtime: string | undefined, outputTokens: number): Chat['format'] {
   if (!isObject(schema) || runtime === undefined) return schema;
-  const late = runtimeMatches(runtime, '>=0.30.0-0');
+  const late = runtime === LLAMA_SERVER || runtimeMatches(runtime, '>=0.30.0-0');
   const maxItems = runtimeMatches(runtime, '<=0.13.0') ? 10 * MAX_REPEAT : MAX_REPEAT + 1;
   try {
     return rewrite(schema, {
@@ -29,7 +29,7 @@ export function safeFormat(schema: Chat['format'], runtime: string | undefined, 
     const { message } = error;
     const reason = message.length > MAX_REASON ? `${message.slice(0, 100)}…${message.slice(-150)}` : message;
     throw unsupported(
-      `the schema of the output could crash Ollama ${runtime}: ${reason}. Change or remove that, and check the answer for it yourself`,
+      `the schema of the output could crash ${runtime === LLAMA_SERVER ? runtime : `Ollama ${runtime}`}: ${reason}. Change or remove that, and check the answer for it yourself`,
     );
   }
 }

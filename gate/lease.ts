@@ -1,13 +1,13 @@
-import type { UpstreamError } from '../../core/upstream/error.ts';
-import type { Inference } from '../../proxy/inference.ts';
-import type { Attempt } from '../../proxy/pipeline/attempt.ts';
-import type { Answer, Emit } from '../../proxy/pipeline/lease.ts';
-import type { Verifier } from '../../proxy/pipeline/pinned-connection.ts';
-import { ServerLease } from '../../proxy/pipeline/server-lease.ts';
-import type { Plan } from '../../proxy/protocols/protocol.ts';
-import { callerOf } from '../callers/caller.ts';
-import type { Crashes } from '../callers/crashes.ts';
-import type { Turn } from '../queue/fair-queue.ts';
+import type { UpstreamError } from '../core/upstream/error.ts';
+import type { Inference } from '../proxy/inference.ts';
+import type { Attempt } from '../proxy/pipeline/attempt.ts';
+import type { Answer, Emit } from '../proxy/pipeline/lease.ts';
+import type { Verifier } from '../proxy/pipeline/pinned-connection.ts';
+import { ServerLease } from '../proxy/pipeline/server-lease.ts';
+import type { Plan } from '../proxy/protocols/protocol.ts';
+import { callerOf } from './callers/caller.ts';
+import type { Crashes } from './callers/crashes.ts';
+import type { Turn } from './queue/fair-queue.ts';
 
 export interface Blame {
   crashes: Crashes;
@@ -16,7 +16,7 @@ export interface Blame {
   isReplay: boolean;
 }
 
-/** A lease on the gate's Ollama. When the runner dies, each request that it had is tried again alone, to find the cause. */
+/** A lease on the gate's server. When the runner dies, each request that it had is tried again alone, to find the cause. */
 export class LocalLease extends ServerLease {
   readonly #blame: Blame;
 

@@ -1,45 +1,46 @@
-import type { Dialer } from '../../core/upstream/dialer.ts';
-import { UpstreamError } from '../../core/upstream/error.ts';
-import type { Inference } from '../../proxy/inference.ts';
-import { Attempt } from '../../proxy/pipeline/attempt.ts';
-import type { Attempts } from '../../proxy/pipeline/attempts.ts';
-import type { RequestContext } from '../../proxy/pipeline/context.ts';
-import type { Backends, Lease } from '../../proxy/pipeline/lease.ts';
-import { promptBytes } from '../../proxy/pipeline/prompt-size.ts';
-import { SharedRunner } from '../../proxy/pipeline/shared-runner.ts';
-import { ollama, ollamaByTag } from '../../proxy/protocols/ollama/session.ts';
-import { Endpoint } from '../../proxy/routing/endpoint.ts';
-import type { ModelEndpoint } from '../../proxy/routing/model-endpoint.ts';
-import { callerOf } from '../callers/caller.ts';
-import type { Crashes } from '../callers/crashes.ts';
-import type { Claim, FairQueue, Turn } from '../queue/fair-queue.ts';
-import { chooseTarget } from '../queue/target.ts';
-import { NotReady } from '../store/check.ts';
-import { PinChecker, type PinSources } from './check.ts';
+import type { Dialer } from '../core/upstream/dialer.ts';
+import { UpstreamError } from '../core/upstream/error.ts';
+import { invalid } from '../proxy/errors.ts';
+import type { Inference } from '../proxy/inference.ts';
+import { Attempt } from '../proxy/pipeline/attempt.ts';
+import type { Attempts } from '../proxy/pipeline/attempts.ts';
+import type { RequestContext } from '../proxy/pipeline/context.ts';
+import type { Backends, Lease } from '../proxy/pipeline/lease.ts';
+import { mostTokens, promptBytes } from '../proxy/pipeline/prompt-size.ts';
+import { SharedRunner } from '../proxy/pipeline/shared-runner.ts';
+import { Endpoint } from '../proxy/routing/endpoint.ts';
+import type { ModelEndpoint } from '../proxy/routing/model-endpoint.ts';
+import { callerOf } from './callers/caller.ts';
+import type { Crashes } from './callers/crashes.ts';
 import { LocalLease } from './lease.ts';
+import type { Claim, FairQueue, Turn } from './queue/fair-queue.ts';
+import { chooseTarget } from './queue/target.ts';
+import type { Checker, GatedServer } from './server.ts';
+import { NotReady } from './server.ts';
 
 /** How long a request that may not wait for a slot waits for its model: to look at files, and to put a tag back. */
 const GRACE_MS = { elsewhere: 100, otherwise: 2000 };
 
-export interface LocalBackendOptions extends PinSources {
+export interface LocalBackendOptions {
+  server: GatedServer;
   url: string;
   dial: Dialer;
   queue: FairQueue;
   crashes: Crashes;
 }
 
-/** The gate's own Ollama. A request waits in one queue for its slot, its hashes and its tag together. */
+/** The gate's own server. A request waits in one queue for its slot, its hashes and its tag together. */
 export class LocalBackend implements Backends<RequestContext> {
   readonly #queue: FairQueue;
   readonly #crashes: Crashes;
-  readonly #sources: PinSources;
+  readonly #server: GatedServer;
   readonly #endpoints: [Endpoint];
 
-  constructor({ url, dial, queue, crashes, ...sources }: LocalBackendOptions) {
+  constructor({ url, dial, queue, crashes, server }: LocalBackendOptions) {
     this.#crashes = crashes;
     this.#queue = queue;
-    this.#sources = sources;
-    this.#endpoints = [new Endpoint({ url }, { protocol: sources.faults ? ollamaByTag : ollama, dial })];
+    this.#server = server;
+    this.#endpoints = [new Endpoint({ url }, { protocol: server.protocol, dial })];
   }
 
   get waiting(): number {
@@ -55,9 +56,15 @@ export class LocalBackend implements Backends<RequestContext> {
   }
 
   async acquire(context: RequestContext, attempts: Attempts, request: Inference): Promise<Lease> {
+    // The table may name another protocol than the server's.
+    const unfit = this.#server.protocol.cannotServe(request);
+    if (unfit) throw invalid(unfit);
     const { accepted } = callerOf(context).asked;
-    const checker = new PinChecker(this.#sources, accepted, 'prompt');
-    const again: Pick<Claim, 'arrivedAt' | 'runner'> = { arrivedAt: performance.now() };
+    const checker = this.#server.checker(accepted, 'prompt');
+    const again: Pick<Claim, 'arrivedAt' | 'runner' | 'tokens'> = {
+      arrivedAt: performance.now(),
+      tokens: this.#server.limits.fits && mostTokens(request, attempts.route.model),
+    };
     for (;;) {
       const { endpoint, turn } = await this.#wait(context, attempts, checker, again);
       if (!turn) continue;
@@ -77,7 +84,7 @@ export class LocalBackend implements Backends<RequestContext> {
         continue;
       }
       if (!again.runner || turn.share(again.runner)) {
-        const { verify } = new PinChecker(this.#sources, accepted, 'question');
+        const { verify } = this.#server.checker(accepted, 'control');
         return new LocalLease(attempt, request, verify, { crashes: this.#crashes, turn, isReplay: attempts.isReplay });
       }
       attempt.abandon();
@@ -85,7 +92,7 @@ export class LocalBackend implements Backends<RequestContext> {
   }
 
   async inspect(context: RequestContext, attempts: Attempts): Promise<Attempt> {
-    const checker = new PinChecker(this.#sources, callerOf(context).asked.accepted, 'question');
+    const checker = this.#server.checker(callerOf(context).asked.accepted, 'question');
     const arrivedAt = performance.now();
     for (;;) {
       const endpoint = chooseTarget(context, attempts);
@@ -112,7 +119,7 @@ export class LocalBackend implements Backends<RequestContext> {
   async #wait(
     context: RequestContext,
     attempts: Attempts,
-    checker: PinChecker,
+    checker: Checker,
     more: Partial<Claim>,
   ): Promise<{ endpoint: ModelEndpoint; turn: Turn | undefined }> {
     const first = chooseTarget(context, attempts);

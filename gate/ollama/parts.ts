@@ -4,10 +4,10 @@ import type { Delivery } from '../delivery/delivery.ts';
 import type { FairQueue } from '../queue/fair-queue.ts';
 import type { StoreFaults } from '../store/faults.ts';
 
-/** What the gate's own routes work with. */
-export interface RouteParts {
+/** What a gate before Ollama works with. */
+export interface OllamaParts {
   ollama: OllamaClient;
-  queue: FairQueue;
+  queue(): FairQueue;
   crashes: Crashes;
   delivery: Delivery;
   /** Undefined with no store. */

@@ -10,12 +10,12 @@ import { invalid, ProxyError } from '../../proxy/errors.ts';
 import type { Handler, Middleware } from '../../proxy/listeners/http/api.ts';
 import type { Exchange } from '../../proxy/listeners/http/exchange.ts';
 import { callerOf } from '../callers/caller.ts';
-import { checkTokenIds, guardUnpinned } from '../ollama/guard-unpinned.ts';
-import { unpinnedUse } from '../ollama/runner-use.ts';
 import { isConsumer, isPinned, passes } from '../resolve.ts';
 import { decide, leavesServer, type Passage, type RouteRule, RULES } from './decide.ts';
-import type { RouteParts } from './parts.ts';
+import { checkTokenIds, guardUnpinned } from './guard-unpinned.ts';
+import type { OllamaParts } from './parts.ts';
 import { relay, upload } from './relay.ts';
+import { unpinnedUse } from './runner-use.ts';
 import { TokenCount } from './token-count.ts';
 
 const BLOB_DIGEST = /^sha256[:-][0-9a-f]{64}$/;
@@ -24,7 +24,7 @@ const AT_ONCE_MS = 5;
 const BYTES_PER_TOKEN = 4;
 
 /** Takes what concerns no pin off a route, and leaves the rest to its `ordinary` handler. */
-export function passUnpinned(parts: RouteParts): Middleware {
+export function passUnpinned(parts: OllamaParts): Middleware {
   return (ordinary, route) => {
     const rule = RULES[route];
     if (rule) return passNamed(route, rule, ordinary, parts);
@@ -37,7 +37,7 @@ function passNamed(
   route: string,
   rule: RouteRule,
   ordinary: Handler,
-  { ollama, queue, crashes, faults }: RouteParts,
+  { ollama, queue, crashes, faults }: OllamaParts,
 ): Handler {
   const [method, path] = route.split(' ') as [HttpRequest['method'], string];
 
@@ -74,7 +74,7 @@ function passNamed(
       options: { background },
     } = context;
     const askedAt = performance.now();
-    const turn = await context.queued(queue.turn({ caller, model: follow(), background, runner, signal, follow }));
+    const turn = await context.queued(queue().turn({ caller, model: follow(), background, runner, signal, follow }));
     const [startedAt, count] = [performance.now(), new TokenCount()];
     context.slot = turn;
     try {
@@ -124,7 +124,7 @@ function passNamed(
 }
 
 /** Ollama stores a blob under its own hash and keeps one that it has, so an upload cannot change a pinned model. */
-function passBlob(ordinary: Handler, { ollama }: RouteParts): Handler {
+function passBlob(ordinary: Handler, { ollama }: OllamaParts): Handler {
   return async (exchange, params, query) => {
     const { state, request, context, reply } = exchange;
     if (!passes(state.table)) return ordinary(exchange, params, query);

@@ -1,0 +1,75 @@
+import { hash } from 'node:crypto';
+import { UpstreamError } from '../../core/upstream/error.ts';
+import { LLAMA_SERVER, runtimeDrift } from '../../core/upstream/pin.ts';
+import type { Verified } from '../../proxy/pipeline/pinned-connection.ts';
+import type { PinCheck, Session } from '../../proxy/protocols/protocol.ts';
+import type { RouteTarget } from '../../proxy/routing/route-target.ts';
+import type { Accepted, Purpose } from '../server.ts';
+import { Checker } from '../server.ts';
+import { versionOf } from './api.ts';
+import type { Host } from './host.ts';
+import { modelOf } from './host.ts';
+import type { ServedModel } from './served-model.ts';
+import { listingOf } from './served-model.ts';
+import { LlamaSession } from './session.ts';
+
+/** The checks of one request before llama-server. */
+export class LlamaChecker extends Checker {
+  readonly #host: Host;
+  readonly #accepted: Accepted;
+  readonly #purpose: Purpose;
+
+  constructor(host: Host, accepted: Accepted, purpose: Purpose) {
+    super();
+    this.#host = host;
+    this.#accepted = accepted;
+    this.#purpose = purpose;
+  }
+
+  isBlocked({ spec }: RouteTarget): boolean {
+    return this.waits || (this.#purpose === 'prompt' && this.#host.isBlocked(spec));
+  }
+
+  protected async check(session: Session, { spec, backend }: RouteTarget): Promise<Verified> {
+    if (!(session instanceof LlamaSession)) throw new Error('the session is not with llama-server');
+    const [host, accepted] = [this.#host, this.#accepted];
+    const hold =
+      this.#purpose === 'question'
+        ? undefined
+        : await host.take(session.transport, spec, accepted, this.#purpose === 'control');
+    const release = (): void => hold?.release?.();
+    try {
+      const runtime = hold ? versionOf(hold.instance.props) : await host.version();
+      const drift = runtimeDrift(runtime, backend.runtimeVersion, backend.protocol);
+      if (drift) throw new UpstreamError('drift', drift.message);
+      const model = hold?.model ?? modelOf(host.standing(spec, accepted), spec);
+      Object.assign(session, { hold, model, backend });
+      return { check: checkOf(spec.model, model, runtime), confirm: async () => hold?.confirm(), release };
+    } catch (error) {
+      release();
+      throw error;
+    }
+  }
+}
+
+function checkOf(name: string, model: ServedModel, runtime: string): PinCheck {
+  const { lock, header, capabilities, window, template } = model;
+  const { vocabulary, architecture } = header ?? {};
+  return {
+    model: name,
+    digest: lock?.digest ?? null,
+    verified: 'weights',
+    runtime,
+    refusesOverflow: true,
+    listing: listingOf(name, model),
+    template: hash('sha256', template),
+    capacity: {
+      refusesOverflow: true,
+      runtime: LLAMA_SERVER,
+      capabilities,
+      trainedTokens: window,
+      vocabulary,
+      architecture,
+    },
+  };
+}

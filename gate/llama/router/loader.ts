@@ -1,0 +1,312 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { z } from 'zod';
+import { ServerArguments } from '../../../core/llama/arguments.ts';
+import type { Target } from '../../../core/table/schema.ts';
+import type { ConnectionPool } from '../../../core/upstream/connection-pool.ts';
+import { UpstreamError } from '../../../core/upstream/error.ts';
+import { formatDuration } from '../../../core/util/duration.ts';
+import { Turns } from '../../../core/util/turns.ts';
+import { DeliveryError } from '../../../delivery/error.ts';
+import { askFor, readProps, StatusError } from '../api.ts';
+import type { Hold } from '../host.ts';
+import { confirmSame, modelOf } from '../host.ts';
+import { Instance, identityOf } from '../instance.ts';
+import type { Knowledge } from '../knowledge.ts';
+import type { ServedModel } from '../served-model.ts';
+import type { LlamaTransport } from '../transport.ts';
+import type { View } from '../watched-file.ts';
+import type { Preset } from './presets.ts';
+import { PRESETS_FILE, writePresets } from './presets.ts';
+
+const POLL_MS = 20;
+const UNLOAD_TIMEOUT_MS = 60_000;
+/** A reload waits for the models that it stops. */
+const CHANGE = { timeoutMs: UNLOAD_TIMEOUT_MS };
+
+const status = z.object({ value: z.string(), args: z.array(z.string()).default([]), exit_code: z.int().optional() });
+const models = z.object({ data: z.array(z.object({ id: z.string(), status })) });
+
+type Statuses = Map<string, z.output<typeof status>>;
+
+export interface LoaderOptions {
+  client: ConnectionPool;
+  knowledge: Knowledge;
+  view: View;
+  /** The folder of presets.ini. */
+  store: string;
+}
+
+/** A model that the gate has had the router load. */
+interface Loaded {
+  preset: Preset;
+  instance: Instance;
+  users: number;
+  usedAt: number;
+  /** It takes no new request, and is unloaded when the last has ended. */
+  leaving: boolean;
+  idle?: () => void;
+}
+
+/** The model itself is at fault, and not the server. */
+export class LoadFailed extends UpstreamError {}
+
+/**
+ * Loads and unloads a router's models, one at a time. The router would make room by killing a busy model, so the gate
+ * makes room first, and lets that model's answers end.
+ */
+export class Loader {
+  /** The router's `--models-max`. */
+  max = Number.POSITIVE_INFINITY;
+  readonly #options: LoaderOptions;
+  readonly #loaded = new Map<string, Loaded>();
+  readonly #turns = new Turns(1);
+  /** Presets that have loaded only once no other model was in memory. */
+  readonly #loners = new Set<string>();
+  #adding: Preset | undefined;
+
+  constructor(options: LoaderOptions) {
+    this.#options = options;
+  }
+
+  instanceOf(model: string): Instance | undefined {
+    return [...this.#loaded.values()].findLast(({ preset }) => preset.model === model)?.instance;
+  }
+
+  /** The digests of this model's versions that requests are using. */
+  inUse(model: string): string[] {
+    return [...this.#loaded.values()].flatMap(({ preset, users }) =>
+      preset.model === model && users > 0 ? preset.lock.digest : [],
+    );
+  }
+
+  /** Writes the presets anew. Throws a DeliveryError, or the file system's error. */
+  write(): void {
+    writePresets(this.#options.store, [
+      ...[...this.#loaded.values()].map(({ preset }) => preset),
+      ...(this.#adding ? [this.#adding] : []),
+    ]);
+  }
+
+  /** For a router that is down. It would not start again on a preset that its next build does not know. */
+  forget(): void {
+    for (const loaded of this.#loaded.values()) this.#drop(loaded);
+  }
+
+  /** Resolves once the preset's process runs and has been checked. */
+  async take(transport: LlamaTransport, preset: Preset, target: Target): Promise<Hold> {
+    for (let loads = 0; ; ) {
+      const running = this.#loaded.get(preset.name);
+      const isNew = !running || running.leaving;
+      const loaded = isNew ? await this.#loadFor(preset, transport.signal) : running;
+      if (isNew) loads += 1;
+      else loaded.users += 1;
+      const release = (): void => this.#release(loaded);
+      try {
+        const { instance } = loaded;
+        const props = await readProps(transport, instance.address).catch((error: unknown) =>
+          error instanceof StatusError ? undefined : Promise.reject(error),
+        );
+        let standing = instance.judge([preset.lock]);
+        // Its files were hashed before it was loaded, so this is brief.
+        if (standing.pending) standing = await standing.pending.then(() => instance.judge([preset.lock]));
+        const isCurrent =
+          props && identityOf(props) === instance.identity && standing.problem?.reason !== 'RestartNeeded';
+        if (isCurrent) return this.#hold(transport, loaded, modelOf(standing, target), release);
+        // None of its answers can be confirmed any more, so they are not waited for.
+        this.#drop(loaded);
+        if (loads > 1 || standing.problem)
+          throw new Outdated('drift', `${target.model} is not served: its files or its process keep changing`);
+        release();
+      } catch (error) {
+        release();
+        throw error;
+      }
+    }
+  }
+
+  /** Unloads those that match, each once its requests have ended. */
+  unload(matches: (preset: Preset) => boolean): Promise<void> {
+    const leaving = [...this.#loaded.values()].filter(({ preset }) => matches(preset));
+    for (const loaded of leaving) loaded.leaving = true;
+    const stop = async (loaded: Loaded): Promise<void> => {
+      await this.#drained(loaded);
+      await this.#turns.run(async () =>
+        this.#loaded.get(loaded.preset.name) === loaded ? this.#stop(loaded.preset.name) : undefined,
+      );
+    };
+    return Promise.allSettled(leaving.map(stop)).then(() => {});
+  }
+
+  #hold(transport: LlamaTransport, loaded: Loaded, model: ServedModel, release: () => void): Hold {
+    const { instance } = loaded;
+    return {
+      instance,
+      model,
+      release,
+      confirm: async () => {
+        confirmSame(instance, model, undefined);
+        confirmSame(instance, model, await readProps(transport, instance.address));
+      },
+      unload: () => void this.unload((preset) => preset === loaded.preset),
+    };
+  }
+
+  #release(loaded: Loaded): void {
+    loaded.users -= 1;
+    loaded.usedAt = performance.now();
+    if (loaded.users === 0) loaded.idle?.();
+  }
+
+  #drop(loaded: Loaded): void {
+    if (this.#loaded.get(loaded.preset.name) === loaded) this.#loaded.delete(loaded.preset.name);
+    loaded.idle?.();
+  }
+
+  /** Resolves with the caller counted as a user, so that the next load cannot take the model away first. */
+  async #loadFor(preset: Preset, signal: AbortSignal): Promise<Loaded> {
+    const load = async (): Promise<Loaded> => {
+      const running = this.#loaded.get(preset.name);
+      const loaded = running && !running.leaving ? running : await this.#load(preset);
+      loaded.users += 1;
+      return loaded;
+    };
+    const loading = this.#turns.run(load, 0, signal);
+    const { promise, resolve, reject } = Promise.withResolvers<Loaded>();
+    const abort = (): void => reject(signal.reason);
+    signal.addEventListener('abort', abort);
+    loading.then((loaded) => (signal.aborted ? this.#release(loaded) : resolve(loaded)), reject);
+    return promise.finally(() => signal.removeEventListener('abort', abort));
+  }
+
+  async #load(preset: Preset): Promise<Loaded> {
+    const others = await this.#makeRoom(preset, this.#loners.has(preset.name) ? 0 : this.max - 1);
+    try {
+      return await this.#start(preset);
+    } catch (error) {
+      // It may only have lacked the memory.
+      if (!(error instanceof LoadFailed) || error.kind !== 'error' || others === 0) throw error;
+      await this.#makeRoom(preset, 0);
+      const loaded = await this.#start(preset);
+      this.#loners.add(preset.name);
+      return loaded;
+    }
+  }
+
+  /** Leaves at most `room` models running, and none with the preset's name. Returns how many there are. */
+  async #makeRoom({ name }: Preset, room: number): Promise<number> {
+    const running = [...(await this.#list())].flatMap(([id, { value }]) => (value === 'unloaded' ? [] : id));
+    for (const loaded of this.#loaded.values()) if (!running.includes(loaded.preset.name)) this.#drop(loaded);
+    const others = running.filter((id) => id !== name);
+    const isBusy = (id: string) => Number(Boolean(this.#loaded.get(id)?.users));
+    const usedAt = (id: string) => this.#loaded.get(id)?.usedAt ?? 0;
+    others.sort((a, b) => isBusy(a) - isBusy(b) || usedAt(a) - usedAt(b));
+    const going = [...others.splice(0, Math.max(0, others.length - room)), ...running.filter((id) => id === name)];
+    for (const loaded of going.flatMap((id) => this.#loaded.get(id) ?? [])) loaded.leaving = true;
+    for (const id of going) await this.#stop(id);
+    return others.length;
+  }
+
+  async #drained(loaded: Loaded): Promise<void> {
+    while (loaded.users > 0 && this.#loaded.get(loaded.preset.name) === loaded) {
+      const { promise, resolve } = Promise.withResolvers<void>();
+      const earlier = loaded.idle;
+      loaded.idle = () => {
+        loaded.idle = undefined;
+        earlier?.();
+        resolve();
+      };
+      await promise;
+    }
+  }
+
+  async #stop(name: string): Promise<void> {
+    const loaded = this.#loaded.get(name);
+    if (loaded) await this.#drained(loaded);
+    this.#loaded.delete(name);
+    // It is a 400 if the model has stopped by itself.
+    await this.#change('/models/unload', name).catch((error: unknown) =>
+      error instanceof StatusError ? undefined : Promise.reject(error),
+    );
+    const stopped = await this.#until(name, UNLOAD_TIMEOUT_MS, (value) => value === 'unloaded');
+    if (!stopped) throw new UpstreamError('overloaded', 'llama-server did not unload a model');
+  }
+
+  async #start(preset: Preset): Promise<Loaded> {
+    const { client, knowledge, view } = this.#options;
+    const { name } = preset;
+    try {
+      await this.#add(preset);
+      const since = Date.now();
+      await this.#change('/models/load', name);
+      const found = await this.#until(name, preset.timeoutMs, (value) => value !== 'loading');
+      if (!found) {
+        await this.#stop(name);
+        throw new LoadFailed('stalled', `llama-server did not load it within ${formatDuration(preset.timeoutMs)}`);
+      }
+      if (found.value === 'unloaded')
+        throw new LoadFailed(
+          'error',
+          `llama-server could not load it (exit code ${found.exit_code}): its log says why`,
+        );
+      const address = { model: name, isChild: true, path: (route: string) => `${route}?model=${name}&autoload=false` };
+      const start = { since, args: new ServerArguments(found.args), view };
+      const instance = await client.use(async (connection) =>
+        Instance.of(connection, address, await readProps(connection, address), start, knowledge),
+      );
+      const loaded = { preset, instance, users: 0, usedAt: performance.now(), leaving: false };
+      this.#loaded.set(name, loaded);
+      return loaded;
+    } finally {
+      this.#adding = undefined;
+    }
+  }
+
+  /** That the router then lists the preset is also the proof that it reads this folder. */
+  async #add(preset: Preset): Promise<void> {
+    this.#adding = preset;
+    try {
+      this.write();
+      if ((await this.#list('?reload=1')).has(preset.name)) return;
+      throw new DeliveryError(
+        'StoreMismatch',
+        `llama-server does not read the gate's ${PRESETS_FILE}: start it with --models-preset and that file`,
+      );
+    } catch (error) {
+      this.#adding = undefined;
+      if (!(error instanceof StatusError)) throw error;
+      this.write();
+      throw new LoadFailed(
+        'unsupported',
+        `llama-server refuses its presetOptions: ${error.details.quote ?? error.message}`,
+      );
+    }
+  }
+
+  /** Undefined if the time runs out. A model that is no longer listed counts as unloaded. */
+  async #until(
+    name: string,
+    timeoutMs: number,
+    isDone: (value: string) => boolean,
+  ): Promise<z.output<typeof status> | undefined> {
+    for (const began = performance.now(); performance.now() - began < timeoutMs; ) {
+      const found = (await this.#list()).get(name) ?? { value: 'unloaded', args: [] };
+      if (isDone(found.value)) return found;
+      await sleep(POLL_MS + (performance.now() - began) / 100);
+    }
+    return undefined;
+  }
+
+  async #list(query = ''): Promise<Statuses> {
+    const request = { method: 'GET', path: `/models${query}` } as const;
+    const { data } = await this.#options.client.use((connection) => askFor(connection, request, models, CHANGE));
+    return new Map(data.map(({ id, status }) => [id, status]));
+  }
+
+  #change(path: string, model: string): Promise<unknown> {
+    const request = { method: 'POST', path, body: JSON.stringify({ model }) } as const;
+    return this.#options.client.use((connection) => askFor(connection, request, z.unknown(), CHANGE));
+  }
+}
+
+/** A file changed under a loaded model. Delivery has to look at it before the model is loaded again. */
+export class Outdated extends UpstreamError {}
