@@ -8,6 +8,13 @@ export interface Value {
 export interface Tensor {
   name: string;
   rows: number[][];
+  /** The fastest dimension first. Default: that of `rows`. */
+  shape?: number[];
+}
+
+export interface GgufContents {
+  metadata: Record<string, Value>;
+  tensors: Tensor[];
 }
 
 const VERSION = 3;
@@ -19,6 +26,7 @@ const word = (n: number): Buffer => raw(Uint32Array.of(n));
 const size = (n: number): Buffer => raw(BigUint64Array.of(BigInt(n)));
 const padded = (bytes: Buffer): Buffer => Buffer.concat([bytes], Math.ceil(bytes.length / ALIGNMENT) * ALIGNMENT);
 
+export const u16 = (n: number): Value => ({ type: 2, bytes: raw(Uint16Array.of(n)) });
 export const u32 = (n: number): Value => ({ type: 4, bytes: word(n) });
 export const i32 = (n: number): Value => ({ type: 5, bytes: raw(Int32Array.of(n)) });
 export const f32 = (n: number): Value => ({ type: 6, bytes: raw(Float32Array.of(n)) });
@@ -38,9 +46,9 @@ export function encodeGguf(metadata: Record<string, Value>, tensors: Tensor[]): 
   for (const [key, { type, bytes }] of entries) header.push(str(key).bytes, word(type), bytes);
 
   let data = Buffer.alloc(0);
-  for (const { name, rows } of tensors) {
+  for (const { name, rows, shape: given } of tensors) {
     const columns = rows[0]?.length ?? 0;
-    const shape = rows.length === 1 ? [columns] : [columns, rows.length];
+    const shape = given ?? (rows.length === 1 ? [columns] : [columns, rows.length]);
     header.push(str(name).bytes, word(shape.length), ...shape.map(size), word(TENSOR_F32), size(data.length));
     data = Buffer.concat([data, padded(raw(Float32Array.from(rows.flat())))]);
   }

@@ -1,5 +1,16 @@
 // The shape and the tokenizer that the generated models share: a llama of one layer.
-import { array, bool, encodeGguf, f32, i32, str, type Tensor, u32, type Value } from './gguf-format.ts';
+import {
+  array,
+  bool,
+  encodeGguf,
+  f32,
+  type GgufContents,
+  i32,
+  str,
+  type Tensor,
+  u32,
+  type Value,
+} from './gguf-format.ts';
 
 export interface Llama {
   /** `BASE_TOKENS`, and any more after them. */
@@ -12,6 +23,8 @@ export interface Llama {
   heads?: number;
   contextLength: number;
   embedding?: boolean;
+  /** A chat template in Jinja. */
+  template?: string;
   /** A token's row of the input matrix. */
   embed(token: string): number[];
   /** A token's row of the output matrix. */
@@ -35,7 +48,12 @@ export function tokenOf(text: string): string {
 }
 
 export function llamaGguf(model: Llama): Buffer {
-  const { tokens, markers = [], merges = [], heads = 2, contextLength, embedding } = model;
+  const { metadata, tensors } = llamaContents(model);
+  return encodeGguf(metadata, tensors);
+}
+
+export function llamaContents(model: Llama): GgufContents {
+  const { tokens, markers = [], merges = [], heads = 2, contextLength, embedding, template } = model;
   const control = [...SPECIAL, ...markers];
   const metadata: Record<string, Value> = {
     'general.architecture': str('llama'),
@@ -57,18 +75,20 @@ export function llamaGguf(model: Llama): Buffer {
     'tokenizer.ggml.merges': array([...new Set([...MERGES, ...merges])].map(str)),
     'tokenizer.ggml.eos_token_id': u32(tokens.indexOf(END)),
     'tokenizer.ggml.add_bos_token': bool(false),
+    ...(template && { 'tokenizer.chat_template': str(template) }),
   };
   const norm = (name: string): Tensor => ({ name: `${name}.weight`, rows: [new Array<number>(WIDTH).fill(1)] });
   const square = (name: string): Tensor => ({
     name: `blk.0.${name}.weight`,
     rows: Array.from({ length: WIDTH }, (_, row) => model.layer(name, row)),
   });
-  return encodeGguf(metadata, [
+  const tensors = [
     { name: 'token_embd.weight', rows: tokens.map(model.embed) },
     ...['blk.0.attn_norm', 'blk.0.ffn_norm', 'output_norm'].map(norm),
     ...['attn_q', 'attn_k', 'attn_v', 'attn_output', 'ffn_gate', 'ffn_up', 'ffn_down'].map(square),
     { name: 'output.weight', rows: tokens.map(model.unembed) },
-  ]);
+  ];
+  return { metadata, tensors };
 }
 
 /** GPT-2's spelling of the 256 bytes: visible Latin-1 stands for itself, and the rest count up from U+0100. */
