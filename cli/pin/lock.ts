@@ -1,3 +1,4 @@
+import { isLock } from '../../core/llama/lock.ts';
 import { digestOf } from '../../core/registry/manifest.ts';
 import { lookUp } from '../../core/store/manifests.ts';
 import { MANIFESTS_PATH } from '../../core/table/delivery.ts';
@@ -84,10 +85,14 @@ async function inStore(store: string, model: string, digest: string): Promise<st
   return [...manifests, ...kept].map(({ text }) => text);
 }
 
-/** The lock of files that a gate before llama-server has for the digest that it lists. */
-export async function filesAtGate({ model, digest }: ServedModel, server: ServerUrl): Promise<string> {
+/** The lock of files that a gate before llama-server has for the digest that it lists. Undefined for an Ollama. */
+export async function filesAtGate(served: ServedModel, server: ServerUrl): Promise<string | undefined> {
+  const { model, digest, runtime, onLlamaServer } = served;
+  // Either server says 0.0.0 if its build has no number.
+  if (!onLlamaServer && runtime !== '0.0.0') return undefined;
   const [text] = await atGate(model, server).catch(() => []);
-  if (text !== undefined && digestOf(text) === digest) return text;
+  if (text !== undefined && digestOf(text) === digest) return isLock(text) ? text : undefined;
+  if (!onLlamaServer) return undefined;
   throw new Error(
     `${server.url} is a gate before llama-server, and gives no lock of ${model}: ` +
       `lock its files with 'modelpin pin ${model} --weights SPEC'`,

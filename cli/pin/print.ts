@@ -49,9 +49,10 @@ export async function printPins(models: string[], given: PrintOptions): Promise<
     const served = await (all ? observeAll(server, warn) : observeEach(server, models));
     const sources = options.lock && { server, store, registry: await registryFrom(options) };
     for (const each of served) {
-      if (each.onLlamaServer) {
-        // Its pin is of no use without the lock.
-        const files = { manifest: await filesAtGate(each, server), repositories: repository ?? [], published: true };
+      // With or without --lock, since a pin on llama-server is of no use without it.
+      const manifest = await filesAtGate(each, server);
+      if (manifest) {
+        const files = { manifest, repositories: repository ?? [], published: true };
         const hints = repository ? [] : ['a gate does not tell where its files came from: add delivery.repositories'];
         pins.push({ ...each, lock: files, hints });
         continue;

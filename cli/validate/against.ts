@@ -69,7 +69,7 @@ async function compare(
 ): Promise<Diagnostic[]> {
   const tags = await readTags(connection);
   const problems: Diagnostic[] = [];
-  for (const { model, backend, id, pin, tokens, paths } of entries) {
+  for (const { model, backend, id, server, pin, tokens, paths } of entries) {
     const where = `on ${id} (${url})`;
     // Apart, so that one run shows both a wrong version and a wrong digest.
     const version = runtimeDrift(runtime, pin.runtimeVersion);
@@ -83,7 +83,7 @@ async function compare(
     }
     const { trainedTokens = tokens } = await readCard(connection, listing.name);
     if (tokens > trainedTokens) {
-      const message = `${where}, ${pin.model} was trained on ${trainedTokens} tokens, and the server goes no higher`;
+      const message = `${where}, ${pin.model} was trained on ${trainedTokens} tokens, and ${server} goes no higher`;
       problems.push({ ...blame(model, ['spec', 'context', 'tokens'], message), warning: true });
     }
   }

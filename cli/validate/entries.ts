@@ -24,6 +24,7 @@ export interface Entry {
   backend: KubeManifest | undefined;
   /** `namespace/name` of the backend. */
   id: string;
+  server: 'Ollama' | 'llama-server';
   url: string | undefined;
   access: Pick<z.output<typeof backendFacts>, 'auth' | 'tls'>;
   pin: Pin;
@@ -69,7 +70,10 @@ export function listEntries(manifests: readonly KubeManifest[]): Entry[] {
       const { url, runtimeVersion, auth, tls } = backendFacts.parse(backend?.written);
       if (!reportsDigests(protocols.get(id) ?? 'Ollama')) return [];
       const pin = { model: name, digests, runtimeVersion };
-      return [{ model, backend, id, url, access: { auth, tls }, pin, tokens: model.spec.context.tokens, paths }];
+      const server = protocols.get(id) === 'LlamaServer' ? 'llama-server' : 'Ollama';
+      return [
+        { model, backend, id, server, url, access: { auth, tls }, pin, tokens: model.spec.context.tokens, paths },
+      ];
     });
 }
 
