@@ -1,27 +1,21 @@
 import type { Signal } from '../util/abort.ts';
-import { Connection } from './connection.ts';
-import type { Dialer } from './dialer.ts';
-import { createDialer } from './dialer.ts';
+import type { Connection } from './connection.ts';
 
 const IDLE_CONNECTIONS = 8;
 
 /** Connections to one server, for questions that no check of a pin depends on. */
-export class ConnectionPool {
+export class ConnectionPool<Client extends Pick<Connection, 'closed' | 'busy' | 'close'>> {
   readonly url: string;
-  readonly #dial: Dialer;
-  #idle: Connection[] = [];
-
-  constructor(url: string, dial = createDialer()) {
-    this.url = url;
-    this.#dial = dial;
-  }
-
   /** A connection that its caller closes. */
-  connect(): Connection {
-    return new Connection(this.#dial, { url: this.url });
+  readonly connect: () => Client;
+  #idle: Client[] = [];
+
+  constructor(url: string, connect: () => Client) {
+    this.url = url;
+    this.connect = connect;
   }
 
-  async use<T>(work: (connection: Connection) => Promise<T>, signal?: Signal): Promise<T> {
+  async use<T>(work: (connection: Client) => Promise<T>, signal?: Signal): Promise<T> {
     signal?.throwIfAborted();
     this.#idle = this.#idle.filter(({ closed }) => !closed);
     const connection = this.#idle.pop() ?? this.connect();

@@ -7,11 +7,14 @@ import type { RouteTarget } from '../../proxy/routing/route-target.ts';
 import type { Accepted, Purpose } from '../server.ts';
 import { Checker } from '../server.ts';
 import { versionOf } from './api.ts';
-import type { Host } from './host.ts';
-import { modelOf } from './host.ts';
+import type { Hold, Host } from './host.ts';
+import { driftOf, modelOf } from './host.ts';
 import type { ServedModel } from './served-model.ts';
 import { listingOf } from './served-model.ts';
 import { LlamaSession } from './session.ts';
+
+/** An overwritten file changes the very next token, so a long answer is not left to run to its end. */
+const WATCH_MS = 250;
 
 /** The checks of one request before llama-server. */
 export class LlamaChecker extends Checker {
@@ -37,7 +40,11 @@ export class LlamaChecker extends Checker {
       this.#purpose === 'question'
         ? undefined
         : await host.take(session.transport, spec, accepted, this.#purpose === 'control');
-    const release = (): void => hold?.release?.();
+    const watch = hold && setInterval(() => endIfChanged(hold, session), WATCH_MS).unref();
+    const release = (): void => {
+      clearInterval(watch);
+      hold?.release?.();
+    };
     try {
       const runtime = hold ? versionOf(hold.instance.props) : await host.version();
       const drift = runtimeDrift(runtime, backend.runtimeVersion, backend.protocol);
@@ -50,6 +57,11 @@ export class LlamaChecker extends Checker {
       throw error;
     }
   }
+}
+
+function endIfChanged({ instance, model }: Hold, { transport }: LlamaSession): void {
+  const drift = driftOf(instance, model);
+  if (drift) transport.close(drift);
 }
 
 function checkOf(name: string, model: ServedModel, runtime: string): PinCheck {

@@ -56,12 +56,17 @@ export function modelOf({ model, problem, pending }: Standing, target: Target): 
 }
 
 /** The check after an answer. `props` are those that its address gives now, if it was asked. */
-export function confirmSame(instance: Instance, { lock }: ServedModel, props: Props | undefined): void {
+export function confirmSame(instance: Instance, model: ServedModel, props: Props | undefined): void {
   if (props && identityOf(props) !== instance.identity) {
     throw new UpstreamError('unreachable', 'llama-server was restarted during the request');
   }
-  if (lock && !instance.judge([lock]).model)
-    throw new UpstreamError('drift', 'a file of the model changed on disk during the request');
+  const drift = driftOf(instance, model);
+  if (drift) throw drift;
+}
+
+export function driftOf(instance: Instance, { lock }: ServedModel): UpstreamError | undefined {
+  if (!lock || instance.judge([lock]).model) return undefined;
+  return new UpstreamError('drift', 'a file of the model changed on disk during the request');
 }
 
 export function allows(accepted: Accepted, digest: string): boolean {

@@ -38,7 +38,7 @@ export class Place {
   /** Asks which process is there. `describe` says how a new one was started, and may raise `since`. */
   async look(
     client: HttpClient,
-    describe: (props: Props) => Promise<Omit<Start, 'fetchedBy'>> | Omit<Start, 'fetchedBy'>,
+    describe: (props: Props) => Promise<Start> | Start,
     limits?: ReplyLimits,
   ): Promise<Instance> {
     const [since, sawAbsent, askedAt] = [this.#since, this.#sawAbsent, Date.now()];
@@ -49,7 +49,7 @@ export class Place {
       const fetchedBy = sawAbsent ? this.#firstHeardAt : undefined;
       const meet = async (): Promise<Instance> => {
         const start = await describe(props);
-        const known = { ...start, since: Math.max(since, start.since), fetchedBy };
+        const known = { ...start, since: Math.max(since, start.since), fetchedBy: fetchedBy ?? start.fetchedBy };
         return Instance.of(client, this.address, props, known, this.#knowledge);
       };
       this.#meeting = { identity, instance: meet() };

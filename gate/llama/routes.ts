@@ -10,6 +10,7 @@ import type { Handler, HttpApi } from '../../proxy/listeners/http/api.ts';
 import type { Exchange } from '../../proxy/listeners/http/exchange.ts';
 import { health } from '../../proxy/services/health.ts';
 import type { Host } from './host.ts';
+import type { LlamaTransport } from './transport.ts';
 
 const CHANGES = ['/lora-adapters', '/slots/*', '/props', '/models', '/models/load', '/models/unload'];
 const MAX_PAGE_BYTES = 4 * 1024 * 1024;
@@ -18,7 +19,7 @@ const closed: Handler = () => {
   throw new ProxyError('forbidden', 'this route would change the answers of other callers: change the pin instead');
 };
 
-export function ownRoutes(client: ConnectionPool, host: Host): HttpApi['routes'] {
+export function ownRoutes(client: ConnectionPool<LlamaTransport>, host: Host): HttpApi['routes'] {
   const ask = (path: string) =>
     client.use((connection) => readReply(connection, { method: 'GET', path }, { maxBytes: MAX_PAGE_BYTES }));
   // Anyone may call these, so callers share one question.

@@ -18,6 +18,7 @@ import { ownRoutes } from './routes.ts';
 import { listingOf } from './served-model.ts';
 import { llamaServer } from './session.ts';
 import { StartedHost } from './started.ts';
+import { LlamaTransport } from './transport.ts';
 
 export interface LlamaOptions {
   /** Where the gate finds the server's `/`, if not at its own. */
@@ -33,14 +34,14 @@ export class GatedLlamaServer implements GatedServer {
   readonly protocol = llamaServer;
   readonly limits: GatedServer['limits'];
   readonly routes: HttpApi['routes'];
-  readonly #client: ConnectionPool;
+  readonly #client: ConnectionPool<LlamaTransport>;
   readonly #knowledge: Knowledge;
   readonly #host: Host;
   #targets: Target[] = [];
 
   constructor(parts: ServerParts, { root = '/', folder, args }: LlamaOptions) {
     const { url, dial, store, stateDir, log, queue } = parts;
-    this.#client = new ConnectionPool(url, dial);
+    this.#client = new ConnectionPool(url, () => new LlamaTransport(dial, { url }));
     this.#knowledge = new Knowledge(stateDir, log);
     const common = { client: this.#client, knowledge: this.#knowledge, view: { root, folder } };
     const host =

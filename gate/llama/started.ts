@@ -40,7 +40,7 @@ const A_ROUTER =
   'llama-server is a router, so the gate needs --store (in a pod, the annotation modelpin.dev/gate-store)';
 
 export interface StartedOptions {
-  client: ConnectionPool;
+  client: ConnectionPool<LlamaTransport>;
   knowledge: Knowledge;
   view: View;
   /** The server's own, if the gate was told them. */
@@ -58,6 +58,8 @@ export class StartedHost implements Host {
   readonly #failures = new Map<string, { problem: Problem; at: number }>();
   /** By model, so that the log has each problem once. */
   readonly #logged = new Map<string, string | undefined>();
+  /** The hashing that the queue will be told of when it ends. */
+  readonly #awaited = new WeakSet<Promise<unknown>>();
   #swap: Swap | undefined;
   #table: Table | undefined;
   #locks = new Locks();
@@ -181,6 +183,10 @@ export class StartedHost implements Host {
     const first = this.#locks.get(digests[0] ?? '');
     if (locks.length === 0 && 'reason' in first) return { problem: first };
     const standing = instance.judge(locks);
+    if (standing.pending && !this.#awaited.has(standing.pending)) {
+      this.#awaited.add(standing.pending);
+      void standing.pending.then(() => this.#options.queue().recheck());
+    }
     const digest = standing.model?.lock?.digest;
     if (!digest || allows(accepted, digest)) return standing;
     // Two locks may differ only in a file that the server does not use.
@@ -225,7 +231,7 @@ export class StartedHost implements Host {
   }
 
   /** With nothing better known, a process on this machine began after the machine did. */
-  #describe(told: ServerArguments | undefined, port: number, isChild = false): Omit<Start, 'fetchedBy'> {
+  #describe(told: ServerArguments | undefined, port: number, isChild = false): Start {
     const { view, client } = this.#options;
     const { host } = hostAndPort(client.url);
     if (host !== 'localhost' && !isLoopback(host)) return { since: 0, args: told, view };
@@ -269,7 +275,6 @@ export class StartedHost implements Host {
     if (this.#down || this.#closed.signal.aborted) return;
     for (const target of this.#targets.filter((each) => this.#placeOf(each).instance)) {
       const { problem, pending } = this.standing(target, undefined);
-      void pending?.then(() => this.#options.queue().recheck());
       if (pending || problem?.message === this.#logged.get(target.model)) continue;
       this.#logged.set(target.model, problem?.message);
       if (problem)

@@ -21,10 +21,15 @@ export class Swap {
   readonly #places = new Map<string, Place>();
   /** The pairs of models that it has been seen to run at once. */
   readonly #together = new Set<string>();
+  /** The names that it has listed as running. Any other may be an alias, whose absence from a list says nothing. */
+  readonly #ownNames = new Set<string>();
+  /** For each model that runs, the time of the last list without it. */
+  #since = new Map<string, number | undefined>();
+  #surveyedAt: number | undefined;
   readonly #knowledge: Knowledge;
-  readonly #describe: (args: ServerArguments | undefined) => Omit<Start, 'fetchedBy'>;
+  readonly #describe: (args: ServerArguments | undefined) => Start;
 
-  constructor(knowledge: Knowledge, describe: (args: ServerArguments | undefined) => Omit<Start, 'fetchedBy'>) {
+  constructor(knowledge: Knowledge, describe: (args: ServerArguments | undefined) => Start) {
     this.#knowledge = knowledge;
     this.#describe = describe;
   }
@@ -50,10 +55,14 @@ export class Swap {
     const askedAt = Date.now();
     const listed = (await askFor(client, { method: 'GET', path: '/running' }, running)).running ?? [];
     const commands = new Map(listed.map(({ model, cmd }) => [model, cmd]));
+    if (askedAt < (this.#surveyedAt ?? 0)) return commands;
+    this.#since = new Map(
+      listed.map(({ model }) => [model, this.#since.has(model) ? this.#since.get(model) : this.#surveyedAt]),
+    );
+    this.#surveyedAt = askedAt;
+    for (const { model } of listed) this.#ownNames.add(model);
     for (const [model, place] of this.#places) {
-      // Under an alias, a model is listed by another name.
-      const isListed = commands.has(model) || listed.some((each) => !this.#places.has(each.model));
-      if (!isListed) place.absent(askedAt);
+      if (listed.length === 0 || (this.#ownNames.has(model) && !commands.has(model))) place.absent(askedAt);
     }
     const names = [...commands.keys()].filter((model) => this.#places.get(model)?.isRunning).map(canonicalName);
     for (const one of names) for (const other of names) this.#together.add(`${one} ${other}`);
@@ -65,8 +74,12 @@ export class Swap {
     const place = this.placeOf(model);
     await this.survey(client);
     const describe = async () => {
-      const command = (await this.survey(client)).get(model);
-      return this.#describe(command === undefined ? undefined : new ServerArguments(wordsOf(command)));
+      const commands = await this.survey(client);
+      const meant = commands.has(model) ? [model] : [...commands.keys()];
+      const command = meant.length === 1 ? commands.get(meant[0] ?? '') : undefined;
+      const start = this.#describe(command === undefined ? undefined : new ServerArguments(wordsOf(command)));
+      const since = meant.length > 0 ? Math.min(...meant.map((each) => this.#since.get(each) ?? 0)) : 0;
+      return { ...start, since: Math.max(start.since, since), fetchedBy: since > 0 ? Date.now() : undefined };
     };
     return place.look(client, describe, UNTIMED).catch((error: unknown) => {
       if (error instanceof StatusError && error.status === 404)

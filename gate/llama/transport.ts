@@ -7,10 +7,15 @@ import { OpenAiTransport } from '../../proxy/protocols/openai/transport.ts';
 export class LlamaTransport extends OpenAiTransport {
   /** Ends what a request waits for off the connection, such as a load. */
   readonly #closing = new AbortController();
-  #afterStream = false;
+  /** llama-server closes the connection after a chunked reply, as a router's for a model all are, and does not say so. */
+  #isSpent = false;
 
   get signal(): AbortSignal {
     return this.#closing.signal;
+  }
+
+  override get closed(): boolean {
+    return this.#closing.signal.aborted;
   }
 
   override close(reason: Error = new UpstreamError('unreachable', 'connection closed')): void {
@@ -19,13 +24,14 @@ export class LlamaTransport extends OpenAiTransport {
   }
 
   override async send(request: HttpRequest): Promise<UpstreamResponse> {
+    if (this.#isSpent) this.hangUp();
     const response = await super.send(request);
-    this.#afterStream = String(response.headers['content-type']).startsWith('text/event-stream');
+    this.#isSpent = response.headers['content-length'] === undefined;
     return response;
   }
 
-  /** A prompt that was dropped at any other time may have killed the server, and has to be seen to fail. */
+  /** A prompt that was dropped may have killed the server, and has to be seen to fail. */
   protected override mayRepeat({ method }: HttpRequest): boolean {
-    return method === 'GET' || this.#afterStream;
+    return method === 'GET';
   }
 }

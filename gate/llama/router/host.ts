@@ -19,7 +19,7 @@ import type { Instance } from '../instance.ts';
 import { Locks } from '../locks.ts';
 import type { Standing } from '../served-model.ts';
 import { refused } from '../served-model.ts';
-import { LlamaTransport } from '../transport.ts';
+import type { LlamaTransport } from '../transport.ts';
 import type { LoaderOptions } from './loader.ts';
 import { Loader } from './loader.ts';
 import type { ModelSurroundings } from './model.ts';
@@ -51,7 +51,7 @@ export class RouterHost implements Host {
   #storeProblem: string | undefined;
 
   constructor(options: RouterOptions) {
-    const { url, dial, view, knowledge, times } = options;
+    const { view, knowledge, times } = options;
     const { checkMs } = { ...DELIVERY_TIMES, ...times };
     const store = resolve(options.store);
     const serverPath = posix.join('/', relative(view.root, store), OWN_FOLDER);
@@ -66,7 +66,7 @@ export class RouterHost implements Host {
       files: new FileStore(join(store, OWN_FOLDER), knowledge.hashes),
       loader: new Loader({ ...options, store }),
       metrics: new DeliveryMetrics(),
-      connect: () => new LlamaTransport(dial, { url }),
+      connect: options.client.connect,
     };
     // A router exits if the file is missing.
     this.#writePresets();

@@ -29,7 +29,7 @@ const models = z.object({ data: z.array(z.object({ id: z.string(), status })) })
 type Statuses = Map<string, z.output<typeof status>>;
 
 export interface LoaderOptions {
-  client: ConnectionPool;
+  client: ConnectionPool<LlamaTransport>;
   knowledge: Knowledge;
   view: View;
   /** The folder of presets.ini. */

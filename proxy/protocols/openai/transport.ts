@@ -59,6 +59,12 @@ export class OpenAiTransport implements Transport {
     }
   }
 
+  /** The next request gets a new connection. */
+  protected hangUp(): void {
+    this.#connection?.close();
+    this.#connection = undefined;
+  }
+
   protected mayRepeat(_request: HttpRequest): boolean {
     return true;
   }
