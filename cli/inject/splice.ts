@@ -44,11 +44,11 @@ export function splice(source: string, syntax: Document, before: JsonObject, aft
   }
 
   function visitSeq(seq: YAMLSeq, old: unknown[], wanted: unknown[]): void {
+    // Words that are not all there any more, as arguments with a new port, have been replaced where they stood.
+    const inPlace = old.length === wanted.length || (!old.some(isObject) && !includes(wanted, old));
     let index = 0;
     for (const item of wanted) {
-      const kept =
-        old.length === wanted.length ||
-        (index < old.length && (sameName(item, old[index]) || includes(item, old[index])));
+      const kept = index < old.length && (inPlace || sameName(item, old[index]) || includes(item, old[index]));
       if (kept) visit(seq, seq.items[index], old[index++], item);
       else edits.push(insert(source, seq, index, [item]));
     }

@@ -1,7 +1,7 @@
-// Finds the pods among the files that run Ollama, or ask for a gate.
+// Finds the pods among the files that run a server, or ask for a gate.
 import * as z from 'zod';
 import { GATE_LABEL } from '../../core/table/gate.ts';
-import { chooseContainer } from '../../operator/inject/gated/server.ts';
+import { chooseContainer } from '../../operator/inject/gated/choose.ts';
 import { type Pod, placeOf, podSchema } from '../../operator/inject/pod.ts';
 import { findWorkloads } from '../inject/workloads.ts';
 import type { LocatedDocument } from '../manifests/documents.ts';
@@ -20,7 +20,7 @@ export interface ServerPod {
   namespace: string | undefined;
   /** The value of the gate's label. */
   gate: Written | undefined;
-  /** The image of the one container that runs Ollama's server. */
+  /** The image of the one container that runs the server. */
   image: Written | undefined;
   /** The Services among the files that select it. */
   services: string[];

@@ -15,14 +15,21 @@ const SETTINGS = {
   projectorUrl: ['ARG_MMPROJ_URL', '-mmu', '--mmproj-url'],
   draft: ['ARG_SPEC_DRAFT_MODEL', '-md', '--model-draft', '--spec-draft-model'],
   template: ['ARG_CHAT_TEMPLATE_FILE', '--chat-template-file'],
+  adapter: ['', '--lora', '--lora-scaled'],
+  overrides: ['', '--override-kv'],
   controlVector: ['', '--control-vector', '--control-vector-scaled'],
+  window: ['ARG_CTX_SIZE', '-c', '--ctx-size'],
+  alias: ['ARG_ALIAS', '-a', '--alias'],
   parallel: ['ARG_N_PARALLEL', '-np', '--parallel'],
   pooling: ['ARG_POOLING', '--pooling'],
   presets: ['ARG_MODELS_PRESET', '--models-preset'],
   modelsDir: ['ARG_MODELS_DIR', '--models-dir'],
+  hubToken: ['', '-hft', '--hf-token'],
   apiKey: ['API_KEY', '--api-key', '--api-key-file'],
+  apiKeyFile: ['ARG_API_KEY_FILE'],
   apiPrefix: ['ARG_API_PREFIX', '--api-prefix'],
   certificate: ['ARG_SSL_CERT_FILE', '--ssl-cert-file'],
+  privateKey: ['ARG_SSL_KEY_FILE', '--ssl-key-file'],
 } as const;
 
 /** Settings that take no value: the variable, the flags that turn it on, and those that turn it off. */

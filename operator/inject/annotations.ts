@@ -67,7 +67,7 @@ const schema = z.object({
     .optional(),
   'gate-store': z
     .string()
-    .regex(/^(none|\/[^$\n]{0,1000})$/, "the path of the models folder in Ollama's container, or none")
+    .regex(/^(none|\/[^$\n]{0,1000})$/, "the path of the models folder in the server's container, or none")
     .optional(),
   'gate-keys': secret,
   'gate-tls': secret,

@@ -11,7 +11,7 @@ import type { Surroundings } from './surroundings.ts';
 export const SIDECAR_NAME = 'modelpin';
 
 const MIB = 2 ** 20;
-const IMAGE_USER = 65532;
+export const IMAGE_USER = 65532;
 
 export const RUN_MOUNT: V1VolumeMount = { name: 'modelpin-run', mountPath: SOCKET_DIRECTORY };
 export const TABLE_MOUNT: V1VolumeMount = { name: 'modelpin-routes', mountPath: '/etc/modelpin', readOnly: true };

@@ -1,3 +1,4 @@
+import { COMMAND, commandLine, imageName, unquote, variable } from './command.ts';
 import { allContainers, type Container, type Pod } from './pod.ts';
 
 export const DEFAULT_PORT = 11434;
@@ -8,11 +9,6 @@ const SCHEME_PORTS = new Map([
   ['https', 443],
 ]);
 
-const MAX_COMMAND_LENGTH = 16 * 1024;
-/** Where a command begins, and what may stand before its name: a mere mention, as in an `echo`, starts no server. */
-const COMMAND =
-  /(?:^|[;&|(\n]|\s-\w{0,8}c\s|\s--\s)[ \t]{0,200}(?:(?:exec|nohup|env|then|do|\w{1,64}=\S{0,300})\s{1,20}){0,16}/
-    .source;
 /** `start` is Ollama's other name for `serve`. */
 const SERVE = new RegExp(`(${COMMAND})["']?(?:[\\w./-]{0,100}/)?ollama["']?\\s+(?:serve|start)(?![\\w-])`);
 const CLIENT = /(?:^|[\s/;&|("'])ollama["']?\s+(?:pull|push|run|create|list|ls|ps|show|cp|rm|stop)(?![\w-])/;
@@ -44,10 +40,8 @@ function serves(container: Container): boolean {
   return binds || (!host && (tuned || SCRIPT.test(line)));
 }
 
-/** Under any registry or owner, as mirrors and builds for other GPUs keep the last part. */
 export function isOllamaImage(image: string): boolean {
-  const [name = ''] = image.split('@', 1);
-  return /^ollama(:|$)/.test(name.slice(name.lastIndexOf('/') + 1));
+  return imageName(image).name === 'ollama';
 }
 
 /** Ollama's port, which is undefined if the pod does not show it, and whether the command line is what sets it. */
@@ -74,16 +68,4 @@ function portOf(host: string): number | undefined {
   const digits = /^(?:\[.*\]|[^:]*):(\d+)$/.exec(authority)?.[1];
   if (digits && Number(digits) <= 65535) return Number(digits);
   return authority.includes('$') ? undefined : (SCHEME_PORTS.get(scheme) ?? DEFAULT_PORT);
-}
-
-export function commandLine({ command, args }: Container): string {
-  return [...(command ?? []), ...(args ?? [])].join(' ').slice(0, MAX_COMMAND_LENGTH);
-}
-
-export function variable({ env }: Container, name: string): NonNullable<Container['env']>[number] | undefined {
-  return env?.findLast((entry) => entry.name === name);
-}
-
-export function unquote(text: string): string {
-  return text.replace(/["']/g, '').trim();
 }

@@ -1,4 +1,4 @@
-import type { Pod } from './pod.ts';
+import type { Container, Pod } from './pod.ts';
 
 export interface Addition {
   op: 'add';
@@ -35,6 +35,20 @@ export function append(path: string, present: unknown[] | null | undefined, valu
 
 export function add(path: string, value: unknown): Addition {
   return { op: 'add', path, value: structuredClone(value) };
+}
+
+/** `path` is the container's. `modelpin inject` removes no text, so a `valueFrom` that is replaced is set to null. */
+export function setVariables(path: string, { env }: Container, values: Record<string, string>): Addition[] {
+  const entries = Object.entries(values).map(([name, value]) => ({ name, value }));
+  const indexOf = (name: string) => env?.findLastIndex((entry) => entry.name === name) ?? -1;
+  const replaced = entries.flatMap(({ name, value }) => {
+    const index = indexOf(name);
+    if (index < 0) return [];
+    const entry = `${path}/env/${index}`;
+    return [add(`${entry}/value`, value), ...(env?.[index]?.valueFrom ? [add(`${entry}/valueFrom`, null)] : [])];
+  });
+  const added = entries.filter(({ name }) => indexOf(name) < 0);
+  return [...replaced, ...append(`${path}/env`, env, added)];
 }
 
 /** Appends to one of the pod's lists those of `wanted` whose names it lacks. */

@@ -33,8 +33,9 @@ const container = z.object({
   image: hint(z.string()),
   command: words,
   args: words,
+  workingDir: hint(z.string()),
   env: hint(z.array(z.object({ name: z.string(), value: hint(z.string()), valueFrom: hint(z.looseObject({})) }))),
-  envFrom: hint(z.array(z.object({}))),
+  envFrom: hint(z.array(z.looseObject({ prefix: hint(z.string()) }))),
   ports: z
     .array(z.object({ name: hint(z.string()), containerPort: z.number(), protocol: z.string().nullish() }))
     .nullish(),
@@ -46,6 +47,7 @@ const container = z.object({
         subPath: hint(z.string()),
         subPathExpr: hint(z.string()),
         readOnly: hint(z.boolean()),
+        mountPropagation: hint(z.string()),
       }),
     )
     .nullish(),
@@ -60,9 +62,28 @@ const container = z.object({
 /** The uids of a pod's owners, such as its ReplicaSet. */
 export const ownersSchema = hint(z.array(z.object({ uid: z.string() })));
 
+const claim = z.object({ claimName: z.string() });
+
+/** Cut down to their claims. */
 export const volumesSchema = z
-  .array(z.object({ name: z.string().nullish(), persistentVolumeClaim: hint(z.object({ claimName: z.string() })) }))
+  .array(z.object({ name: z.string().nullish(), persistentVolumeClaim: hint(claim) }))
   .nullish();
+
+const readOnly = hint(z.boolean());
+const present = hint(z.object({}));
+const volume = z.object({
+  name: z.string().nullish(),
+  persistentVolumeClaim: hint(claim.extend({ readOnly })),
+  emptyDir: hint(z.object({ medium: hint(z.string()) })),
+  csi: hint(z.object({ driver: hint(z.string()), readOnly })),
+  nfs: hint(z.object({ readOnly })),
+  hostPath: present,
+  image: present,
+  configMap: present,
+  secret: present,
+  projected: present,
+  downwardAPI: present,
+});
 
 /** A Pod, or a workload's pod template. */
 export const podSchema = z.object({
@@ -78,21 +99,31 @@ export const podSchema = z.object({
         runAsUser: z.number().nullish(),
         runAsGroup: z.number().nullish(),
         runAsNonRoot: user.runAsNonRoot,
+        fsGroup: z.unknown().optional(),
         sysctls: named,
       })
       .nullish(),
     initContainers: z.array(container).nullish(),
     containers: z.array(container),
-    volumes: volumesSchema,
+    volumes: z.array(volume).nullish(),
     imagePullSecrets: named,
   }),
 });
 
 export type Pod = z.output<typeof podSchema>;
 export type Container = z.output<typeof container>;
+export type Mount = NonNullable<Container['volumeMounts']>[number];
+export type Variable = NonNullable<Container['env']>[number];
+export type Volume = z.output<typeof volume>;
 
 export function allContainers({ spec }: Pod): Container[] {
   return [...(spec.initContainers ?? []), ...spec.containers];
+}
+
+/** An init container that is no sidecar has ended before the gate starts. */
+export function runningContainers({ spec }: Pod): Container[] {
+  const sidecars = (spec.initContainers ?? []).filter(({ restartPolicy }) => restartPolicy === 'Always');
+  return [...sidecars, ...spec.containers];
 }
 
 /** The list of the pod's spec that has this container, and its index there. */

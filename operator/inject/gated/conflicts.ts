@@ -1,29 +1,33 @@
 // Warnings about pod settings that are harmless without a gate, and cause trouble with one.
-import { commandLine, variable } from '../ollama.ts';
-import { allContainers, type Container, type Pod } from '../pod.ts';
-import type { SidecarSettings } from '../settings.ts';
+import type { V1VolumeMount } from '@kubernetes/client-node';
+import { variable } from '../command.ts';
+import type { Container, Pod } from '../pod.ts';
 import type { Surroundings } from '../surroundings.ts';
-import type { Gate } from './container.ts';
+import type { Subject } from './server.ts';
 
-export function conflictWarnings(gate: Gate, pod: Pod, settings: SidecarSettings, around: Surroundings): string[] {
-  return [...cleaners(pod), ...sharedClaim(gate, pod, around), ...unusedProxy(gate.server.container, settings)];
+/** The server's probes now reach the gate, which answers `paths` with no credentials. */
+export function probeWarnings(server: string, container: Container, port: number, paths: string[]): string[] {
+  const isGate = (target: number | string) =>
+    target === port ||
+    Boolean(container.ports?.some(({ name, containerPort }) => name === target && containerPort === port));
+  return (['startupProbe', 'livenessProbe', 'readinessProbe'] as const).flatMap((kind) => {
+    const { httpGet, tcpSocket } = container[kind] ?? {};
+    // The gate's own readiness probe makes up for the other two.
+    if (tcpSocket && isGate(tcpSocket.port) && kind === 'livenessProbe')
+      return [
+        `${server}'s ${kind} only opens a connection, which the gate now accepts: use httpGet with path ${paths[0]}`,
+      ];
+    if (httpGet && isGate(httpGet.port) && !paths.includes(httpGet.path || '/'))
+      return [`${server}'s ${kind} has a path that may need credentials at the gate: use ${paths.join(' or ')}`];
+    return [];
+  });
 }
 
-/** A script that lists the models and removes some, as the otwld chart's `clean` does, knows none of delivery's names. */
-function cleaners(pod: Pod): string[] {
-  const cleans = (script: string) => /\bollama (?:list|ls)\b/.test(script) && /\bollama rm\b/.test(script);
-  return allContainers(pod)
-    .filter((each) => cleans(commandLine(each)) || cleans(each.lifecycle?.postStart?.exec?.command?.join(' ') ?? ''))
-    .map(
-      ({ name }) =>
-        `container ${name} removes models at each start, delivered and kept ones too: take 'ollama rm' out of its script (in the otwld chart, set ollama.models.clean to false)`,
-    );
-}
-
-function sharedClaim({ store }: Gate, pod: Pod, around: Surroundings): string[] {
+/** `store` is the mount that the gate delivers to. */
+export function sharedClaim({ pod, around }: Subject, store: V1VolumeMount | undefined): string[] {
   // A subPathExpr is how each pod gets a folder of its own.
-  if (!store || store.mount.subPathExpr) return [];
-  const claim = pod.spec.volumes?.find(({ name }) => name === store.mount.name)?.persistentVolumeClaim?.claimName;
+  if (!store || store.subPathExpr) return [];
+  const claim = pod.spec.volumes?.find(({ name }) => name === store.name)?.persistentVolumeClaim?.claimName;
   if (!claim) return [];
   const replicas = around.replicas ?? 1 + siblingsOn(claim, pod, around);
   if (replicas < 2) return [];
@@ -43,13 +47,13 @@ function siblingsOn(claim: string, pod: Pod, { gatedPods = [] }: Surroundings): 
   ).length;
 }
 
-function unusedProxy(server: Container, { registryProxy }: SidecarSettings): string[] {
+export function unusedProxy(server: string, { container, settings }: Subject): string[] {
   const name = ['HTTPS_PROXY', 'https_proxy'].find((each) => {
-    const entry = variable(server, each);
+    const entry = variable(container, each);
     return entry?.value || entry?.valueFrom;
   });
-  if (!name || registryProxy) return [];
+  if (!name || settings.registryProxy) return [];
   return [
-    `the gate downloads models itself, and does not use Ollama's ${name}: set the chart's registryProxy, or give --registry-proxy to modelpin inject`,
+    `the gate downloads models itself, and does not use ${server}'s ${name}: set the chart's registryProxy, or give --registry-proxy to modelpin inject`,
   ];
 }

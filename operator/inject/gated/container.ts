@@ -1,4 +1,4 @@
-import type { V1Container, V1Volume, V1VolumeMount } from '@kubernetes/client-node';
+import type { V1Container, V1Volume } from '@kubernetes/client-node';
 import { SERVER_READY_PATH } from '../../../core/table/delivery.ts';
 import { GATE_NAME, GATES_CONFIG_MAP, gateTableKey } from '../../../core/table/gate.ts';
 import { TABLE_KEY } from '../../../core/table/table.ts';
@@ -18,11 +18,8 @@ import {
 import type { Pod } from '../pod.ts';
 import type { SidecarSettings } from '../settings.ts';
 import { DRAIN_MOUNT, DRAIN_VOLUME, type DrainPlan, GATE_LIFECYCLE } from './drain.ts';
-import type { GatedServer } from './server.ts';
-import type { sharedSettings } from './settings.ts';
-import type { StoreMount } from './store.ts';
+import { type GatedServer, STATE_MOUNT, UPSTREAM_HOST } from './server.ts';
 
-const STATE_MOUNT: V1VolumeMount = { name: 'modelpin-state', mountPath: '/var/lib/modelpin/state' };
 const DOCKER_CONFIG_KEY = '.dockerconfigjson';
 const CA_KEY = 'ca.crt';
 const PROXY_LOGIN_KEY = 'login';
@@ -40,16 +37,13 @@ export interface Gate {
   backend: string;
   annotations: Annotations;
   server: GatedServer;
-  shared: ReturnType<typeof sharedSettings>;
-  store: StoreMount | undefined;
   drain: DrainPlan;
-  /** Where Ollama moves to, as HOST:PORT. */
-  upstream: string;
   /** Whether it gets a token to show to its peers. */
   token: boolean;
 }
 
-export function gateVolumes({ backend, annotations, store, token }: Gate): V1Volume[] {
+export function gateVolumes({ backend, annotations, server, token }: Gate): V1Volume[] {
+  const hasState = server.gate.mounts.includes(STATE_MOUNT);
   return [
     {
       name: TABLE_MOUNT.name,
@@ -57,7 +51,7 @@ export function gateVolumes({ backend, annotations, store, token }: Gate): V1Vol
     },
     NO_TOKEN_VOLUME,
     DRAIN_VOLUME,
-    ...(store ? [{ name: STATE_MOUNT.name, emptyDir: { medium: 'Memory', sizeLimit: '8Mi' } }] : []),
+    ...(hasState ? [{ name: STATE_MOUNT.name, emptyDir: { medium: 'Memory', sizeLimit: '8Mi' } }] : []),
     // To fetch blobs from peers, it calls them as a sidecar would.
     ...(token ? [GATE_TOKEN_VOLUME] : []),
     CREDENTIALS_VOLUME,
@@ -69,23 +63,21 @@ export function gateVolumes({ backend, annotations, store, token }: Gate): V1Vol
 }
 
 /**
- * The gate declares only its admin port. A port's name stands only for a number, so Ollama's own declaration leads
- * Services and probes to the gate.
+ * The gate declares only its admin port. A port's name stands only for a number, so the server's own declaration
+ * leads Services and probes to the gate.
  */
 export function gateContainer(gate: Gate, pod: Pod, settings: SidecarSettings): V1Container {
-  const { annotations, server, shared, store, drain, token } = gate;
+  const { annotations, server, drain, token } = gate;
   const secrets = SECRETS.filter(({ annotation }) => annotations[annotation]);
   const [keys, tls, logins, ca, proxyLogin] = SECRETS.map(
     ({ annotation, name }) => annotations[annotation] && `/etc/${name}`,
   );
-  const origins = new Set([...shared.origins, ...splitList(annotations['allow-origin'] ?? '')]);
+  const origins = new Set([...server.gate.origins, ...splitList(annotations['allow-origin'] ?? '')]);
   const flags = {
     listen: server.listen,
     port: server.port,
-    upstream: `http://${gate.upstream}`,
-    store: store?.path,
-    'state-dir': store && STATE_MOUNT.mountPath,
-    parallel: shared.parallel,
+    upstream: `http://${UPSTREAM_HOST}:${server.upstreamPort}`,
+    ...server.gate.flags,
     'drain-dir': DRAIN_MOUNT.mountPath,
     'drain-delay': drain.delaySeconds === undefined ? undefined : `${drain.delaySeconds}s`,
     'drain-timeout': `${drain.timeoutSeconds}s`,
@@ -102,7 +94,7 @@ export function gateContainer(gate: Gate, pod: Pod, settings: SidecarSettings): 
   const mounts = [
     NO_TOKEN_MOUNT,
     DRAIN_MOUNT,
-    ...(store ? [store.mount, STATE_MOUNT] : []),
+    ...server.gate.mounts,
     ...(token ? [GATE_TOKEN_MOUNT] : []),
     CREDENTIALS_MOUNT,
     ...secrets.map(({ name }) => ({ name, mountPath: `/etc/${name}`, readOnly: true })),
@@ -110,15 +102,18 @@ export function gateContainer(gate: Gate, pod: Pod, settings: SidecarSettings): 
   const proxy = { name: GATE_NAME, bundle: 'gate' as const, flags, resources: settings.gateResources, mounts };
   const base = proxyContainer(proxy, pod, annotations, settings);
 
-  const own = [...(ca ? [{ name: 'NODE_EXTRA_CA_CERTS', value: `${ca}/${CA_KEY}` }] : []), ...(store?.env ?? [])];
+  const own = [...(ca ? [{ name: 'NODE_EXTRA_CA_CERTS', value: `${ca}/${CA_KEY}` }] : []), ...server.gate.env];
   const { runAsUser, runAsGroup } = server.container.securityContext ?? {};
+  const { commandLine, envFrom } = server.gate;
   return {
     ...base,
+    ...(commandLine && { args: [...(base.args ?? []), '--', ...commandLine] }),
+    ...(envFrom && { envFrom }),
     env: [...(base.env ?? []).filter(({ name }) => !own.some((entry) => entry.name === name)), ...own],
-    // As Ollama's user it may enter the store's parents. The pod's user is inherited.
+    // As the server's user it may enter the store's parents. The pod's user is inherited.
     securityContext: { ...base.securityContext, ...(runAsUser && { runAsUser }), ...(runAsGroup && { runAsGroup }) },
     lifecycle: GATE_LIFECYCLE,
-    // Unlike the startup probe, which Ollama's container waits for, this needs Ollama and the delivered models.
+    // Unlike the startup probe, which the server's container waits for, this needs the server and the delivered models.
     readinessProbe: {
       httpGet: { path: SERVER_READY_PATH, port: annotations['admin-port'] },
       periodSeconds: 2,

@@ -2,9 +2,9 @@
 // hook, so the server's own has to be folded into it.
 import type { V1Lifecycle, V1LifecycleHandler, V1Volume, V1VolumeMount } from '@kubernetes/client-node';
 import { DRAINED_FILE, DRAINED_PATH, NEXT_PARAMETER, NOTICE_SECONDS, STOPPING_FILE } from '../../../core/pod/drain.ts';
-import { isOllamaImage } from '../ollama.ts';
-import { type Addition, add, append } from '../patch.ts';
+import { type Addition, add } from '../patch.ts';
 import type { Container, Pod } from '../pod.ts';
+import type { GatedServer } from './server.ts';
 
 export const DRAIN_MOUNT: V1VolumeMount = { name: 'modelpin-drain', mountPath: '/run/modelpin-drain' };
 export const DRAIN_VOLUME: V1Volume = { name: DRAIN_MOUNT.name, emptyDir: { medium: 'Memory', sizeLimit: '1Mi' } };
@@ -41,12 +41,12 @@ export interface DrainPlan {
   warnings: string[];
 }
 
-export function planDrain(pod: Pod, server: Container, adminPort: number): DrainPlan {
+export function planDrain(pod: Pod, { container: server, hasShell }: GatedServer, adminPort: number): DrainPlan {
   const { exec, httpGet, sleep } = server.lifecycle?.preStop ?? {};
   const slept = sleep?.seconds ?? ONLY_SLEEPS.exec(exec?.command?.join(' ').trim() ?? '')?.[1];
   const hasOwn = slept === undefined && Boolean(exec ?? httpGet);
   const grace = pod.spec.terminationGracePeriodSeconds ?? DEFAULT_GRACE_SECONDS;
-  const hook = hasOwn ? foldOwnHook(server, adminPort) : { httpGet: { path: DRAINED_PATH, port: adminPort } };
+  const hook = hasOwn ? foldOwnHook(server, hasShell, adminPort) : { httpGet: { path: DRAINED_PATH, port: adminPort } };
   const cannotWait = `container ${server.name}'s preStop cannot be made to wait for the gate, so stopping the pod cuts off answers: write the hook as [sh, -c, ...], or remove it`;
   return {
     hook,
@@ -60,24 +60,31 @@ export function planDrain(pod: Pod, server: Container, adminPort: number): Drain
 /** `path` is that of the server's container. */
 export function drainPatch(path: string, server: Container, { hook }: DrainPlan): Addition[] {
   if (!hook) return [];
-  const mounts = hook.exec ? [{ ...DRAIN_MOUNT, readOnly: true }] : [];
   // `modelpin inject` removes no text, so a kind of hook that is replaced is set to null.
   const replaced = Object.fromEntries(Object.keys(server.lifecycle?.preStop ?? {}).map((kind) => [kind, null]));
   return [
     server.lifecycle
       ? add(`${path}/lifecycle/preStop`, { ...replaced, ...hook })
       : add(`${path}/lifecycle`, { preStop: hook }),
-    ...append(`${path}/volumeMounts`, server.volumeMounts, mounts),
   ];
 }
 
+/** For the server's container. */
+export function drainMounts({ hook }: DrainPlan): V1VolumeMount[] {
+  return hook?.exec ? [{ ...DRAIN_MOUNT, readOnly: true }] : [];
+}
+
 /** The server's own hook runs after the drain, since it may unload a model or end the server. */
-function foldOwnHook({ lifecycle, image, ports }: Container, adminPort: number): V1LifecycleHandler | undefined {
+function foldOwnHook(
+  { lifecycle, ports }: Container,
+  hasShell: boolean,
+  adminPort: number,
+): V1LifecycleHandler | undefined {
   const { exec, httpGet } = lifecycle?.preStop ?? {};
   if (exec?.command) {
     // Only a shell that is known to be there: with a missing one, the server's own hook would be lost too.
     const [program = ''] = exec.command;
-    const shell = SHELL.test(program) ? program : isOllamaImage(image ?? '') ? '/bin/sh' : undefined;
+    const shell = SHELL.test(program) ? program : hasShell ? '/bin/sh' : undefined;
     return shell ? { exec: { command: [shell, '-c', WAIT_THEN_RUN, 'modelpin', ...exec.command] } } : undefined;
   }
   // The kubelet follows a redirect, but only to the same host.

@@ -12,23 +12,20 @@ import {
   appendMissing,
   denied,
   type Injection,
+  setVariables,
 } from '../patch.ts';
-import { allContainers, type Container, type Pod, placeOf, tcpPorts } from '../pod.ts';
+import { allContainers, type Pod, placeOf, tcpPorts } from '../pod.ts';
 import type { SidecarSettings } from '../settings.ts';
 import type { Surroundings } from '../surroundings.ts';
-import { conflictWarnings } from './conflicts.ts';
+import { choiceWarnings, findServer } from './choose.ts';
 import { type Gate, gateContainer, gateVolumes } from './container.ts';
-import { drainPatch, planDrain } from './drain.ts';
-import { findServer, type GatedServer } from './server.ts';
-import { probeWarnings, sharedSettings } from './settings.ts';
-import { findStore } from './store.ts';
+import { drainMounts, drainPatch, planDrain } from './drain.ts';
+import type { GatedServer } from './server.ts';
 
-/** Far from 11434, as a proxy in the pod may be on a port near it without saying so. */
-const FIRST_UPSTREAM_PORT = 21434;
 /** Every Pod Security level allows this one. */
 const LOW_PORTS_SYSCTL = 'net.ipv4.ip_unprivileged_port_start';
 
-/** The patch that puts a gate before the Ollama of a labelled pod. A pod that cannot have a gate is denied. */
+/** The patch that puts a gate before the server of a labelled pod. A pod that cannot have a gate is denied. */
 export function injectGate(pod: Pod, backend: string, settings: SidecarSettings, around: Surroundings): Injection {
   if (!/^[a-z0-9]([a-z0-9.-]{0,61}[a-z0-9])?$/.test(backend))
     return denied(`label ${GATE_LABEL} must be the name of an InferenceBackend in the pod's namespace`);
@@ -39,40 +36,23 @@ export function injectGate(pod: Pod, backend: string, settings: SidecarSettings,
   const written = pod.metadata?.annotations ?? {};
   const { value: annotations, problem } = readAnnotations(written);
   if (problem) return denied(problem.message);
-  const server = findServer(pod, annotations);
-  if (server.problem) return denied(server.problem.message);
-  const store = findStore(server.value, annotations['gate-store']);
-  if (store.problem) return denied(store.problem.message);
-  const cause =
-    obstacle(pod, server.value, annotations) ?? requestOverLimit('gate', annotations, settings.gateResources);
+  const { value: server, problem: unfit } = findServer({ pod, annotations, settings, around });
+  if (unfit) return denied(unfit.message);
+  const cause = obstacle(pod, server, annotations) ?? requestOverLimit('gate', annotations, settings.gateResources);
   if (cause) return denied(cause);
 
-  const taken = new Set([server.value.port, annotations['admin-port'], ...allContainers(pod).flatMap(tcpPorts)]);
-  let port = FIRST_UPSTREAM_PORT;
-  while (taken.has(port)) port++;
-  const gate = {
-    backend,
-    annotations,
-    server: server.value,
-    shared: sharedSettings(server.value),
-    store: store.value,
-    drain: planDrain(pod, server.value.container, annotations['admin-port']),
-    upstream: `127.0.0.1:${port}`,
-    token: mayHaveToken(pod, around),
-  };
-
+  const drain = planDrain(pod, server, annotations['admin-port']);
+  const gate = { backend, annotations, server, drain, token: mayHaveToken(pod, around) };
   const mesh = meshAnnotations(pod, annotations['admin-port'], around);
   const warnings = [
     ...unknownAnnotations(written),
-    ...server.value.warnings,
-    ...gate.shared.warnings,
-    ...probeWarnings(server.value),
-    ...gate.drain.warnings,
-    ...conflictWarnings(gate, pod, settings, around),
+    ...choiceWarnings(pod, server.container, annotations['gate-container']),
+    ...server.warnings,
+    ...drain.warnings,
+    ...server.conflicts,
     ...mesh.warnings,
   ];
-  if (!store.value && !annotations['gate-store'])
-    warnings.push("Ollama's models are on no volume, so the gate checks their manifests but cannot hash their weights");
+  if (server.unhashed) warnings.push(server.unhashed);
   if (annotations['gate-registry-proxy-auth'] && !settings.registryProxy)
     warnings.push("annotation modelpin.dev/gate-registry-proxy-auth has no effect without the chart's registryProxy");
   if (lacksBackend(around, backend))
@@ -96,36 +76,36 @@ function obstacle(pod: Pod, server: GatedServer, annotations: Annotations): stri
 }
 
 function patchFor(gate: Gate, pod: Pod, settings: SidecarSettings): Addition[] {
-  const { container, port } = gate.server;
+  const { container, changes } = gate.server;
+  const { command, args, volumes = [], mounts = [] } = changes;
   const [list, index] = placeOf(pod, container);
   const path = `/spec/${list}/${index}`;
-  // Just before Ollama, so that the pod's init containers have prepared the store, and may use Ollama's port.
+  // Just before the server, so that the pod's init containers have prepared its files, and may use its port.
   const place = list === 'containers' ? (pod.spec.initContainers?.length ?? 0) : index;
   return [
-    ...appendMissing(pod, 'volumes', gateVolumes(gate)),
+    ...appendMissing(pod, 'volumes', [...gateVolumes(gate), ...volumes]),
     ...addPullSecrets(pod, settings.pullSecrets),
-    ...moveOllama(path, container, gate.upstream),
+    ...(command ? [add(`${path}/command`, command)] : []),
+    ...(args ? [add(`${path}/args`, args)] : []),
+    ...setVariables(path, container, changes.variables),
     ...drainPatch(path, container, gate.drain),
-    ...allowPort(pod, port),
+    ...append(`${path}/volumeMounts`, container.volumeMounts, [...mounts, ...drainMounts(gate.drain)]),
+    ...securityPatch(pod, gate.server),
     addInitContainer(pod, place, gateContainer(gate, pod, settings)),
   ];
 }
 
-/** Ollama's command reads the same variable, so hooks and `kubectl exec` follow it. */
-function moveOllama(path: string, { env }: Container, value: string): Addition[] {
-  const index = env?.findLastIndex(({ name }) => name === 'OLLAMA_HOST') ?? -1;
-  if (index < 0) return append(`${path}/env`, env, [{ name: 'OLLAMA_HOST', value }]);
-  const entry = `${path}/env/${index}`;
-  return [add(`${entry}/value`, value), ...(env?.[index]?.valueFrom ? [add(`${entry}/valueFrom`, null)] : [])];
-}
-
-/** A capability would not do: a process that is not root loses it as it starts. */
-function allowPort({ spec: { securityContext } }: Pod, port: number): Addition[] {
-  if (port >= 1024 || securityContext?.sysctls?.some(({ name }) => name === LOW_PORTS_SYSCTL)) return [];
-  const sysctls = [{ name: LOW_PORTS_SYSCTL, value: String(port) }];
-  return securityContext
-    ? append('/spec/securityContext/sysctls', securityContext.sysctls, sysctls)
-    : [add('/spec/securityContext', { sysctls })];
+/** A low port takes a sysctl. A capability would not do: a process that is not root loses it as it starts. */
+function securityPatch({ spec: { securityContext } }: Pod, { port, changes: { fsGroup } }: GatedServer): Addition[] {
+  const path = '/spec/securityContext';
+  const isAllowed = port >= 1024 || securityContext?.sysctls?.some(({ name }) => name === LOW_PORTS_SYSCTL);
+  const sysctls = isAllowed ? [] : [{ name: LOW_PORTS_SYSCTL, value: String(port) }];
+  const group = fsGroup ? { fsGroup, fsGroupChangePolicy: 'OnRootMismatch' } : {};
+  if (!securityContext) return isAllowed && !fsGroup ? [] : [add(path, { ...(!isAllowed && { sysctls }), ...group })];
+  return [
+    ...append(`${path}/sysctls`, securityContext.sysctls, sysctls),
+    ...Object.entries(group).map(([key, value]) => add(`${path}/${key}`, value)),
+  ];
 }
 
 /** False unless the namespace is known, as `modelpin inject` is often given one workload alone. */

@@ -1,9 +1,12 @@
 import { posix } from 'node:path';
 import type { V1EnvVar, V1VolumeMount } from '@kubernetes/client-node';
-import { failed, type Resolved } from '../../compile/resources.ts';
-import { commandLine, isOllamaImage, variable } from '../ollama.ts';
-import type { Container } from '../pod.ts';
-import { type GatedServer, literal } from './server.ts';
+import { failed, type Resolved } from '../../../compile/resources.ts';
+import { commandLine, variable } from '../../command.ts';
+import { isOllamaImage } from '../../ollama.ts';
+import type { Container, Mount } from '../../pod.ts';
+import { contains, mountAt, mountsOf } from '../mounts.ts';
+import type { userOf } from '../server.ts';
+import { literal } from './settings.ts';
 
 const MOUNT_PATH = '/var/lib/modelpin/store';
 const ADVICE = 'set annotation modelpin.dev/gate-store to the path of the models folder, or to none';
@@ -12,7 +15,10 @@ const IN_HOME = /^(.*)\/\.ollama(?:\/models)?$|^(\/home\/[^/]+)$/;
 const STORE_FOLDERS = ['blobs', 'manifests', 'manifests-v2'];
 const NEVER_A_STORE = /^\/(?:tmp$|(?:dev|run|var\/run)\/)/;
 
-type Mount = NonNullable<Container['volumeMounts']>[number];
+interface Ollama {
+  container: Container;
+  user: ReturnType<typeof userOf>;
+}
 
 /** How the gate reads Ollama's models. */
 export interface StoreMount {
@@ -24,20 +30,15 @@ export interface StoreMount {
 }
 
 /** Undefined if the models are on no volume, where no other container can read them. */
-export function findStore(server: GatedServer, annotation: string | undefined): Resolved<StoreMount | undefined> {
+export function findStore(server: Ollama, annotation: string | undefined): Resolved<StoreMount | undefined> {
   if (annotation === 'none') return { value: undefined };
   const { container } = server;
-  const mounts = (container.volumeMounts ?? []).map((mount) => ({
-    ...mount,
-    mountPath: posix.resolve('/', mount.mountPath),
-  }));
+  const mounts = mountsOf(container);
   const { folder, certain } = annotation
     ? { folder: posix.resolve(annotation), certain: true }
     : locate(server, mounts);
 
-  const [mount] = mounts
-    .filter(({ mountPath }) => folder && contains(mountPath, folder))
-    .sort((one, other) => other.mountPath.length - one.mountPath.length);
+  const mount = folder ? mountAt(mounts, folder) : undefined;
   const holdsPart = ({ mountPath }: Mount) => STORE_FOLDERS.some((part) => contains(`${folder}/${part}`, mountPath));
   if (folder && mounts.some(holdsPart)) {
     return failed(
@@ -54,7 +55,7 @@ export function findStore(server: GatedServer, annotation: string | undefined): 
 }
 
 /** Ollama takes OLLAMA_MODELS, else .ollama/models in its home. The image and `envFrom` can set either unseen. */
-function locate(server: GatedServer, mounts: Mount[]): { folder?: string; certain: boolean } {
+function locate(server: Ollama, mounts: Mount[]): { folder?: string; certain: boolean } {
   const { container } = server;
   const [models, home] = [literal(container, 'OLLAMA_MODELS'), literal(container, 'HOME')];
   if (models === undefined || /\b(?:OLLAMA_MODELS|HOME)=/.test(commandLine(container))) return { certain: false };
@@ -68,7 +69,7 @@ function locate(server: GatedServer, mounts: Mount[]): { folder?: string; certai
 }
 
 /** Without HOME, the runtime takes it from the image's list of users, which cannot be read from here. */
-function homes(server: GatedServer, mounts: Mount[]): string[] {
+function homes(server: Ollama, mounts: Mount[]): string[] {
   if (isRoot(server)) return ['/root'];
   const found = mounts.flatMap(({ mountPath }) => {
     const [, above, home = above] = IN_HOME.exec(mountPath) ?? [];
@@ -77,7 +78,7 @@ function homes(server: GatedServer, mounts: Mount[]): string[] {
   return [...new Set(found)];
 }
 
-function share(server: GatedServer, { name, subPath, subPathExpr }: Mount, below: string): Resolved<StoreMount> {
+function share(server: Ollama, { name, subPath, subPathExpr }: Mount, below: string): Resolved<StoreMount> {
   // The gate is never root, so it mounts the models folder itself, past any parent that only root may enter. For
   // another user it must not: the kubelet would make a missing folder, as root, and Ollama could not write to it.
   const direct = isRoot(server);
@@ -105,10 +106,6 @@ function share(server: GatedServer, { name, subPath, subPathExpr }: Mount, below
 }
 
 /** Ollama's own image runs as root. */
-function isRoot({ container, user: { runAsUser, runAsNonRoot } }: GatedServer): boolean {
+function isRoot({ container, user: { runAsUser, runAsNonRoot } }: Ollama): boolean {
   return runAsUser === undefined ? !runAsNonRoot && isOllamaImage(container.image ?? '') : runAsUser === 0;
-}
-
-function contains(folder: string, path: string): boolean {
-  return `${path}/`.startsWith(`${folder}/`);
 }

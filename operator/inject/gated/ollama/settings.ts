@@ -1,0 +1,42 @@
+import { ORIGIN_PATTERN } from '../../../../core/pod/allow-list.ts';
+import { splitList } from '../../../../core/util/text.ts';
+import { unquote, variable } from '../../command.ts';
+import type { Container } from '../../pod.ts';
+
+const MAX_PARALLEL = 1024;
+
+/** The settings of Ollama's that the gate has to share, as it now answers in Ollama's place. */
+export function sharedSettings(container: Container) {
+  const warnings: string[] = [];
+  const count = literal(container, 'OLLAMA_NUM_PARALLEL');
+  const isCount = count !== undefined && /^\d*$/.test(count);
+  if (!isCount)
+    warnings.push(
+      'OLLAMA_NUM_PARALLEL is not written as a number, so the gate runs one request at a time for each model',
+    );
+
+  const written = literal(container, 'OLLAMA_ORIGINS');
+  const all = splitList(written ?? '');
+  const origins = all.filter(ORIGIN_PATTERN.isValid);
+  if (written === undefined || origins.length < all.length)
+    warnings.push(
+      'the gate cannot read all of OLLAMA_ORIGINS: list the origins in annotation modelpin.dev/allow-origin',
+    );
+
+  const unseen = ['OLLAMA_MODELS', 'OLLAMA_NUM_PARALLEL', 'OLLAMA_ORIGINS'].filter(
+    (name) => !variable(container, name),
+  );
+  if (container.envFrom?.length && unseen.length > 0)
+    warnings.push(`the gate cannot see what envFrom sets: if that includes ${unseen.join(' or ')}, repeat it in env`);
+  return { parallel: (isCount && Math.min(Number(count), MAX_PARALLEL)) || undefined, origins, warnings };
+}
+
+/** A variable as Ollama will read it: empty if `env` does not set it, and undefined if it hides the value. */
+export function literal(container: Container, name: string): string | undefined {
+  const entry = variable(container, name);
+  if (entry?.valueFrom) return undefined;
+  const value = (entry?.value ?? '')
+    .slice(0, 4096)
+    .replace(/\$\((\w+)\)/g, (whole, other: string) => variable(container, other)?.value?.slice(0, 1024) ?? whole);
+  return value.includes('$') ? undefined : unquote(value);
+}
