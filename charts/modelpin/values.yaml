@@ -22,7 +22,7 @@ allowedHosts: []
 allowedRegistries: []
 
 # An HTTP proxy for gates' registry traffic, as http://proxy.example.com:3128, with no user or password.
-# For a login, name a Secret in the annotation modelpin.dev/gate-registry-proxy-auth of Ollama's pod.
+# For a login, name a Secret in the annotation modelpin.dev/gate-registry-proxy-auth of the server's pod.
 registryProxy: ""
 
 # The cluster's DNS suffix.

@@ -1,4 +1,4 @@
-import { abbreviator, short } from '../../core/upstream/pin.ts';
+import { abbreviator, serverName, short } from '../../core/upstream/pin.ts';
 import { formatBytes } from '../../core/util/bytes.ts';
 import type { Health, KeptStatus, UnpinnedStatus } from '../../crds/src/status.ts';
 import { count } from '../manifests/problem.ts';
@@ -26,8 +26,9 @@ export const FORMATS = { tree: formatTree, json: formatJson };
 export function formatTree(report: Report): string {
   const { namespace, models, backends, notes } = report;
   const hint = namespace ? '; shared ones live in other namespaces: try -A' : '';
+  const branches = models.map((model) => modelBranch(model, backends));
   const sections = [
-    models.length > 0 ? drawTree('Models', models.map(modelBranch)) : printable(`No models ${where(namespace)}${hint}`),
+    models.length > 0 ? drawTree('Models', branches) : printable(`No models ${where(namespace)}${hint}`),
     backends.length > 0 && drawTree('Backends', backends.map(backendBranch)),
     describeInstallation(report),
     notes.map((note) => printable(`Note: ${note}`)).join('\n'),
@@ -41,12 +42,14 @@ export function formatJson(report: Report): string {
   return JSON.stringify(report, null, 2).replace(/[^\n -~]/g, escaped);
 }
 
-function modelBranch(model: ModelReport): Branch {
+function modelBranch(model: ModelReport, backends: BackendReport[]): Branch {
   const { converged, targets } = model;
   const convergence = converged && (converged.status === 'True' ? 'converged' : `not converged (${converged.reason})`);
   const facts = join(', ', model.model, count(model.contextTokens, 'token'), convergence);
   const inDeliveries = converged?.reason === model.reason && targets.some(({ delivery }) => delivery.length > 0);
-  return resourceBranch(model, facts, targets.map(targetBranch), inDeliveries || explains(targets, model.reason));
+  const near = backends.filter(({ namespace }) => namespace === model.namespace);
+  const branches = targets.map((each) => targetBranch(each, near.find(({ name }) => name === each.backend)?.protocol));
+  return resourceBranch(model, facts, branches, inDeliveries || explains(targets, model.reason));
 }
 
 function backendBranch(backend: BackendReport): Branch {
@@ -55,7 +58,7 @@ function backendBranch(backend: BackendReport): Branch {
   return resourceBranch(
     backend,
     facts,
-    [...replicas.map((replica) => replicaBranch(replica, short)), ...backend.unpinned.map(unpinnedBranch)],
+    [...replicas.map((replica) => replicaBranch(replica, protocol, short)), ...backend.unpinned.map(unpinnedBranch)],
     explains(replicas, backend.reason),
   );
 }
@@ -73,7 +76,7 @@ function resourceBranch(resource: ResourceReport, facts: string, branches: Branc
   };
 }
 
-function targetBranch(target: TargetReport): Branch {
+function targetBranch(target: TargetReport, protocol: string | undefined): Branch {
   const { backend, usable, reason, message, model, pinnedDigests, replicas, delivery } = target;
   const mark = usable && replicas.some((replica) => !replica.usable) ? MARKS.Degraded : markOf(target);
   const show = abbreviator([...pinnedDigests, ...replicas.flatMap(({ digest }) => digest ?? [])]);
@@ -82,7 +85,7 @@ function targetBranch(target: TargetReport): Branch {
   return {
     cells: [`${mark} ${backend}`, join('; ', model && `${model} ${pin}`, cause)],
     children: [
-      ...replicas.map((replica) => replicaBranch(replica, show)),
+      ...replicas.map((replica) => replicaBranch(replica, protocol, show)),
       ...delivery
         .filter(({ state, error, kept }) => state !== 'Converged' || error || kept.length > 0)
         .map(deliveryBranch),
@@ -112,9 +115,9 @@ function unpinnedBranch({ replica, name, bytes = 0, remove }: UnpinnedStatus): B
   return { cells: [`no longer pinned on ${replica}: ${name} (${formatBytes(bytes)}); to remove it: ${remove}`] };
 }
 
-function replicaBranch(replica: ReplicaReport, show: (digest: string) => string): Branch {
+function replicaBranch(replica: ReplicaReport, protocol: string | undefined, show: (digest: string) => string): Branch {
   const { name, usable, reason, message, digest, runtime, gated } = replica;
-  const seen = join(' on ', digest && show(digest), runtime && `Ollama ${runtime}`);
+  const seen = join(' on ', digest && show(digest), runtime && `${serverName(protocol)} ${runtime}`);
   return { cells: [`${markOf(replica)} ${name}`, reason, join(', ', usable ? seen : message, gated && 'gated')] };
 }
 

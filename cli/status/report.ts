@@ -64,7 +64,7 @@ function reportBackend(backend: ListedBackend) {
   };
 }
 
-/** `gated` is null under a model, and for a replica that did not answer as Ollama. */
+/** `gated` is null under a model, and for a replica that did not answer as Ollama, llama-server or a gate. */
 function reportReplica({ name, usable, reason, message, digest, runtime, gated }: ReplicaStatus) {
   return { name, usable, reason, message, digest: digest ?? null, runtime: runtime ?? null, gated: gated ?? null };
 }

@@ -126,9 +126,20 @@ export const deliveryReport = z.object({
   unpinned: z.array(unpinnedModel).optional(),
 });
 
-/** The command has to reach Ollama's own port, as a gate passes no request for such a name. */
-export function removalCommand({ name, secondName }: Pick<UnpinnedModel, 'name' | 'secondName'>): string {
-  return `ollama rm ${name}${secondName ? ` ${secondName}` : ''}`;
+/** A whole path, at least two deep, with nothing that a shell reads and no part that leads upwards. */
+const PLAIN_FOLDER = /^(?=.{1,400}$)(?:\/\.?\w[\w.+@-]*){2,}$/;
+
+/**
+ * To be run in the server's container. Ollama's has to reach Ollama's own port, as a gate passes no request for such a
+ * name. For a folder that is not safe to paste, it is only a comment.
+ */
+export function removalCommand({
+  name,
+  secondName,
+  folder,
+}: Pick<UnpinnedModel, 'name' | 'secondName' | 'folder'>): string {
+  if (folder === undefined) return `ollama rm ${name}${secondName ? ` ${secondName}` : ''}`;
+  return PLAIN_FOLDER.test(folder) ? `rm -r ${folder}` : '# remove its folder in modelpin/ of the store';
 }
 
 export type KeptModel = z.output<typeof keptModel>;

@@ -16,6 +16,7 @@ import type { KeptStatus, ReplicaDelivery } from '../../crds/src/status.ts';
 import { compare } from '../compile/claims.ts';
 import type { Problem } from '../compile/resources.ts';
 
+const VERSION_PATH = '/api/version';
 const MAX_REPORT_BYTES = 4 * 2 ** 20;
 const MAX_ERROR = 512;
 const MAX_KEPT = 8;
@@ -47,6 +48,14 @@ export interface GateReply {
   hasTable: boolean;
   /** An error here does not keep the gate from listing its models. */
   report: DeliveryReport | UpstreamError;
+}
+
+/** By its header: llama-server has no such route, but llama-swap has one of its own. */
+export async function hasGate(connection: Connection): Promise<boolean> {
+  const { status } = await readReply(connection, { method: 'GET', path: VERSION_PATH });
+  // That may be a proxy's answer for a gate that is down.
+  if (!connection.isGate && status >= 500) throw statusError(status, VERSION_PATH);
+  return connection.isGate;
 }
 
 /** Undefined if the server is no gate. */

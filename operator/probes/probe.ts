@@ -1,5 +1,5 @@
 import { canonicalName } from '../../core/table/model-name.ts';
-import type { Backend } from '../../core/table/table.ts';
+import { type Backend, reportsDigests } from '../../core/table/table.ts';
 import { type Access, accessTo } from '../../core/upstream/access.ts';
 import { Connection } from '../../core/upstream/connection.ts';
 import type { Credentials } from '../../core/upstream/credential.ts';
@@ -16,6 +16,7 @@ import {
   findingsOf,
   type GateAnswer,
   type GateReply,
+  hasGate,
   progressOf,
   type StoreFindings,
   type WantedDigests,
@@ -36,6 +37,8 @@ const FAILURES: Partial<Record<UpstreamErrorKind, Failure>> = {
 export type ProbeResult = { name: string } & (
   | { state: 'NotProbed'; message?: string }
   | { state: 'Reachable' }
+  /** A llama-server that answers by itself. It tells no digest, so it is not used. */
+  | { state: 'NotGated' }
   | { state: Failure; message: string }
   | ({ state: 'Listed'; runtime: string; tags: Tags; gated: boolean; gateRelease?: string | undefined } & StoreFindings)
 );
@@ -46,7 +49,7 @@ type TrainedTokens = Map<string, number | undefined>;
 export interface BackendProbe {
   /** Of the ready replicas. */
   results: ProbeResult[];
-  /** The others, with the version of Ollama where a gate told it. */
+  /** The others, with the server's version where a gate told it. */
   notReady?: { name: string; runtime: string | undefined }[];
   trainedTokens: TrainedTokens;
   /** Of all replicas, if a pin has `delivery`. */
@@ -77,6 +80,7 @@ type RoundContext = ProbeContext & { access: Access };
 interface Visit {
   replica: Replica;
   runtime?: string;
+  lacksGate?: boolean;
   gate?: GateReply | undefined;
   tags?: Tags;
   findings?: StoreFindings;
@@ -114,11 +118,13 @@ async function visitAll(plan: ProbePlan, context: RoundContext): Promise<Visit[]
 /** Asks one replica, and notes its answers in `seen`. */
 async function visit(seen: Visit, { backend, pins, wanted }: ProbePlan, context: RoundContext): Promise<void> {
   const { url, notReady } = seen.replica;
-  const isOllama = backend.protocol === 'Ollama';
+  const lists = reportsDigests(backend.protocol);
   // A gate is not Ready while it delivers, or if it is new and its server is outside `runtimeVersion`.
-  if (url === undefined || (notReady && !(isOllama && (backend.runtimeVersion || wanted?.size)))) return;
+  if (url === undefined || (notReady && !(lists && (backend.runtimeVersion || wanted?.size)))) return;
 
-  async function askOllama(connection: Connection): Promise<void> {
+  async function askForList(connection: Connection): Promise<void> {
+    if (backend.protocol === 'LlamaServer') seen.lacksGate = !(await hasGate(connection));
+    if (seen.lacksGate) return;
     // First, since only a known gate is shown the token and asked for the server's names.
     seen.runtime = await readVersion(connection);
     // Before the list, so that no model is seen as delivered and yet as missing.
@@ -134,18 +140,18 @@ async function visit(seen: Visit, { backend, pins, wanted }: ProbePlan, context:
     seen.findings = findingsOf(report, pinned);
   }
 
-  /** A gate reports also while its Ollama is down. Its 401 has shown it to be a gate, so the token goes next. */
+  /** A gate reports also while its server is down. Its 401 has shown it to be a gate, so the token goes next. */
   async function askGateAlone(connection: Connection): Promise<void> {
     seen.gate = await askGate(connection);
     if (isRefusal(seen.gate?.report)) seen.gate = await askGate(connection);
   }
 
   try {
-    if (isOllama) await withConnection({ url }, context, askOllama);
+    if (lists) await withConnection({ url }, context, askForList);
     else await withConnection(openAiRoot({ url }), context, (connection) => askModels(connection, backend.query));
   } catch (error) {
     seen.error = transportError(error);
-    if (isOllama && !seen.runtime && wanted?.size) await withConnection({ url }, context, askGateAlone).catch(() => {});
+    if (lists && !seen.runtime && wanted?.size) await withConnection({ url }, context, askGateAlone).catch(() => {});
   }
 }
 
@@ -155,9 +161,10 @@ function isRefusal(error: unknown): error is UpstreamError {
 
 type Explain = (error: UpstreamError) => UpstreamError;
 
-function resultOf({ replica, runtime, gate, tags, findings, error }: Visit, explain: Explain): ProbeResult {
+function resultOf({ replica, runtime, lacksGate, gate, tags, findings, error }: Visit, explain: Explain): ProbeResult {
   const { name, url } = replica;
   if (url === undefined) return { name, state: 'NotProbed' };
+  if (lacksGate) return { name, state: 'NotGated' };
   if (error) {
     const { kind, message } = explain(error);
     // Pods have their own Secret and token, so they may well be served.
@@ -192,6 +199,7 @@ function explained(error: UpstreamError, { id, backend }: ProbePlan, tokens: Pro
 async function readTrainedTokens(plan: ProbePlan, visits: Visit[], context: RoundContext): Promise<TrainedTokens> {
   const accepted = new Set(plan.pins.flatMap(({ digests }) => digests ?? []));
   const trained = new Map([...plan.known].filter(([digest]) => accepted.has(digest)));
+  const listed = new Map<string, number>();
 
   for (const { replica, runtime, gate, tags, error } of visits) {
     if (error || !replica.url || !runtime || !tags) continue;
@@ -199,9 +207,12 @@ async function readTrainedTokens(plan: ProbePlan, visits: Visit[], context: Roun
     for (const pin of plan.pins) {
       const { listing, drift } = judgePin(pin, runtime, tags);
       if (drift) continue;
-      if (plan.known.has(listing.digest)) trained.set(listing.digest, plan.known.get(listing.digest));
-      if (listing.trained_tokens) trained.set(listing.digest, listing.trained_tokens);
-      if (!trained.has(listing.digest)) unknown.set(listing.digest, pin);
+      const { digest, trained_tokens: tokens } = listing;
+      // Before llama-server it is also bounded by that replica's own window, so replicas may differ.
+      if (tokens) listed.set(digest, Math.min(tokens, listed.get(digest) ?? tokens));
+      if (listed.has(digest)) trained.set(digest, listed.get(digest));
+      else if (plan.known.has(digest)) trained.set(digest, plan.known.get(digest));
+      if (!trained.has(digest)) unknown.set(digest, pin);
     }
     // A gate reads the cards itself and lists the lengths. Asking it would count as a caller's use.
     if (unknown.size === 0 || gate) continue;

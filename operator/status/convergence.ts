@@ -1,33 +1,38 @@
 // How far a pin's `delivery` is: on each replica, and as a whole.
 import { digestOf } from '../../core/registry/manifest.ts';
-import type { Target } from '../../core/table/table.ts';
 import { judgePin, short } from '../../core/upstream/pin.ts';
 import type { Condition, ReplicaDelivery, TargetStatus } from '../../crds/src/status.ts';
-import type { CompiledModel } from '../compile/model.ts';
+import type { CompiledModel, CompiledTarget } from '../compile/model.ts';
 import type { Problem } from '../compile/resources.ts';
 import { type DeliveryProbe, deliveryKey, type Progress } from '../probes/delivery.ts';
 import type { ProbeResult } from '../probes/probe.ts';
 import { combine, type Pending } from './conditions.ts';
-import { GET_A_GATE, strayManifests } from './delivery-warnings.ts';
+import { strayManifests } from './delivery-warnings.ts';
 import type { ModelFacts, TargetFacts } from './facts.ts';
-import { listed, MAX_LISTED } from './health.ts';
+import { getAGate, listed, MAX_LISTED } from './health.ts';
 
 export type Convergence = Pick<Condition, 'status' | 'reason' | 'message'> & {
   /** A gate is at work, or has failed. That says more than a model that is missing. */
   explains?: boolean;
 };
 
+type Place = NonNullable<CompiledTarget['value']>;
+
+/** The gate's words for a server that failed a call. */
+const SERVER_ERRORS = ['OllamaError', 'ServerError'];
+/** Someone has to start llama-server again, with the pin's files. */
+const RESTARTS = ['FilesMismatch', 'RestartNeeded'];
 const STATES = ['Failed', 'Delivering', 'Waiting', 'Unreachable', 'NotProbed', 'Converged'];
 
 const failure = (reason: string, message: string): Progress => ({ state: 'Failed', error: { reason, message } });
 const waiting = (message: string): Progress => ({ state: 'Waiting', message });
 
 /** How far each replica's delivery is. The failed ones come first. */
-export function replicaDeliveries(model: CompiledModel, target: Target, facts: TargetFacts): ReplicaDelivery[] {
+export function replicaDeliveries(model: CompiledModel, place: Place, facts: TargetFacts): ReplicaDelivery[] {
   const { deliveries = [], results } = facts.lastProbe;
   const byName = new Map(results.map((result) => [result.name, result]));
   return deliveries
-    .map((answer) => ({ name: answer.name, ...progressOf(model, target, facts, answer, byName.get(answer.name)) }))
+    .map((answer) => ({ name: answer.name, ...progressOf(model, place, facts, answer, byName.get(answer.name)) }))
     .sort((a, b) => rank(a) - rank(b))
     .slice(0, MAX_LISTED);
 }
@@ -39,7 +44,7 @@ function rank(replica: ReplicaDelivery): number {
 /** `result` is undefined for a replica that is not ready. */
 function progressOf(
   model: CompiledModel,
-  target: Target,
+  { target, backend }: Place,
   { noRoomForDelivery, lastProbe }: TargetFacts,
   answer: DeliveryProbe,
   result: ProbeResult | undefined,
@@ -58,14 +63,14 @@ function progressOf(
       if (holds) return { state: 'Converged' };
       if (down) return { state: 'Unreachable', message: down };
       if (!result) return waiting('it is not ready');
-      return failure('NotGated', `it has no gate to deliver the model: ${GET_A_GATE}`);
+      return failure('NotGated', `it has no gate to deliver the model: ${getAGate(backend)}`);
     case 'Reported': {
       if (noRoomForDelivery) return failure('TableOverflow', "its gate's table has no room for spec.delivery");
       const reported = answer.pins.get(deliveryKey(model.id, target.model));
       if (!reported) return waiting("its gate does not have this pin's table yet");
       const silent =
         down !== undefined || lastProbe.notReady?.some(({ name, runtime }) => name === answer.name && !runtime);
-      if (silent && reported.error?.reason === 'OllamaError')
+      if (silent && reported.error && SERVER_ERRORS.includes(reported.error.reason))
         return { state: 'Unreachable', message: reported.error.message };
       if (reported.state !== 'Converged' || holds || !result) return withCause(reported, model);
       return down ? { state: 'Unreachable', message: down } : waiting('its gate has yet to repair the model');
@@ -106,9 +111,23 @@ export function convergenceOf(targets: readonly TargetStatus[], ready: Problem &
 /** The replicas that hold up a generation. One that is asleep or away does not, and nor does one that cannot be asked. */
 export function pendingReplicas(facts: ModelFacts, targets: readonly TargetStatus[]): Pending | undefined {
   const behind = problemsOf(targets).filter(({ state }) => state !== 'Unreachable' && state !== 'NotProbed');
-  const hopeless = behind.filter(({ reason, digest }) => needsEdit(reason, digest, facts));
+  const hopeless = behind.filter(
+    ({ reason, digest }) => needsEdit(reason, digest, facts) || needsRestart(reason, facts, targets),
+  );
   if (hopeless.length > 0) return { ...combine(hopeless), terminal: true };
   return behind.length > 0 ? { ...combine(behind), terminal: false } : undefined;
+}
+
+/**
+ * A commit that changes both a pin and its server's files has the old pod report this until the new one takes over. So
+ * it does not count while a pod is starting that has not failed in that way.
+ */
+export function needsRestart(reason: string, facts: ModelFacts, targets: readonly TargetStatus[]): boolean {
+  if (!RESTARTS.includes(reason)) return false;
+  return targets.every(({ delivery = [] }, at) => {
+    const failed = delivery.filter(({ error }) => error && RESTARTS.includes(error.reason)).map(({ name }) => name);
+    return (facts.targets[at]?.lastProbe.notReady ?? []).every(({ name }) => failed.includes(name));
+  });
 }
 
 /** The spec is asked too, since a gate reports a failure for some seconds after the edit that mends it. */

@@ -1,12 +1,10 @@
 import { digestOf } from '../../core/registry/manifest.ts';
-import { GATE_LABEL } from '../../core/table/gate.ts';
 import { short } from '../../core/upstream/pin.ts';
 import type { TargetStatus, Warning } from '../../crds/src/status.ts';
 import type { CompiledModel } from '../compile/model.ts';
 import type { ModelFacts } from './facts.ts';
-import { listed } from './health.ts';
+import { getAGate, isBare, listed } from './health.ts';
 
-export const GET_A_GATE = `label Ollama's pod ${GATE_LABEL}, or restart it if it has the label`;
 const LOCK = "'modelpin pin --lock' writes it";
 
 /** Warns of anything that would stop a lost model from being delivered again, even while the model is in place. */
@@ -30,9 +28,10 @@ export function* deliveryWarnings(facts: ModelFacts, targets: readonly TargetSta
 
   for (const [at, { backend, delivery }] of targets.entries()) {
     const { results = [] } = facts.targets[at]?.lastProbe ?? {};
-    const bare = results.filter((each) => each.state === 'Listed' && !each.gated).map(({ name }) => name);
-    if (delivery && bare.length > 0) {
-      const message = `${backend}: nothing is delivered or repaired on ${listed(bare)}: ${GET_A_GATE}`;
+    const bare = results.filter(isBare).map(({ name }) => name);
+    const compiled = model.targets[at]?.value;
+    if (delivery && compiled && bare.length > 0) {
+      const message = `${backend}: nothing is delivered or repaired on ${listed(bare)}: ${getAGate(compiled.backend)}`;
       yield { reason: 'NotGated', message };
     }
   }

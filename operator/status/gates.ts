@@ -6,7 +6,7 @@ import manifest from '../../package.json' with { type: 'json' };
 import type { CompiledBackend } from '../compile/backend.ts';
 import type { Problem } from '../compile/resources.ts';
 import type { BackendProbe } from '../probes/probe.ts';
-import { listed, MAX_MESSAGE } from './health.ts';
+import { isBare, labelAdvice, listed, MAX_MESSAGE } from './health.ts';
 
 export const GATE_PROBLEMS = ['NotGated', 'GateMislabelled', 'GateHeldBack', 'GateOutdated'] as const;
 
@@ -22,10 +22,10 @@ export function gateProblems(
   labels: GateLabels,
 ): Problem[] {
   const answered = results.filter((result) => result.state === 'Listed');
-  const bare = gate ? answered.filter(({ gated }) => !gated) : [];
+  const bare = gate ? results.filter(isBare) : [];
   const noGate = (names: string) => `no gate on ${names}, so spec.gate does not hold there`;
   const drifts = notReady.flatMap(({ name, runtime }) => {
-    const drift = runtime === undefined ? undefined : runtimeDrift(runtime, backend.runtimeVersion);
+    const drift = runtime === undefined ? undefined : runtimeDrift(runtime, backend.runtimeVersion, backend.protocol);
     return drift ? { name, ...drift } : [];
   });
   return [
@@ -37,7 +37,7 @@ export function gateProblems(
     ...about(
       'NotGated',
       bare.filter(({ name }) => !labels.has(name)),
-      (names) => `${noGate(names)}: label Ollama's pod ${GATE_LABEL}`,
+      (names) => `${noGate(names)}: ${labelAdvice(backend)}`,
     ),
     ...about(
       'GateMislabelled',

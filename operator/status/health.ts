@@ -1,3 +1,4 @@
+import { GATE_LABEL } from '../../core/table/gate.ts';
 import { canonicalName } from '../../core/table/model-name.ts';
 import type { Backend } from '../../core/table/table.ts';
 import { judgePin, type Pin, runtimeDrift } from '../../core/upstream/pin.ts';
@@ -21,21 +22,39 @@ export function unusable({ reason, message }: Problem): Health {
   return { usable: false, reason, message: clip(message, MAX_MESSAGE) };
 }
 
+export function labelAdvice({ protocol, name }: Backend): string {
+  return protocol === 'LlamaServer' ? `label its pod ${GATE_LABEL}: ${name}` : `label Ollama's pod ${GATE_LABEL}`;
+}
+
+export function getAGate(backend: Backend): string {
+  return `${labelAdvice(backend)}, or restart it if it has the label`;
+}
+
+/** Whether a server answered with no gate before it. */
+export function isBare(result: ProbeResult): boolean {
+  return result.state === 'NotGated' || (result.state === 'Listed' && !result.gated);
+}
+
 /** Judges a probe result against one pin or, with no pin, against the backend's own spec. */
-export function replicaStatus(probeResult: ProbeResult, { runtimeVersion }: Backend, pin?: Pin): ReplicaStatus {
+export function replicaStatus(probeResult: ProbeResult, backend: Backend, pin?: Pin): ReplicaStatus {
   const { name } = probeResult;
+  const { runtimeVersion, protocol } = backend;
   switch (probeResult.state) {
     case 'NotProbed':
       return { name, ...usable('NotProbed', probeResult.message ?? 'only the consuming pod can reach it') };
     case 'Reachable':
       return { name, ...(pin ? UNVERIFIED : REACHABLE) };
+    case 'NotGated': {
+      const message = `it has no gate, and only a gate can tell which files llama-server has loaded: ${getAGate(backend)}`;
+      return { name, gated: false, ...unusable({ reason: 'NotGated', message }) };
+    }
     case 'Listed': {
       const { runtime, tags, gated, refused } = probeResult;
       if (!pin) {
-        const drift = runtimeDrift(runtime, runtimeVersion);
+        const drift = runtimeDrift(runtime, runtimeVersion, protocol);
         return { name, runtime, gated, ...(drift ? unusable(drift) : REACHABLE) };
       }
-      const { listing, drift } = judgePin({ ...pin, runtimeVersion }, runtime, tags);
+      const { listing, drift } = judgePin({ ...pin, runtimeVersion, protocol }, runtime, tags);
       const refusal = listing ? undefined : refused?.get(canonicalName(pin.model));
       const health = drift ? unusable(refusal ?? drift) : pin.digests ? VERIFIED : UNVERIFIED;
       return { name, runtime, digest: listing?.digest, ...health };

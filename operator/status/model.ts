@@ -3,7 +3,7 @@ import type { Health, ModelStatus, TargetStatus } from '../../crds/src/status.ts
 import type { CompiledModel, CompiledTarget } from '../compile/model.ts';
 import type { Problem } from '../compile/resources.ts';
 import { combine, commonStatus, deliveryHealth, isTerminal, pendingTable, type StatusContext } from './conditions.ts';
-import { convergenceOf, pendingReplicas, replicaDeliveries } from './convergence.ts';
+import { convergenceOf, needsRestart, pendingReplicas, replicaDeliveries } from './convergence.ts';
 import type { ModelFacts, TargetFacts } from './facts.ts';
 import { backendHealth, countUsable, listReplicas, replicaStatus, unusable, usable } from './health.ts';
 import { describeClashes, warningsOf } from './warnings.ts';
@@ -21,7 +21,8 @@ export function summariseModel(facts: ModelFacts, context: StatusContext): Model
   const cause = clash ?? (!health.usable && converged?.explains ? converged : undefined);
   const ready = cause ? unusable(cause) : health;
   const behind = pendingReplicas(facts, targets);
-  const terminal = clash !== undefined || faults.every(isTerminal) || behind?.terminal === true;
+  const isHopeless = faults.every((fault) => isTerminal(fault) || needsRestart(fault.reason, facts, targets));
+  const terminal = clash !== undefined || isHopeless || behind?.terminal === true;
   const pending = ready.usable ? (behind ?? pendingTable(delivery, context)) : { ...ready, terminal };
   const delivered = deliveryHealth(delivery);
   const warnings = warningsOf(facts, targets);
@@ -70,7 +71,7 @@ function targetStatus(
     pinnedDigests: target.digests ?? undefined,
     pinnedRuntime: backend.runtimeVersion,
     replicas,
-    delivery: isDelivered ? replicaDeliveries(model, target, facts) : undefined,
+    delivery: isDelivered ? replicaDeliveries(model, value, facts) : undefined,
   };
 }
 

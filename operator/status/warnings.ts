@@ -53,8 +53,11 @@ function* targetWarnings(
 
   const trained = Math.min(...serving.flatMap(({ digest = '' }) => facts.lastProbe.trainedTokens.get(digest) ?? []));
   if (tokens > trained) {
-    const message = `context.tokens is ${tokens}, but the model was trained on ${trained}, and Ollama uses no more`;
-    yield ['WindowTooLarge', message];
+    const limit =
+      backend.protocol === 'LlamaServer'
+        ? `llama-server gives a request ${trained}: the model was trained on no more, or --ctx-size leaves no more for each slot`
+        : `the model was trained on ${trained}, and Ollama uses no more`;
+    yield ['WindowTooLarge', `context.tokens is ${tokens}, but ${limit}`];
   }
 
   const otherWindows = facts.sameWeights.flatMap(({ id, value }) =>
@@ -66,6 +69,7 @@ function* targetWarnings(
     if (!target.digests || backend.gate || !partsRequests(mesh, backend)) continue;
     yield ['MeshRefused', `meshed pods do not use it, as ${meshRefusal(mesh)}`];
   }
+  if (backend.protocol !== 'Ollama') return;
   yield* runnerWarnings(model.value, target, facts);
 
   const old = serving.flatMap(({ name, runtime }) =>

@@ -33,7 +33,7 @@ groups:
           summary: Direct calls to a gate are failing.
           description: >-
             {{ $value | humanizePercentage }} of the direct calls to {{ $labels.namespace }}/{{ $labels.gate }} fail.
-            The gate's log, in Ollama's pod, says why.
+            The gate's log, in the server's pod, says why.
 
       - alert: ModelpinModelUnavailable
         expr: max by (model) (modelpin_operator_model_ready) == 0
@@ -78,9 +78,9 @@ groups:
         for: 15m
         labels: { severity: warning }
         annotations:
-          summary: A rollout of Ollama has stopped.
+          summary: A rollout of a model server has stopped.
           description: >-
-            A new pod of {{ $labels.backend }} runs an Ollama outside runtimeVersion, and is not Ready. Change the image
+            A new pod of {{ $labels.backend }} runs a server outside runtimeVersion, and is not Ready. Change the image
             or runtimeVersion.
 
       - alert: ModelpinGateOutdated

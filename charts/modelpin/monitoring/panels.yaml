@@ -43,7 +43,7 @@ rows:
           "{{backend}}: {{reason}}": sum by (backend, reason) (rate(modelpin_attempt_failures_total{APPS, MODELS}[$__rate_interval]))
       - title: Prompts too long
         unit: reqps
-        description: Refused, where a bare server would have cut them.
+        description: Refused, where a bare Ollama would have cut them.
         queries:
           "{{model}}": sum by (model) (rate(modelpin_budget_refusals_total{APPS, MODELS}[$__rate_interval]))
 

@@ -21,7 +21,9 @@ const UNSUPPORTED: [Setting, advice: string][] = [
   ['privateKey', USE_GATE_TLS],
   ['apiPrefix', 'remove it, and have the Ingress or route take the prefix off'],
 ];
-const SET_IN_SCRIPT = /\bLLAMA_(?:ARG_(?:HOST|PORT|API_PREFIX|API_KEY_FILE|SSL_\w+|MODELS_PRESET)|API_KEY)(?==)/;
+/** Anywhere in a script, which may gather flags in a variable before it names the server. */
+const SET_IN_SCRIPT =
+  /--(?:host|port|api[-_](?:key|prefix)|ssl[-_](?:cert|key)[-_]file)\b|\bLLAMA_(?:ARG_(?:HOST|PORT|API_\w{1,20}|SSL_\w{1,20}|MODELS_PRESET)|API_KEY)(?==)/;
 
 export interface Address {
   port: number;
@@ -81,12 +83,10 @@ function obstacle(launch: Launch): string | undefined {
   }
   if (launch.given.get('host')?.endsWith('.sock'))
     return 'has llama-server listen on a Unix socket, and the gate takes the place of a port: give it --host and --port';
-  if (launch.start !== undefined) return undefined;
-  const [flag] = (['host', 'port'] as const).filter((each) => launch.given.positions(each).length > 0);
-  const inScript = flag ? `--${flag}` : SET_IN_SCRIPT.exec(commandLine(launch.container))?.[0];
+  const inScript = launch.start === undefined ? SET_IN_SCRIPT.exec(commandLine(launch.container))?.[0] : undefined;
   return (
     inScript &&
-    `sets ${inScript} in a script, which injection does not edit: set it as a LLAMA_ARG_ variable in env, or run llama-server with no shell`
+    `sets ${inScript} in a script, which injection does not edit: set its variable in env instead, or run llama-server with no shell`
   );
 }
 
