@@ -17,7 +17,7 @@ import { TOOLS } from './pins.js';
  */
 function onCluster(suite) {
   return {
-    tools: ['node', 'kubectl', 'helm', 'kind', 'nginx', 'crane'],
+    tools: ['node', 'kubectl', 'helm', 'kind', 'nginx', 'crane', 'llama.cpp'],
     steps: (args) => [
       ['node', 'scripts/build.ts'],
       ['node', 'scripts/e2e/main.ts', suite, ...args],
