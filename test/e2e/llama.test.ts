@@ -107,7 +107,7 @@ describe('started with one model', () => {
       generate(host, name, { prompt: 'x'.repeat(600) }),
       { url: `http://${status.podIP}:21434/health`, method: 'GET' },
     ]);
-    expect([tooLong.status, roundTheGate.error]).toEqual([400, 'ECONNREFUSED']);
+    expect([tooLong.status, roundTheGate.error]).toEqual([413, 'ECONNREFUSED']);
     const metrics = await kubectl('get', '--raw', `/api/v1/namespaces/${HOME}/services/${name}:11434/proxy/metrics`);
     expect(metrics).toContain('llamacpp:prompt_tokens_total');
   });
