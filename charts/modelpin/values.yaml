@@ -96,7 +96,8 @@ networkPolicy:
     - ports:
         - { protocol: UDP, port: 53 }
         - { protocol: TCP, port: 53 }
-  # What the operator probes: the pods' own ports, not their Services'. Add a rule for each of allowedHosts.
+  # What the operator probes: the pods' own ports, not their Services'. Add llama-server's, which is usually 8080,
+  # and a rule for each of allowedHosts.
   backends:
     - to:
         - namespaceSelector: {}

@@ -127,7 +127,7 @@ export const deliveryReport = z.object({
 });
 
 /** A whole path, at least two deep, with nothing that a shell reads and no part that leads upwards. */
-const PLAIN_FOLDER = /^(?=.{1,400}$)(?:\/\.?\w[\w.+@-]*){2,}$/;
+const PLAIN_FOLDER = /^(?=.{1,400}$)(?:\/\.?[\w-][\w.+@-]*){2,}$/;
 
 /**
  * To be run in the server's container. Ollama's has to reach Ollama's own port, as a gate passes no request for such a
