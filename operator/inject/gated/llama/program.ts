@@ -85,7 +85,10 @@ export function isUnifiedImage({ image }: Container): boolean {
   return name === 'llama-swap' && tag.startsWith('unified');
 }
 
+/** Undefined if the pod does not show it. With a wrong one, the gate would check another file than the server loads. */
 export function workingDirectory(container: Container): string | undefined {
+  const { start, named } = programOf(container);
+  if (start === undefined && (!named || /\b(?:cd|pushd)\s/.test(commandLine(container)))) return undefined;
   if (container.workingDir) return container.workingDir;
   if (isUnifiedImage(container)) return '/models';
   return isOfficialImage(container) ? '/app' : undefined;

@@ -374,6 +374,7 @@ test.each([
   [{ args: ['-m', '/opt/a.gguf'] }, {}, 'on no volume'],
   [{ args: MODEL }, { mounts: { '/models': [{ secret: {} }] } }, 'on no volume'],
   [{ image: 'own', command: ['llama-server', '-m', 'a.gguf'] }, {}, 'set workingDir'],
+  [{ ...script('cd /other; llama-server -m a.gguf'), workingDir: '/models' }, {}, 'the whole path'],
   [{ args: MODEL }, { others: [{ ...llama, name: 'second' }] }, 'gate-container to llama or second'],
   [{ image: 'ghcr.io/ggml-org/llama.cpp:light' }, {}, 'no container seems'],
   [{ args: ['-c', '4096'] }, {}, 'context.tokens'],
