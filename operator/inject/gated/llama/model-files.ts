@@ -37,7 +37,8 @@ export function modelFiles(launch: Launch, mounts: readonly ServerMount[]): Reso
 function unreadable(path: string | undefined, launch: Launch, mounts: readonly ServerMount[]): string | undefined {
   if (!path || isHidden(path)) return undefined;
   const folder = path.startsWith('/') ? '/' : workingDirectory(launch.container);
-  if (!folder) return `${quoted(path)} is relative to a folder that the pod does not show: set workingDir, or give the whole path`;
+  if (!folder)
+    return `${quoted(path)} is relative to a folder that the pod does not show: set workingDir, or give the whole path`;
   if (isShared(mounts, posix.resolve('/', folder, path))) return undefined;
   return `${quoted(path)} is on no volume that it can read: ${ADVICE}`;
 }
