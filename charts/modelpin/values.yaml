@@ -22,7 +22,7 @@ allowedHosts: []
 allowedRegistries: []
 
 # An HTTP proxy for gates' registry traffic, as http://proxy.example.com:3128, with no user or password.
-# For a login, name a Secret in the annotation modelpin.dev/gate-registry-proxy-auth of Ollama's pod.
+# For a login, name a Secret in the annotation modelpin.dev/gate-registry-proxy-auth of the server's pod.
 registryProxy: ""
 
 # The cluster's DNS suffix.
@@ -96,7 +96,8 @@ networkPolicy:
     - ports:
         - { protocol: UDP, port: 53 }
         - { protocol: TCP, port: 53 }
-  # What the operator probes: the pods' own ports, not their Services'. Add a rule for each of allowedHosts.
+  # What the operator probes: the pods' own ports, not their Services'. Add llama-server's, which is usually 8080,
+  # and a rule for each of allowedHosts.
   backends:
     - to:
         - namespaceSelector: {}
