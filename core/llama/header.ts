@@ -6,9 +6,9 @@ import { clip } from '../util/text.ts';
 const POOLING = { none: 0, rank: 4 };
 /** The spellings by which llama.cpp finds the tokens around a gap to fill, where no key names them. */
 const GAP_TOKENS = {
-  pre: /^(<\|fim_prefix\|>|<fim[-_]prefix>|<｜fim▁begin｜>|▁?<PRE>|<\|code_prefix\|>)$/,
-  suf: /^(<\|fim_suffix\|>|<fim[-_]suffix>|<｜fim▁hole｜>|▁?<SUF>|<\|code_suffix\|>)$/,
-  mid: /^(<\|fim_middle\|>|<fim[-_]middle>|<｜fim▁end｜>|▁?<MID>|<\|code_middle\|>)$/,
+  pre: /^(<\|fim_prefix\|>|<fim[-_]prefix>|<\uff5cfim\u2581begin\uff5c>|\u2581?<PRE>|<\|code_prefix\|>)$/,
+  suf: /^(<\|fim_suffix\|>|<fim[-_]suffix>|<\uff5cfim\u2581hole\uff5c>|\u2581?<SUF>|<\|code_suffix\|>)$/,
+  mid: /^(<\|fim_middle\|>|<fim[-_]middle>|<\uff5cfim\u2581end\uff5c>|\u2581?<MID>|<\|code_middle\|>)$/,
 };
 const MAX_TEXT = 1024;
 
