@@ -76,8 +76,10 @@ export function verifyUnlessGate(since: number): Verifier {
     }
     if (transport.isGate) {
       const drift = runtimeDrift(runtime.version, runtimeVersion, protocol);
-      if (drift) throw new UpstreamError('drift', drift.message);
-      return undefined;
+      if (!drift) return undefined;
+      // The server may change while the connection to its gate lasts.
+      session.runtime = undefined;
+      throw new UpstreamError('drift', drift.message);
     }
     if (protocol === 'LlamaServer') throw noGate();
     const recalled = session.recall(target.spec, target.backend, since);

@@ -1,19 +1,17 @@
 import type { PinReport } from '../../core/table/delivery.ts';
-import { messageOf } from '../../core/util/errors.ts';
 import { shared } from '../../core/util/shared.ts';
 import { settledWithin, startTimeout } from '../../core/util/wait.ts';
-import type { DeliveredPin } from '../../delivery/pins.ts';
 import type { Reconciler } from '../../delivery/reconciler.ts';
 import type { Preload } from './options.ts';
 import { JOB_WAIT_MS } from './options.ts';
+import { Preloading } from './preloading.ts';
 
 /** One name in a gate: when its passes run, what requests wait for, and its preloading. */
 export class DeliveredModel {
   readonly reconciler: Reconciler;
   /** Resolves at the end of a pass that began after the call. It never rejects. */
   readonly reconcile = shared(() => this.#pass());
-  readonly #preload: Preload;
-  #preloaded: { pin: DeliveredPin; done: boolean; problem?: string } | undefined;
+  readonly #preloading: Preloading;
   /** As it was at the end of the last pass, by when a preload or a fallback has begun. */
   #settled = false;
   readonly #watched = new WeakSet<Promise<void>>();
@@ -22,12 +20,12 @@ export class DeliveredModel {
 
   constructor(reconciler: Reconciler, preload: Preload) {
     this.reconciler = reconciler;
-    this.#preload = preload;
+    this.#preloading = new Preloading(preload);
   }
 
   /** True once this model no longer blocks readiness. */
   get settled(): boolean {
-    return this.#settled && this.#preloaded?.done !== false;
+    return this.#settled && this.#preloading.settled;
   }
 
   /** Resolves when the model has been put right, or when waiting longer is not worth a request's while. */
@@ -44,9 +42,10 @@ export class DeliveredModel {
   }
 
   reports(): PinReport[] {
-    const problem = this.#preloaded?.problem;
-    const warning = problem && { error: { reason: 'PreloadFailed', message: problem } };
-    return this.reconciler.reports().map((report) => (warning && !report.error ? { ...report, ...warning } : report));
+    const { warning } = this.#preloading;
+    return this.reconciler
+      .reports()
+      .map((report) => (warning && !report.error ? { ...report, error: warning } : report));
   }
 
   stop(): void {
@@ -58,28 +57,14 @@ export class DeliveredModel {
   async #pass(): Promise<void> {
     await this.reconciler.pass();
     if (this.#stopped) return;
-    const { download, finishing, retryAt, holds, failedForGood } = this.reconciler.state;
+    const { download, finishing, retryAt, holds, failedForGood, converged, wanted } = this.reconciler.state;
     clearTimeout(this.#timer);
     if (retryAt) this.#timer = startTimeout(this.reconcile, Math.max(0, retryAt - performance.now()) + 1);
     for (const { ended } of [download ?? [], finishing ?? []].flat()) {
       if (!this.#watched.has(ended)) void ended.then(this.reconcile);
       this.#watched.add(ended);
     }
-    this.#loadOnce();
+    this.#preloading.follow(converged ? wanted?.pins.find(({ delivery }) => delivery.preload) : undefined);
     this.#settled = holds || failedForGood;
-  }
-
-  /** Again after a change of the pin, a repair or an outage of Ollama, but not when it was merely unloaded. */
-  #loadOnce(): void {
-    const { converged, wanted } = this.reconciler.state;
-    const pin = converged ? wanted?.pins.find(({ delivery }) => delivery.preload) : undefined;
-    if (pin === this.#preloaded?.pin) return;
-    const preloaded = pin && { pin, done: false };
-    this.#preloaded = preloaded;
-    if (!preloaded) return;
-    this.#preload(preloaded.pin).then(
-      () => Object.assign(preloaded, { done: true }),
-      (error: unknown) => Object.assign(preloaded, { done: true, problem: messageOf(error) }),
-    );
   }
 }

@@ -49,7 +49,7 @@ export interface Hold {
 }
 
 /** Throws unless the pin can be served now. */
-export function modelOf({ model, problem, pending }: Standing, target: Target): ServedModel {
+export function modelOf({ model, problem, pending }: Standing, target: Pick<Target, 'model'>): ServedModel {
   if (pending) throw new NotReady(pending);
   if (problem) throw new UpstreamError('drift', `${target.model} is not served: ${problem.message}`);
   return model;

@@ -26,8 +26,8 @@ const RESTART = 'restart llama-server';
 
 /** How a process came to run, as far as the gate can tell. */
 export interface Start {
-  /** It cannot have read a file before this time. */
-  since: number;
+  /** It cannot have read a file before this time. Unset if its files are known not to have changed. */
+  since?: number;
   /** If the gate saw it start: by when it had fetched the files that it fetches itself. */
   fetchedBy?: number | undefined;
   args: ServerArguments | undefined;
@@ -219,6 +219,7 @@ function watched(
   knowledge: Knowledge,
   identity: string,
 ): WatchedFile {
+  if (since === undefined) return new WatchedFile(path, view);
   const key = `${identity} ${path}`;
   const isFetched = fetchedBy !== undefined && (SNAPSHOT.test(path) || args?.get('url') || args?.get('docker'));
   const isOwn = isFetched && !new WatchedFile(path, view, since).isNewerThanLink;

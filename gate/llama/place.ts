@@ -49,7 +49,7 @@ export class Place {
       const fetchedBy = sawAbsent ? this.#firstHeardAt : undefined;
       const meet = async (): Promise<Instance> => {
         const start = await describe(props);
-        const known = { ...start, since: Math.max(since, start.since), fetchedBy: fetchedBy ?? start.fetchedBy };
+        const known = { ...start, since: Math.max(since, start.since ?? 0), fetchedBy: fetchedBy ?? start.fetchedBy };
         return Instance.of(client, this.address, props, known, this.#knowledge);
       };
       this.#meeting = { identity, instance: meet() };

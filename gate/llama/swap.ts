@@ -3,21 +3,28 @@ import { ServerArguments } from '../../core/llama/arguments.ts';
 import { canonicalName } from '../../core/table/model-name.ts';
 import { UpstreamError } from '../../core/upstream/error.ts';
 import type { HttpClient } from '../../core/upstream/short-reply.ts';
+import { ownIdentity } from '../callers/caller.ts';
 import type { Work } from '../queue/next.ts';
-import { askFor, StatusError, UNTIMED } from './api.ts';
+import type { Props } from './api.ts';
+import { askFor, readProps, StatusError, UNTIMED } from './api.ts';
 import type { Instance, Start } from './instance.ts';
-import type { Knowledge } from './knowledge.ts';
+import type { Launcher, LauncherOptions } from './launcher.ts';
+import { startOn } from './launcher.ts';
 import { Place } from './place.ts';
+import type { Problem } from './served-model.ts';
 
 const running = z.object({
   running: z.array(z.object({ model: z.string(), cmd: z.string().optional() })).nullable(),
 });
 
+const RETRY_MS = 60_000;
 /** A word of a command line, as a shell would split it. */
 const WORD = /(?:"(?:\\.|[^"\\])*"|'[^']*'|\\.|[^\s"'\\])+/gs;
 
 /** llama-swap, which starts a llama-server for each model when it is asked for, and stops others to make room. */
-export class Swap {
+export class Swap implements Launcher {
+  /** It logs each question. */
+  readonly pollMs = 5000;
   readonly #places = new Map<string, Place>();
   /** The pairs of models that it has been seen to run at once. */
   readonly #together = new Set<string>();
@@ -26,12 +33,13 @@ export class Swap {
   /** For each model that runs, the time of the last list without it. */
   #since = new Map<string, number | undefined>();
   #surveyedAt: number | undefined;
-  readonly #knowledge: Knowledge;
-  readonly #describe: (args: ServerArguments | undefined) => Start;
+  /** Why it could not start a model, and when. */
+  readonly #failures = new Map<string, { problem: Problem; at: number }>();
+  readonly #options: LauncherOptions;
+  #discovering = false;
 
-  constructor(knowledge: Knowledge, describe: (args: ServerArguments | undefined) => Start) {
-    this.#knowledge = knowledge;
-    this.#describe = describe;
+  constructor(options: LauncherOptions) {
+    this.#options = options;
   }
 
   get places(): Place[] {
@@ -40,14 +48,19 @@ export class Swap {
 
   placeOf(model: string): Place {
     const path = (route: string) => `/upstream/${encodeURIComponent(model)}${route}`;
-    const place = this.#places.get(model) ?? new Place({ model, path, isChild: true }, this.#knowledge);
+    const place = this.#places.get(model) ?? new Place({ model, path, isChild: true }, this.#options.knowledge);
     this.#places.set(model, place);
     return place;
   }
 
   /** Checks and call are separate requests, and a swap between them would load a model twice. */
-  fits(next: Work, others: readonly Work[]): boolean {
-    return others.every(({ model }) => model === next.model || this.#together.has(`${model} ${next.model}`));
+  sharing(next: Work, running: readonly Work[]): Work[] | undefined {
+    const fits = running.every(({ model }) => model === next.model || this.#together.has(`${model} ${next.model}`));
+    return fits ? running.filter(({ model }) => model === next.model) : undefined;
+  }
+
+  failure(model: string): Problem | undefined {
+    return this.#failures.get(model)?.problem;
   }
 
   /** The command of each model that runs now. */
@@ -69,23 +82,60 @@ export class Swap {
     return commands;
   }
 
-  /** Has the model loaded, if it is not. */
-  async look(client: HttpClient, model: string): Promise<Instance> {
+  async reach(client: HttpClient, model: string): Promise<Instance> {
     const place = this.placeOf(model);
     await this.survey(client);
-    const describe = async () => {
-      const commands = await this.survey(client);
-      const meant = commands.has(model) ? [model] : [...commands.keys()];
-      const command = meant.length === 1 ? commands.get(meant[0] ?? '') : undefined;
-      const start = this.#describe(command === undefined ? undefined : new ServerArguments(wordsOf(command)));
-      const since = meant.length > 0 ? Math.min(...meant.map((each) => this.#since.get(each) ?? 0)) : 0;
-      return { ...start, since: Math.max(start.since, since), fetchedBy: since > 0 ? Date.now() : undefined };
-    };
-    return place.look(client, describe, UNTIMED).catch((error: unknown) => {
-      if (error instanceof StatusError && error.status === 404)
-        throw new UpstreamError('drift', `llama-swap has no model ${model}`);
+    try {
+      const instance = await place.look(client, () => this.#describe(client, model), UNTIMED);
+      this.#failures.delete(model);
+      return instance;
+    } catch (cause) {
+      if (!(cause instanceof StatusError) || cause.status === 429) throw cause;
+      const error = cause.status === 404 ? new UpstreamError('drift', `llama-swap has no model ${model}`) : cause;
+      const message = [error.message, error.details.quote].filter(Boolean).join(': ');
+      this.#failures.set(model, { problem: { reason: 'ServerError', message }, at: performance.now() });
       throw error;
-    });
+    }
+  }
+
+  async recheck(client: HttpClient, { address }: Instance): Promise<Props | undefined> {
+    return (await this.survey(client)).has(address.model) ? readProps(client, address, UNTIMED) : undefined;
+  }
+
+  /** It tells a model's files only while that runs, so each is started once, behind all requests. */
+  async discover(models: readonly string[]): Promise<void> {
+    if (this.#discovering) return;
+    const { client, queue, closed: signal } = this.#options;
+    const start = async (model: string): Promise<void> => {
+      const turn = await queue().turn({
+        caller: ownIdentity('check'),
+        model: canonicalName(model),
+        background: true,
+        signal,
+      });
+      await client.use((connection) => this.reach(connection, model), signal).finally(turn.release);
+    };
+    this.#discovering = true;
+    // A failure is kept for the report.
+    for (const model of models) if (this.#isDue(model)) await start(model).catch(() => {});
+    this.#discovering = false;
+  }
+
+  #isDue(model: string): boolean {
+    const [failure, { instance, isRunning }] = [this.#failures.get(model), this.placeOf(model)];
+    if (failure) return performance.now() - failure.at > RETRY_MS;
+    return !instance || (!isRunning && instance.isOutdated);
+  }
+
+  /** Under an alias, any of the models that run may be the one. */
+  async #describe(client: HttpClient, model: string): Promise<Start> {
+    const commands = await this.survey(client);
+    const meant = commands.has(model) ? [model] : [...commands.keys()];
+    const command = meant.length === 1 ? commands.get(meant[0] ?? '') : undefined;
+    const told = command === undefined ? undefined : new ServerArguments(wordsOf(command));
+    const { since: started = 0, args = told, view } = startOn(Number(told?.get('port')), this.#options);
+    const since = meant.length > 0 ? Math.min(...meant.map((each) => this.#since.get(each) ?? 0)) : 0;
+    return { since: Math.max(started, since), fetchedBy: since > 0 ? Date.now() : undefined, args, view };
   }
 }
 

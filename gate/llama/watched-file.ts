@@ -31,7 +31,7 @@ export class WatchedFile {
   #failure: { message: string; at: number } | undefined;
 
   /** The server cannot have read the file before `since`. */
-  constructor(path: string, { root, folder = '/' }: View, since: number) {
+  constructor(path: string, { root, folder = '/' }: View, since = Number.POSITIVE_INFINITY) {
     this.path = path;
     this.stamp = this.#follow(root, path.startsWith('/') ? path : `${folder}/${path}`);
     const isLate = (stamp: Stamp) => mayBeLater(stamp, since);

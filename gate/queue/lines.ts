@@ -5,7 +5,7 @@ export interface InLine extends Omit<Waiting, 'passedOver'> {
   group: string;
 }
 
-/** Requests that differ only in when they came. Its own fields are those of the first. */
+/** Requests that differ only in when they came, and in size. Its own fields are those of the first. */
 export interface Line<W> extends Waiting {
   waiters: [W, ...W[]];
 }
@@ -30,7 +30,7 @@ export class Lines<W extends InLine> {
       lead(line);
       return;
     }
-    const { caller, model, priority, runner, retrying, order, arrivedAt, timeoutMs } = waiter;
+    const { caller, model, priority, runner, retrying, order, arrivedAt, timeoutMs, tokens } = waiter;
     const passedOver =
       this.all().find((other) => other.priority === priority && other.model === model)?.passedOver ?? 0;
     this.#lines.set(key, {
@@ -42,6 +42,7 @@ export class Lines<W extends InLine> {
       order,
       arrivedAt,
       timeoutMs,
+      tokens,
       passedOver,
       waiters: [waiter],
     });
@@ -60,8 +61,8 @@ export class Lines<W extends InLine> {
 }
 
 function lead(line: Line<InLine>): void {
-  const [{ order, arrivedAt, timeoutMs }] = line.waiters;
-  Object.assign(line, { order, arrivedAt, timeoutMs });
+  const [{ order, arrivedAt, timeoutMs, tokens }] = line.waiters;
+  Object.assign(line, { order, arrivedAt, timeoutMs, tokens });
 }
 
 function keyOf({ caller, priority, model, retrying, group, runner }: InLine): string {

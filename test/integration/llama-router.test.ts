@@ -128,19 +128,25 @@ test('a roll lets a running answer end, and keeps as many versions as it is told
 
 describe('nothing serves before it has answered', () => {
   test.each([
-    ['is cut off', TWO.subarray(0, -5000), /could not load it \(exit code/],
+    ['lacks its last bytes', TWO.subarray(0, -5000), /could not load it/],
+    ['is cut in half', TWO.subarray(0, TWO.length / 2), /are cut off/],
     ['is junk', Buffer.from('junk'), /cannot be read as GGUF/],
-  ])('a version that %s leaves the old one serving', async (_, bytes, words) => {
-    const { publish, pin, start } = await createRouter();
-    const [one, bad] = [publish(ONE), publish(bytes)];
-    const gate = await start(pin(one));
-    await gate.reaches('Converged');
-    gate.pin(pin([bad, one]));
-    expect((await gate.reaches('TrialFailed')).error.message).toMatch(words);
-    expect(await digestOf(gate)).toBe(one.digest);
-    gate.pin(pin(bad));
-    expect(await digestOf(gate)).toMatch(words);
-  });
+  ])(
+    'a version that %s leaves the old one serving',
+    async (_, bytes, words) => {
+      const { publish, pin, start } = await createRouter();
+      const [one, bad] = [publish(ONE), publish(bytes)];
+      const gate = await start(pin(one));
+      await gate.reaches('Converged');
+      gate.pin(pin([bad, one]));
+      expect((await gate.reaches('TrialFailed')).error.message).toMatch(words);
+      expect(await digestOf(gate)).toBe(one.digest);
+      gate.pin(pin(bad));
+      expect(await digestOf(gate)).toMatch(words);
+      // The router now and then misses its child's death, which the gate then takes half a minute to be sure of.
+    },
+    120_000,
+  );
 
   test('an option that the server does not know harms only its pin, also when the server restarts', async () => {
     const { server, publish, pin, start } = await createRouter();

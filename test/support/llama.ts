@@ -53,11 +53,15 @@ export async function startLlamaGate(url, models, { backend, gate: policy, llama
     pin: (next, more) => gate.load(llamaResources(next, { backend, gate: policy, ...more })),
     /** Resolves with the first pin's report, once that has this state, or this reason for failing. */
     reaches: (wanted, digest) =>
-      waitFor(wanted, async () => {
-        const [pin] = (await report()).pins;
-        if ([pin?.state, pin?.error?.reason].includes(wanted) && (!digest || pin.digest === digest)) return pin;
-        throw new Error(JSON.stringify(pin));
-      }),
+      waitFor(
+        wanted,
+        async () => {
+          const [pin] = (await report()).pins;
+          if ([pin?.state, pin?.error?.reason].includes(wanted) && (!digest || pin.digest === digest)) return pin;
+          throw new Error(JSON.stringify(pin));
+        },
+        50_000,
+      ),
   };
 }
 

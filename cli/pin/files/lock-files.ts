@@ -128,7 +128,9 @@ async function checkParts(parts: readonly Part[], hints: string[]) {
     } else if (file) {
       template = await checkTemplate(file);
       if (parseObject(template))
-        hints.push(`${file.label} is JSON, and llama-server takes all of it for the template: give only the Jinja`);
+        throw new Error(
+          `${file.label} is JSON, and llama-server takes all of it for the template: give only the Jinja`,
+        );
     }
   }
   if (weights && weights.purpose !== 'completion') {

@@ -66,7 +66,6 @@ export class RouterHost implements Host {
       files: new FileStore(join(store, OWN_FOLDER), knowledge.hashes),
       loader: new Loader({ ...options, store }),
       metrics: new DeliveryMetrics(),
-      connect: options.client.connect,
     };
     // A router exits if the file is missing.
     this.#writePresets();
@@ -159,7 +158,7 @@ export class RouterHost implements Host {
   metrics(): string {
     return this.#around.metrics.text(
       this.reports(),
-      [...this.#models].map(([name, { repairs }]) => [name, repairs]),
+      [...this.#models].map(([name, { repairs }]) => [name, repairs.total]),
     );
   }
 
@@ -183,7 +182,7 @@ export class RouterHost implements Host {
       const model = known ?? new RouterModel(name, wish, this.#around);
       this.#models.set(name, model);
       if (known) known.update(wish);
-      else void model.reconcile();
+      else model.reconcile();
     }
     this.#sweep();
   }
@@ -202,7 +201,7 @@ export class RouterHost implements Host {
   }
 
   #check(): void {
-    for (const model of this.#models.values()) void model.reconcile();
+    for (const model of this.#models.values()) model.reconcile();
     this.#sweep();
   }
 

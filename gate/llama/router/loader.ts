@@ -1,13 +1,9 @@
-import { setTimeout as sleep } from 'node:timers/promises';
-import { z } from 'zod';
 import { ServerArguments } from '../../../core/llama/arguments.ts';
-import type { Target } from '../../../core/table/schema.ts';
 import type { ConnectionPool } from '../../../core/upstream/connection-pool.ts';
 import { UpstreamError } from '../../../core/upstream/error.ts';
-import { formatDuration } from '../../../core/util/duration.ts';
 import { Turns } from '../../../core/util/turns.ts';
 import { DeliveryError } from '../../../delivery/error.ts';
-import { askFor, readProps, StatusError } from '../api.ts';
+import { readProps, StatusError } from '../api.ts';
 import type { Hold } from '../host.ts';
 import { confirmSame, modelOf } from '../host.ts';
 import { Instance, identityOf } from '../instance.ts';
@@ -15,18 +11,10 @@ import type { Knowledge } from '../knowledge.ts';
 import type { ServedModel } from '../served-model.ts';
 import type { LlamaTransport } from '../transport.ts';
 import type { View } from '../watched-file.ts';
+import { WatchedFile } from '../watched-file.ts';
+import { childAddress, LoadFailed, RouterApi, unlessStatus } from './api.ts';
 import type { Preset } from './presets.ts';
 import { PRESETS_FILE, writePresets } from './presets.ts';
-
-const POLL_MS = 20;
-const UNLOAD_TIMEOUT_MS = 60_000;
-/** A reload waits for the models that it stops. */
-const CHANGE = { timeoutMs: UNLOAD_TIMEOUT_MS };
-
-const status = z.object({ value: z.string(), args: z.array(z.string()).default([]), exit_code: z.int().optional() });
-const models = z.object({ data: z.array(z.object({ id: z.string(), status })) });
-
-type Statuses = Map<string, z.output<typeof status>>;
 
 export interface LoaderOptions {
   client: ConnectionPool<LlamaTransport>;
@@ -44,11 +32,12 @@ interface Loaded {
   usedAt: number;
   /** It takes no new request, and is unloaded when the last has ended. */
   leaving: boolean;
-  idle?: () => void;
+  /** Resolves when its last user has gone, if anyone waits for that. */
+  idle?: PromiseWithResolvers<void> | undefined;
 }
 
-/** The model itself is at fault, and not the server. */
-export class LoadFailed extends UpstreamError {}
+/** A file changed under a loaded model. Delivery has to look at it before the model is loaded again. */
+export class Outdated extends UpstreamError {}
 
 /**
  * Loads and unloads a router's models, one at a time. The router would make room by killing a busy model, so the gate
@@ -58,6 +47,7 @@ export class Loader {
   /** The router's `--models-max`. */
   max = Number.POSITIVE_INFINITY;
   readonly #options: LoaderOptions;
+  readonly #api: RouterApi;
   readonly #loaded = new Map<string, Loaded>();
   readonly #turns = new Turns(1);
   /** Presets that have loaded only once no other model was in memory. */
@@ -66,6 +56,7 @@ export class Loader {
 
   constructor(options: LoaderOptions) {
     this.#options = options;
+    this.#api = new RouterApi(options.client);
   }
 
   instanceOf(model: string): Instance | undefined {
@@ -93,7 +84,7 @@ export class Loader {
   }
 
   /** Resolves once the preset's process runs and has been checked. */
-  async take(transport: LlamaTransport, preset: Preset, target: Target): Promise<Hold> {
+  async take(transport: LlamaTransport, preset: Preset): Promise<Hold> {
     for (let loads = 0; ; ) {
       const running = this.#loaded.get(preset.name);
       const isNew = !running || running.leaving;
@@ -103,19 +94,17 @@ export class Loader {
       const release = (): void => this.#release(loaded);
       try {
         const { instance } = loaded;
-        const props = await readProps(transport, instance.address).catch((error: unknown) =>
-          error instanceof StatusError ? undefined : Promise.reject(error),
-        );
+        const props = await readProps(transport, instance.address).catch(unlessStatus);
         let standing = instance.judge([preset.lock]);
         // Its files were hashed before it was loaded, so this is brief.
         if (standing.pending) standing = await standing.pending.then(() => instance.judge([preset.lock]));
         const isCurrent =
           props && identityOf(props) === instance.identity && standing.problem?.reason !== 'RestartNeeded';
-        if (isCurrent) return this.#hold(transport, loaded, modelOf(standing, target), release);
+        if (isCurrent) return this.#hold(transport, loaded, modelOf(standing, preset), release);
         // None of its answers can be confirmed any more, so they are not waited for.
         this.#drop(loaded);
-        if (loads > 1 || standing.problem)
-          throw new Outdated('drift', `${target.model} is not served: its files or its process keep changing`);
+        if (standing.problem) throw new Outdated('drift', 'its files changed on disk');
+        if (loads > 1) throw new LoadFailed('error', 'its process keeps dying');
         release();
       } catch (error) {
         release();
@@ -154,12 +143,12 @@ export class Loader {
   #release(loaded: Loaded): void {
     loaded.users -= 1;
     loaded.usedAt = performance.now();
-    if (loaded.users === 0) loaded.idle?.();
+    if (loaded.users === 0) loaded.idle?.resolve();
   }
 
   #drop(loaded: Loaded): void {
     if (this.#loaded.get(loaded.preset.name) === loaded) this.#loaded.delete(loaded.preset.name);
-    loaded.idle?.();
+    loaded.idle?.resolve();
   }
 
   /** Resolves with the caller counted as a user, so that the next load cannot take the model away first. */
@@ -194,7 +183,7 @@ export class Loader {
 
   /** Leaves at most `room` models running, and none with the preset's name. Returns how many there are. */
   async #makeRoom({ name }: Preset, room: number): Promise<number> {
-    const running = [...(await this.#list())].flatMap(([id, { value }]) => (value === 'unloaded' ? [] : id));
+    const running = await this.#api.running();
     for (const loaded of this.#loaded.values()) if (!running.includes(loaded.preset.name)) this.#drop(loaded);
     const others = running.filter((id) => id !== name);
     const isBusy = (id: string) => Number(Boolean(this.#loaded.get(id)?.users));
@@ -208,14 +197,10 @@ export class Loader {
 
   async #drained(loaded: Loaded): Promise<void> {
     while (loaded.users > 0 && this.#loaded.get(loaded.preset.name) === loaded) {
-      const { promise, resolve } = Promise.withResolvers<void>();
-      const earlier = loaded.idle;
-      loaded.idle = () => {
-        loaded.idle = undefined;
-        earlier?.();
-        resolve();
-      };
-      await promise;
+      loaded.idle ??= Promise.withResolvers();
+      const { idle } = loaded;
+      await idle.promise;
+      if (loaded.idle === idle) loaded.idle = undefined;
     }
   }
 
@@ -223,12 +208,7 @@ export class Loader {
     const loaded = this.#loaded.get(name);
     if (loaded) await this.#drained(loaded);
     this.#loaded.delete(name);
-    // It is a 400 if the model has stopped by itself.
-    await this.#change('/models/unload', name).catch((error: unknown) =>
-      error instanceof StatusError ? undefined : Promise.reject(error),
-    );
-    const stopped = await this.#until(name, UNLOAD_TIMEOUT_MS, (value) => value === 'unloaded');
-    if (!stopped) throw new UpstreamError('overloaded', 'llama-server did not unload a model');
+    await this.#api.unload(name);
   }
 
   async #start(preset: Preset): Promise<Loaded> {
@@ -236,23 +216,14 @@ export class Loader {
     const { name } = preset;
     try {
       await this.#add(preset);
-      const since = Date.now();
-      await this.#change('/models/load', name);
-      const found = await this.#until(name, preset.timeoutMs, (value) => value !== 'loading');
-      if (!found) {
-        await this.#stop(name);
-        throw new LoadFailed('stalled', `llama-server did not load it within ${formatDuration(preset.timeoutMs)}`);
-      }
-      if (found.value === 'unloaded')
-        throw new LoadFailed(
-          'error',
-          `llama-server could not load it (exit code ${found.exit_code}): its log says why`,
-        );
-      const address = { model: name, isChild: true, path: (route: string) => `${route}?model=${name}&autoload=false` };
-      const start = { since, args: new ServerArguments(found.args), view };
+      // Stamps, and not times, show that nothing changed during the load: the store's clock may be another machine's.
+      const before = preset.paths.map((path) => new WatchedFile(path, view));
+      const [address, args] = [childAddress(name), new ServerArguments(await this.#api.load(name, preset.timeoutMs))];
       const instance = await client.use(async (connection) =>
-        Instance.of(connection, address, await readProps(connection, address), start, knowledge),
+        Instance.of(connection, address, await readProps(connection, address), { args, view }, knowledge),
       );
+      if (before.some((file) => file.hasChanged()))
+        throw new Outdated('drift', 'its files changed while it was loaded');
       const loaded = { preset, instance, users: 0, usedAt: performance.now(), leaving: false };
       this.#loaded.set(name, loaded);
       return loaded;
@@ -266,7 +237,7 @@ export class Loader {
     this.#adding = preset;
     try {
       this.write();
-      if ((await this.#list('?reload=1')).has(preset.name)) return;
+      if ((await this.#api.reload()).includes(preset.name)) return;
       throw new DeliveryError(
         'StoreMismatch',
         `llama-server does not read the gate's ${PRESETS_FILE}: start it with --models-preset and that file`,
@@ -281,32 +252,4 @@ export class Loader {
       );
     }
   }
-
-  /** Undefined if the time runs out. A model that is no longer listed counts as unloaded. */
-  async #until(
-    name: string,
-    timeoutMs: number,
-    isDone: (value: string) => boolean,
-  ): Promise<z.output<typeof status> | undefined> {
-    for (const began = performance.now(); performance.now() - began < timeoutMs; ) {
-      const found = (await this.#list()).get(name) ?? { value: 'unloaded', args: [] };
-      if (isDone(found.value)) return found;
-      await sleep(POLL_MS + (performance.now() - began) / 100);
-    }
-    return undefined;
-  }
-
-  async #list(query = ''): Promise<Statuses> {
-    const request = { method: 'GET', path: `/models${query}` } as const;
-    const { data } = await this.#options.client.use((connection) => askFor(connection, request, models, CHANGE));
-    return new Map(data.map(({ id, status }) => [id, status]));
-  }
-
-  #change(path: string, model: string): Promise<unknown> {
-    const request = { method: 'POST', path, body: JSON.stringify({ model }) } as const;
-    return this.#options.client.use((connection) => askFor(connection, request, z.unknown(), CHANGE));
-  }
 }
-
-/** A file changed under a loaded model. Delivery has to look at it before the model is loaded again. */
-export class Outdated extends UpstreamError {}

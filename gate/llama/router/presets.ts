@@ -1,10 +1,11 @@
 // The router's presets.ini. It lists only the models that are loaded or about to be, so a bad preset harms no other.
+
 import { hash } from 'node:crypto';
 import { existsSync, readFileSync } from 'node:fs';
 import { join, posix } from 'node:path';
 import type { ModelHeader } from '../../../core/llama/header.ts';
 import type { Lock, Role } from '../../../core/llama/lock.ts';
-import { filesOf } from '../../../core/llama/lock.ts';
+import { filesOf, ROLES } from '../../../core/llama/lock.ts';
 import type { PresetOptions } from '../../../core/llama/preset-options.ts';
 import { DeliveryError } from '../../../delivery/error.ts';
 import { setText } from '../../../delivery/files/file-store.ts';
@@ -18,6 +19,8 @@ export interface Preset {
   name: string;
   text: string;
   lock: Lock;
+  /** Of all its files, as the server sees them. */
+  paths: string[];
   /** The model's canonical name. */
   model: string;
   /** How long it may take to load. */
@@ -56,7 +59,7 @@ export function presetOf({ lock, model, timeoutMs, header, folder, window: pinne
     .flatMap(([key, value]) => (value ? `${key} = ${value}\n` : []))
     .join('');
   const name = `${posix.basename(posix.dirname(folder))}-${hash('sha256', text).slice(0, 12)}`;
-  return { name, text, lock, model, timeoutMs };
+  return { name, text, lock, paths: ROLES.flatMap(paths), model, timeoutMs };
 }
 
 export function slotsOf({ parallel }: PresetOptions = {}): number {
