@@ -2,9 +2,10 @@
 
 import { unsupported } from '../../core/upstream/error.ts';
 import { TextPieces } from '../../core/util/pieces.ts';
-import type { Chat, Completion, Output } from '../../proxy/inference.ts';
+import type { Chat, Completion, Output, Tool } from '../../proxy/inference.ts';
 import { isCount, mediaOf } from '../../proxy/inference.ts';
 import { checkCrashes } from '../../proxy/pipeline/capacity.ts';
+import { safeTool } from '../../proxy/protocols/ollama/schema/guard.ts';
 import { SEPARATOR } from '../../proxy/protocols/ollama/template.ts';
 import { ChatAnswer } from '../../proxy/protocols/openai/answer.ts';
 import { readFrames } from '../../proxy/protocols/openai/frames.ts';
@@ -17,9 +18,9 @@ import type { ServedModel } from './served-model.ts';
 
 type Generation = Chat | Completion;
 
-export async function generate(server: ModelClient, request: Generation, call: CheckedCall): Promise<CallResult> {
-  if (request.kind === 'chat') checkTools(request, server.model);
-  else if (request.raw || request.suffix)
+export async function generate(server: ModelClient, asked: Generation, call: CheckedCall): Promise<CallResult> {
+  const request = asked.kind === 'chat' ? { ...asked, tools: checkedTools(asked, server.model, call) } : asked;
+  if (request.kind === 'completion' && (request.raw || request.suffix))
     return complete(server, request, call, await ownPrompt(server, request, call));
 
   const prefill = prefillOf(request);
@@ -128,10 +129,11 @@ function prefillOf(request: Generation): string | undefined {
   return last?.role === 'assistant' && !last.toolCalls?.length ? last.text : undefined;
 }
 
-function checkTools({ tools = [] }: Chat, { capabilities }: ServedModel): void {
+function checkedTools({ tools = [] }: Chat, { capabilities }: ServedModel, { plan }: Call): Tool[] {
   if (tools.length > 0 && !capabilities.includes('tools')) {
     throw unsupported('tools: the model does not support tools, and its template would leave them out');
   }
   // A tool's schema becomes a grammar too.
   for (const { parameters } of tools) checkCrashes({ format: parameters });
+  return tools.map((tool) => safeTool(tool, plan.outputTokens));
 }

@@ -1,7 +1,7 @@
 import { samplingOf } from '../../core/table/sampling.ts';
 import type { Model, Target } from '../../core/table/table.ts';
 import { UpstreamError } from '../../core/upstream/error.ts';
-import { needsWideBatch, runtimeMatches } from '../../core/upstream/pin.ts';
+import { LLAMA_SERVER, needsWideBatch, runtimeMatches } from '../../core/upstream/pin.ts';
 import { ProxyError } from '../errors.ts';
 import {
   type Chat,
@@ -75,7 +75,7 @@ export function admit(
     window,
     bytes,
     outputTokens,
-    sampling: capacity.runtime ? safeSampling(sampling, tokens, isConstrained(request)) : sampling,
+    sampling: capacity.runtime ? safeSampling(sampling, tokens, isConstrained(request, capacity)) : sampling,
     format: request.kind === 'embedding' ? undefined : safeFormat(request.format, capacity.runtime, outputTokens),
     runtime: capacity.runtime,
     think: request.kind === 'embedding' ? undefined : thinkingFor(request, capacity),
@@ -138,8 +138,10 @@ function thinkingFor({ think, thinkIfAble }: Completion | Chat, capacity: Capaci
   return think === 'max' && !isRuntime(capacity, '>=0.22.0') ? 'high' : think;
 }
 
-function isConstrained(request: Inference): boolean {
-  return request.kind !== 'embedding' && Boolean(request.format || (request.kind === 'chat' && request.mustCall));
+function isConstrained(request: Inference, { runtime }: Capacity): boolean {
+  if (request.kind !== 'chat') return request.kind === 'completion' && Boolean(request.format);
+  // llama-server holds every call of a tool to a grammar.
+  return Boolean(request.format || request.mustCall || (runtime === LLAMA_SERVER && request.tools?.length));
 }
 
 function isRuntime({ runtime }: Pick<Capacity, 'runtime'>, range: string): boolean {

@@ -150,6 +150,28 @@ describe("Ollama's API", () => {
       ]),
     );
   });
+
+  test('a tool that the server would refuse or crash on is put into words, or refused', async () => {
+    const call = { name: 'weather', arguments: { city: 'Oslo' } };
+    const { sidecar } = await startAll({ gguf: toolGguf({ calls: [call] }) });
+    const ask = async (city, { options, ...beside } = {}) => {
+      const parameters = { type: 'object', properties: { city }, ...beside };
+      const tools = [{ type: 'function', function: { name: 'weather', parameters } }];
+      return (await sidecar.chat({ messages: user('Rain?'), tools, options })).body;
+    };
+    const noRange = { type: 'integer', minimum: 5, maximum: 2 };
+    expect((await ask(noRange)).error).toMatch(/the tool "weather" could crash llama-server: .*leaves no integer/);
+    expect((await ask(noRange, { anyOf: [{}] })).error).toMatch(/leaves no integer/);
+    expect((await ask({ type: 'array', items: {}, minItems: 5, maxItems: 2 })).error).toMatch(/least is above/);
+    expect((await ask({ type: 'string', pattern: 'a', minLength: 5, maxLength: 2 })).error).toMatch(/least is above/);
+    expect((await ask({ type: 'integer' }, { options: { repeat_penalty: -1 } })).error).toMatch(/must be above 0/);
+    const plain = await ask({ type: 'string' });
+    for (const keyword of [{ pattern: '^O' }, { pattern: '^*$' }, { enum: [] }]) {
+      const { message, prompt_eval_count } = await ask({ type: 'string', ...keyword });
+      expect(message.tool_calls).toMatchObject([{ function: call }]);
+      expect(prompt_eval_count).toBeGreaterThan(plain.prompt_eval_count + JSON.stringify(keyword).length);
+    }
+  });
 });
 
 describe('the window', () => {

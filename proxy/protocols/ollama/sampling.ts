@@ -16,7 +16,7 @@ export function safeSampling(sampling: Sampling, window: number, constrained: bo
   const fault = (penalty < MIN_DIVISOR && 'repeat_penalty') || (typical < 0 && 'typical_p');
   if (constrained && fault) {
     throw unsupported(
-      `${fault}: must be above 0 with a format or a forced call, or the server could crash. 1 turns it off`,
+      `${fault}: must be above 0 with a format or a call of a tool, or the server could crash. 1 turns it off`,
     );
   }
   // A runner sets aside memory for the whole lookback, and reads it as 32 bits.

@@ -1,7 +1,8 @@
 import { unsupported } from '../../../../core/upstream/error.ts';
 import { LLAMA_SERVER, runtimeMatches } from '../../../../core/upstream/pin.ts';
 import { isObject, type JsonObject } from '../../../../core/util/json.ts';
-import type { Chat } from '../../../inference.ts';
+import { quoted } from '../../../../core/util/text.ts';
+import type { Chat, Tool } from '../../../inference.ts';
 import { Unsafe } from './characters.ts';
 import { withRoomFor } from './grammar-size.ts';
 import { MAX_REPEAT } from './pattern.ts';
@@ -25,13 +26,31 @@ export function safeFormat(schema: Chat['format'], runtime: string | undefined, 
       early: runtimeMatches(runtime, '<0.13.5'),
     });
   } catch (error) {
-    if (!(error instanceof Unsafe)) throw error;
-    const { message } = error;
-    const reason = message.length > MAX_REASON ? `${message.slice(0, 100)}…${message.slice(-150)}` : message;
-    throw unsupported(
-      `the schema of the output could crash ${runtime === LLAMA_SERVER ? runtime : `Ollama ${runtime}`}: ${reason}. Change or remove that, and check the answer for it yourself`,
-    );
+    throw refusal(error, 'the output', runtime === LLAMA_SERVER ? runtime : `Ollama ${runtime}`);
   }
+}
+
+/** As `safeFormat`, for llama-server, which makes a grammar of every tool that it is given. */
+export function safeTool(tool: Tool, outputTokens: number): Tool {
+  if (!tool.parameters) return tool;
+  const limits = { maxItems: Infinity, outputTokens, late: true, early: false, ofTool: true };
+  try {
+    const parameters = rewrite(tool.parameters, limits);
+    // With one keyword gone, the converter reads others.
+    if (parameters === tool.parameters || rewrite(parameters, limits) === parameters) return { ...tool, parameters };
+    throw new Unsafe('it has a value with several keywords that a grammar cannot express');
+  } catch (error) {
+    throw refusal(error, `the tool ${quoted(tool.name)}`, LLAMA_SERVER);
+  }
+}
+
+function refusal(error: unknown, subject: string, server: string): unknown {
+  if (!(error instanceof Unsafe)) return error;
+  const { message } = error;
+  const reason = message.length > MAX_REASON ? `${message.slice(0, 100)}…${message.slice(-150)}` : message;
+  return unsupported(
+    `the schema of ${subject} could crash ${server}: ${reason}. Change or remove that, and check the answer for it yourself`,
+  );
 }
 
 /** Whether every version of Ollama can take the schema as it is. */

@@ -24,6 +24,8 @@ export interface Limits {
   early: boolean;
   /** It runs llama-server, which has no buffer, and survives high counts and the patterns that it cannot express. */
   late: boolean;
+  /** The schema is that of a tool's parameters, whose writer may not have meant it to become a grammar. */
+  ofTool?: boolean;
 }
 
 /** Where a schema stands: its JSON pointer, the length of its rule's name, and how many steps led to it. */
@@ -53,7 +55,11 @@ export class SchemaWalk {
   constructor(root: JsonObject, limits: Limits) {
     this.#root = root;
     this.#limits = limits;
-    this.#visit(root, { path: '#', name: 4, depth: 0 });
+    const top = { path: '#', name: 4, depth: 0 };
+    this.#visit(root, top);
+    // For some templates, llama-server converts a tool's properties one by one, whatever stands beside them.
+    const hidesProperties = ['$ref', 'oneOf', 'anyOf', 'const', 'enum'].some((keyword) => keyword in root);
+    if (limits.ofTool && (hidesProperties || root.type !== 'object')) this.#object(root, top);
   }
 
   /** Returns in how many ways the value can start. */
@@ -70,6 +76,7 @@ export class SchemaWalk {
       return this.#union('type', type, at, (each, place) => this.#visit(schema, { ...place, path: at.path }, each));
     }
     if (has('const')) this.#literals([schema.const], `${at.path}/const`);
+    else if (has('enum') && this.#limits.ofTool && members(schema.enum).length === 0) this.#toWords(schema, 'enum');
     else if (has('enum')) return this.#literals(members(schema.enum), `${at.path}/enum`);
     else if (may('object') && (has('properties') || (schema.additionalProperties ?? true) !== true)) {
       this.#object(schema, at);
@@ -190,6 +197,11 @@ export class SchemaWalk {
   }
 
   #string(schema: JsonObject, keyword: string, at: Place): void {
+    const isConvertible = (pattern: string) => /^\^.*\$$/s.test(pattern) && !isMalformed(pattern);
+    if (keyword === 'pattern' && this.#limits.ofTool && !isConvertible(text(schema.pattern))) {
+      this.#toWords(schema, keyword);
+      return;
+    }
     const safe = this.#edit(schema, keyword, at, () => {
       const { late } = this.#limits;
       if (keyword !== 'pattern') {
@@ -213,6 +225,13 @@ export class SchemaWalk {
       throw new Unsafe(`${path} has a quote or a control character`);
     }
     return values.length;
+  }
+
+  /** The model still reads the keyword, and no grammar is made of it. */
+  #toWords(schema: JsonObject, keyword: string): void {
+    const words = `Must also match the JSON schema ${JSON.stringify({ [keyword]: schema[keyword] })}`;
+    const description = [text(schema.description), words].filter(Boolean).join('\n');
+    this.edits.set(schema, { ...this.edits.get(schema), [keyword]: undefined, description });
   }
 
   /** Returns the schema as it will be sent. */
