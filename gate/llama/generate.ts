@@ -14,6 +14,7 @@ import { holdToPin } from '../../proxy/protocols/openai/window.ts';
 import type { Call, CallResult, CheckedCall } from '../../proxy/protocols/protocol.ts';
 import { complete, outputLimit } from './complete.ts';
 import type { ModelClient } from './model-client.ts';
+import { MAX_RUN } from './runs.ts';
 import type { ServedModel } from './served-model.ts';
 
 type Generation = Chat | Completion;
@@ -27,8 +28,9 @@ export async function generate(server: ModelClient, asked: Generation, call: Che
   const continues = Boolean(prefill) || (request.kind === 'completion' && Boolean(request.context?.length));
   const returnsContext = request.kind === 'completion' && mediaOf(request).length === 0;
   const { plan, meter } = call;
-  // Bytes show that most short requests with an output limit fit.
-  const mustCount = continues || returnsContext || isCount(request) || plan.bytes + plan.outputTokens > plan.safeBytes;
+  // Bytes show that most short requests with an output limit fit, and have no run that is too long to tokenize.
+  const isShort = plan.bytes + plan.outputTokens <= plan.safeBytes && plan.bytes <= MAX_RUN;
+  const mustCount = continues || returnsContext || isCount(request) || !isShort;
   if (mediaOf(request).length > 0 && (continues || isCount(request))) {
     throw unsupported(
       'images: llama-server can neither count them, nor take them with a context or an assistant prefill',

@@ -10,6 +10,7 @@ import { numbers } from '../../proxy/protocols/reading.ts';
 import { UNTIMED } from './api.ts';
 import type { Hold } from './host.ts';
 import type { Instance } from './instance.ts';
+import { checkRuns } from './runs.ts';
 import type { ServedModel } from './served-model.ts';
 
 const rendered = z.object({ prompt: z.string() });
@@ -69,6 +70,7 @@ export class ModelClient implements HttpClient {
 
   /** `whole` adds the marks at either end of a prompt. `plain` reads special tokens as text. */
   async tokenize(content: string, { whole = true, plain = false } = {}, meter?: Meter): Promise<number[]> {
+    checkRuns(content, this.model.header);
     return (await this.post('/tokenize', { content, add_special: whole, parse_special: !plain }, tokens, meter)).tokens;
   }
 }

@@ -9,6 +9,7 @@ import { readFrames } from '../../proxy/protocols/openai/frames.ts';
 import { EMBEDDINGS } from '../../proxy/protocols/openai/request.ts';
 import type { Call, CallResult } from '../../proxy/protocols/protocol.ts';
 import type { ModelClient } from './model-client.ts';
+import { checkRuns } from './runs.ts';
 
 const RERANK = '/v1/rerank';
 /** An input has to fit one batch too, and only the refusal tells its size. */
@@ -29,6 +30,7 @@ export async function embedInputs(
     throw unsupported('this llama-server was started to rerank, so its vectors would be of no use');
   const input: (string | number[])[] = [];
   for (const text of request.inputs) {
+    checkRuns(text, server.model.header);
     const mayOverflow =
       request.truncate || (server.instance.window > window && Buffer.byteLength(text) > call.plan.safeBytes);
     input.push(mayOverflow ? await within(window, server, text, request, call) : text);
@@ -51,6 +53,7 @@ export async function rerankInputs(
   { query, inputs }: Embedding,
   { plan, meter }: Call,
 ): Promise<CallResult> {
+  for (const text of [query ?? '', ...inputs]) checkRuns(text, server.model.header);
   // Only the server knows what it puts around a pair, so one that may exceed the pin's window is sent alone, and counted.
   const mayOverflow = (at: number) =>
     server.instance.window > plan.window && Buffer.byteLength(`${query}${inputs[at]}`) > plan.safeBytes;

@@ -172,6 +172,24 @@ describe("Ollama's API", () => {
       expect(prompt_eval_count).toBeGreaterThan(plain.prompt_eval_count + JSON.stringify(keyword).length);
     }
   });
+
+  test('a run of characters on which some tokenizers overflow their stack reaches none', async () => {
+    const server = { gguf: chatGguf({ contextLength: 32768 }), window: 32768 };
+    const { sidecar } = await startAll(server, { context: { tokens: 32768 } });
+    const count = (text) => sidecar.call('/v1/messages/count_tokens', { model: 'tiny', messages: user(text) });
+    for (const piece of ['a', '字', ' ', '7', '-', '\n/']) {
+      const text = piece.repeat(10_001);
+      const answers = await Promise.all([
+        sidecar.chat({ messages: user(text), ...GREEDY }),
+        sidecar.generate({ prompt: text, raw: true, ...GREEDY }),
+        sidecar.call('/api/embed', { model: 'tiny', input: text }),
+        count(text),
+      ]);
+      for (const answer of answers)
+        expect([answer.status, answer.text]).toEqual([400, expect.stringMatching(/in a row/)]);
+    }
+    expect((await count(`${'a'.repeat(10_000)} ${'aB3+'.repeat(5000)}`)).body.input_tokens).toBe(FRAME + 30_001);
+  });
 });
 
 describe('the window', () => {
