@@ -81,6 +81,7 @@ async function chat(
   call: CheckedCall,
   maxTokens: number,
 ): Promise<CallResult> {
+  checkNul(request, server);
   const body = { ...chatBody(request, call, maxTokens, true), ...server.common };
   const answer = new ChatAnswer(request.logprobs);
   for await (const frames of readFrames(server, { route: CHAT, body }, call, () => answer.heldBytes)) {
@@ -124,6 +125,20 @@ async function withContext(
   note(result.last);
   result.ending.context = prompt.concat(await server.tokenize(said.take(), { whole: false }, call.meter));
   return result;
+}
+
+/** A server with a projector reads a chat's prompt as a C string, whether or not it has an image. */
+function checkNul(request: Generation, { instance }: ModelClient): void {
+  const { vision, audio } = instance.props.modalities;
+  if (!vision && !audio) return;
+  const printed = request.kind === 'chat' ? [request.messages, request.tools] : [request.system, request.prompt];
+  if (hasNul(printed))
+    throw unsupported('the prompt has a NUL character, and llama-server with a projector would drop all that follows');
+}
+
+function hasNul(value: unknown): boolean {
+  if (typeof value === 'string') return value.includes('\0');
+  return typeof value === 'object' && value !== null && Object.entries(value).flat().some(hasNul);
 }
 
 function prefillOf(request: Generation): string | undefined {

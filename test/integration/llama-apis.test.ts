@@ -120,12 +120,14 @@ describe("Ollama's API", () => {
     });
   });
 
-  test('an image reaches the model', async () => {
+  test('an image reaches the model, and a prompt that its server would cut at a NUL does not', async () => {
     const projector = { 'mm.gguf': projectorGguf() };
     const lock = lockOf({ weights: { 'model.gguf': CHAT }, projector });
     const { ollama } = await startAll({ gguf: CHAT, files: projector, args: ['--mmproj', 'mm.gguf'] }, {}, { lock });
     const ask = (images) => ollama.generate({ model: 'tiny', prompt: 'look', images, ...GREEDY });
     expect((await ask([tinyPng()])).prompt_eval_count).toBeGreaterThan((await ask()).prompt_eval_count);
+    await expect(ollama.chat({ model: 'tiny', messages: user('a\0b'), ...GREEDY })).rejects.toThrow(/NUL/);
+    await expect(ollama.generate({ model: 'tiny', prompt: 'a\0b', ...GREEDY })).rejects.toThrow(/NUL/);
   });
 
   test('what a template would leave out is moved or refused', async () => {
