@@ -2,7 +2,7 @@
 
 import { unsupported } from '../../core/upstream/error.ts';
 import { TextPieces } from '../../core/util/pieces.ts';
-import type { Chat, Completion, Output, Tool } from '../../proxy/inference.ts';
+import type { Chat, Completion, Message, Output, Tool } from '../../proxy/inference.ts';
 import { isCount, mediaOf } from '../../proxy/inference.ts';
 import { checkCrashes } from '../../proxy/pipeline/capacity.ts';
 import { safeTool } from '../../proxy/protocols/ollama/schema/guard.ts';
@@ -20,7 +20,10 @@ import type { ServedModel } from './served-model.ts';
 type Generation = Chat | Completion;
 
 export async function generate(server: ModelClient, asked: Generation, call: CheckedCall): Promise<CallResult> {
-  const request = asked.kind === 'chat' ? { ...asked, tools: checkedTools(asked, server.model, call) } : asked;
+  const request =
+    asked.kind === 'chat'
+      ? { ...asked, messages: checkedMessages(asked), tools: checkedTools(asked, server.model, call) }
+      : asked;
   if (request.kind === 'completion' && (request.raw || request.suffix))
     return complete(server, request, call, await ownPrompt(server, request, call));
 
@@ -143,7 +146,22 @@ function hasNul(value: unknown): boolean {
 
 function prefillOf(request: Generation): string | undefined {
   const last = request.kind === 'chat' ? request.messages.at(-1) : undefined;
-  return last?.role === 'assistant' && !last.toolCalls?.length ? last.text : undefined;
+  return last?.role === 'assistant' ? last.text : undefined;
+}
+
+/** Of an assistant's message at the end, llama-server keeps only the text. With none, it may open no turn to answer in. */
+function checkedMessages({ messages }: Chat): Message[] {
+  const at = messages.findLastIndex(
+    ({ role, text, thinking, images, toolCalls }) =>
+      role !== 'assistant' || text || thinking || images?.length || toolCalls?.length,
+  );
+  const last = messages[at];
+  if (last?.role === 'assistant' && (!last.text || last.toolCalls?.length)) {
+    throw unsupported(
+      "messages: the last is the assistant's, and llama-server would leave out all but its text: add the tools' results, or a user's message",
+    );
+  }
+  return last ? messages.slice(0, at + 1) : messages;
 }
 
 function checkedTools({ tools = [] }: Chat, { capabilities }: ServedModel, { plan }: Call): Tool[] {

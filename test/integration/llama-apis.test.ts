@@ -192,6 +192,16 @@ describe("Ollama's API", () => {
     }
     expect((await count(`${'a'.repeat(10_000)} ${'aB3+'.repeat(5000)}`)).body.input_tokens).toBe(FRAME + 30_001);
   });
+
+  test("an assistant's last message is never dropped, and an empty one opens the turn", async () => {
+    const { sidecar } = await startAll({ gguf: CHAT });
+    const ask = async (last) =>
+      (await sidecar.chat({ messages: [...user('a'), { role: 'assistant', content: '', ...last }], ...GREEDY })).body;
+    const tool_calls = [{ function: { name: 'lost', arguments: {} } }];
+    for (const last of [{ tool_calls }, { tool_calls, content: 'PRE' }, { thinking: 'lost' }])
+      expect((await ask(last)).error).toMatch(/would leave out all but its text/);
+    expect((await ask()).prompt_eval_count).toBe(FRAME + 1);
+  });
 });
 
 describe('the window', () => {
