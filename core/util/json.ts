@@ -21,6 +21,14 @@ export function parseArguments(text: string): JsonObject | undefined {
   return parseObject(text, parseExact);
 }
 
+/** JSON for a parser that refuses half of a surrogate pair. Each becomes U+FFFD, as Ollama reads it. */
+export function wellFormedJson(value: object): string {
+  const text = JSON.stringify(value);
+  // Only a lone half is written as an escape.
+  if (!text.includes('\\ud')) return text;
+  return text.replace(/\\(?:\\|ud[89a-f]..)/g, (found) => (found.length > 2 ? '\ufffd' : found));
+}
+
 /** `['spec', 'backends', 0, 'name']` as `spec.backends[0].name`. */
 export function formatPath(path: readonly PropertyKey[]): string {
   return path

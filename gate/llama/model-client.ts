@@ -3,7 +3,7 @@ import { UpstreamError } from '../../core/upstream/error.ts';
 import type { UpstreamResponse } from '../../core/upstream/response.ts';
 import type { HttpClient, HttpRequest } from '../../core/upstream/short-reply.ts';
 import { readReply } from '../../core/upstream/short-reply.ts';
-import { parseObject } from '../../core/util/json.ts';
+import { parseObject, wellFormedJson } from '../../core/util/json.ts';
 import { failure } from '../../proxy/protocols/openai/failure.ts';
 import type { Meter } from '../../proxy/protocols/protocol.ts';
 import { numbers } from '../../proxy/protocols/reading.ts';
@@ -53,7 +53,7 @@ export class ModelClient implements HttpClient {
       held += bytes;
       meter?.count(0, held);
     };
-    const request = { method: 'POST', path: route, body: JSON.stringify({ ...body, ...this.common }) } as const;
+    const request = { method: 'POST', path: route, body: wellFormedJson({ ...body, ...this.common }) } as const;
     const reply = await readReply(this, request, { ...LIMITS, charge });
     const json = parseObject(reply.body.toString());
     meter?.count(0, 0);

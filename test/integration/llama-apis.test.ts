@@ -202,6 +202,25 @@ describe("Ollama's API", () => {
       expect((await ask(last)).error).toMatch(/would leave out all but its text/);
     expect((await ask()).prompt_eval_count).toBe(FRAME + 1);
   });
+
+  test('half of a surrogate pair is read as Ollama reads it', async () => {
+    const { sidecar } = await startAll({ gguf: CHAT });
+    const ask = async (content) => {
+      const called = {
+        role: 'assistant',
+        content,
+        tool_calls: [{ function: { name: 'look', arguments: { content } } }],
+      };
+      const messages = [...user(content), called, { role: 'tool', content }];
+      const answers = [
+        await sidecar.chat({ messages, ...GREEDY }),
+        await sidecar.generate({ prompt: content, ...GREEDY }),
+      ];
+      return answers.map(({ body }) => body.prompt_eval_count);
+    };
+    expect(await ask('a\ud83d')).toEqual(await ask('a\ufffd'));
+    expect(await ask('\\ud83d')).toEqual([expect.any(Number), FRAME + 6]);
+  });
 });
 
 describe('the window', () => {

@@ -1,7 +1,7 @@
 import { createParser } from 'eventsource-parser';
 import { withQuery } from '../../../core/upstream/openai-api.ts';
 import type { HttpClient } from '../../../core/upstream/short-reply.ts';
-import { type JsonObject, parseObject } from '../../../core/util/json.ts';
+import { type JsonObject, parseObject, wellFormedJson } from '../../../core/util/json.ts';
 import { TextPieces } from '../../../core/util/pieces.ts';
 import type { Call } from '../protocol.ts';
 import { readErrorBody, readSize } from '../reading.ts';
@@ -19,7 +19,7 @@ export async function* readFrames(
   heldBytes = () => 0,
 ): AsyncGenerator<JsonObject[]> {
   const path = withQuery(route, backend.query);
-  const response = await transport.send({ method: 'POST', path, body: JSON.stringify(body), traceparent });
+  const response = await transport.send({ method: 'POST', path, body: wellFormedJson(body), traceparent });
   if (response.status !== 200) throw failure(response.status, route, await readErrorBody(response));
 
   const decoder = new TextDecoder();

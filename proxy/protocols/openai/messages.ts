@@ -1,3 +1,4 @@
+import { wellFormedJson } from '../../../core/util/json.ts';
 import { audioFormat, type Chat, type Completion, type Message, type ToolCall } from '../../inference.ts';
 
 /** How each format's first bytes read in base64. Servers go by the bytes, but want some type named. */
@@ -56,5 +57,5 @@ function encodeMedium(base64: string): object {
 }
 
 function encodeToolCall({ id, name, arguments: values }: ToolCall): object {
-  return { id, type: 'function', function: { name, arguments: JSON.stringify(values) } };
+  return { id, type: 'function', function: { name, arguments: wellFormedJson(values) } };
 }
