@@ -48,12 +48,12 @@ export async function embedInputs(
   }
 }
 
-export async function rerankInputs(
-  server: ModelClient,
-  { query, inputs }: Embedding,
-  { plan, meter }: Call,
-): Promise<CallResult> {
-  for (const text of [query ?? '', ...inputs]) checkRuns(text, server.model.header);
+export async function rerankInputs(server: ModelClient, request: Embedding, call: Call): Promise<CallResult> {
+  const [{ query = '', inputs }, { plan, meter }] = [request, call];
+  for (const text of [query, ...inputs]) checkRuns(text, server.model.header);
+  // The server would copy the query's tokens for every document before it refuses the first pair.
+  if (Buffer.byteLength(query) > plan.safeBytes)
+    await within(plan.window, server, query, { ...request, truncate: false }, call);
   // Only the server knows what it puts around a pair, so one that may exceed the pin's window is sent alone, and counted.
   const mayOverflow = (at: number) =>
     server.instance.window > plan.window && Buffer.byteLength(`${query}${inputs[at]}`) > plan.safeBytes;

@@ -398,6 +398,13 @@ describe('reranking', () => {
     ]);
   });
 
+  test('refuses a query that is too long before the server has copied it for each document', async () => {
+    const { sidecar, server } = await startAll(RERANKER, { context: { tokens: 512 } });
+    const { status, body } = await sidecar.call('/v1/rerank', { model: 'tiny', query: 'q '.repeat(600), documents });
+    expect([status, body.error.message]).toEqual([413, expect.stringContaining('of 602 tokens is too long')]);
+    expect(server.log()).not.toMatch(/too large to process|larger than the max/);
+  });
+
   test('is refused for a chat model, which the bare server would score', async () => {
     const { sidecar, bare } = await startAll({ gguf: CHAT, args: ['--rerank'] });
     const asked = { model: 'tiny', query: 'b', documents };
