@@ -1,7 +1,7 @@
 // Finds the cause of a failed call: drift, the request, or the server.
 import { isUpstreamError, UpstreamError } from '../../core/upstream/error.ts';
 import { settledWithin } from '../../core/util/wait.ts';
-import type { Inference } from '../inference.ts';
+import { type Inference, isRerank } from '../inference.ts';
 import type { Meter, Plan } from '../protocols/protocol.ts';
 import type { Endpoint } from '../routing/endpoint.ts';
 import type { ModelEndpoint } from '../routing/model-endpoint.ts';
@@ -15,6 +15,7 @@ const REDIAL_MS = 500;
 
 const GENERATE: Inference = { kind: 'completion', stream: false, sampling: {}, prompt: 'Hi' };
 const EMBED: Inference = { kind: 'embedding', inputs: ['Hi'] };
+const RERANK: Inference = { kind: 'embedding', query: 'Hi', inputs: ['Hi'] };
 
 const SHORT_ANSWER: Meter = {
   count(_received, buffered) {
@@ -69,9 +70,10 @@ export async function diagnoseDrop(error: UpstreamError, server: Endpoint): Prom
 async function answersOthers({ endpoint, request: failed, plan: terms, verifier }: FailedCall): Promise<boolean> {
   const since = performance.now();
   const signal = AbortSignal.timeout(CONTROL_TIMEOUT_MS);
-  const plan = { ...terms, outputTokens: 1, sampling: {}, think: undefined };
+  const plan = { ...terms, outputTokens: 1, sampling: {}, think: undefined, format: undefined };
   // A healthy chat model fails every embedding, so a completion is tried too before the server is blamed.
-  for (const request of failed.kind === 'embedding' ? [EMBED, GENERATE] : [GENERATE]) {
+  const controls = failed.kind === 'embedding' ? [EMBED, GENERATE] : [GENERATE];
+  for (const request of isRerank(failed) ? [RERANK] : controls) {
     try {
       return await PinnedConnection.run(endpoint, signal, verifier, async ({ session, backend, check, startedAt }) => {
         await session.call({ request, plan, backend, meter: SHORT_ANSWER, write: () => undefined }, check);
