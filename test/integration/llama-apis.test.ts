@@ -167,8 +167,12 @@ describe("Ollama's API", () => {
     expect((await ask({ type: 'array', items: {}, minItems: 5, maxItems: 2 })).error).toMatch(/least is above/);
     expect((await ask({ type: 'string', pattern: 'a', minLength: 5, maxLength: 2 })).error).toMatch(/least is above/);
     expect((await ask({ type: 'integer' }, { options: { repeat_penalty: -1 } })).error).toMatch(/must be above 0/);
+    for (const pattern of ['^(?=a)*$', '^(?=[)])a$']) {
+      const { body } = await sidecar.chat({ format: { type: 'string', pattern } });
+      expect(body.error).toMatch(/the output could crash llama-server/);
+    }
     const plain = await ask({ type: 'string' });
-    for (const keyword of [{ pattern: '^O' }, { pattern: '^*$' }, { enum: [] }]) {
+    for (const keyword of [{ pattern: '^O' }, { pattern: '^*$' }, { pattern: '^(?=a)*$' }, { enum: [] }]) {
       const { message, prompt_eval_count } = await ask({ type: 'string', ...keyword });
       expect(message.tool_calls).toMatchObject([{ function: call }]);
       expect(prompt_eval_count).toBeGreaterThan(plain.prompt_eval_count + JSON.stringify(keyword).length);

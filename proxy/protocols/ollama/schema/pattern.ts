@@ -12,6 +12,7 @@ const MAX_EMPTY_MATCHES = 10_000;
 
 const QUANTIFIER = String.raw`(?<quantifier>[*+?]|\{ *(?:\d+ *|\d*, *\d*)\})(?<lazy>\?)?`;
 const OPENING = String.raw`\((?:\?(?::|P?<\w+>|<?.?))?`;
+const LOOKAROUND = /^\(\?<?[=!]/;
 const TOKEN = new RegExp(String.raw`${QUANTIFIER}|${OPENING}|\[(?:[^\]\\]|\\.)*\]|${ESCAPE}|.`, 'gsu');
 
 /** Atoms that Ollama reads as they are. It loops for ever on a lone `]` or `}`, and knows few escapes. */
@@ -97,16 +98,29 @@ export function safePattern(pattern: string): string {
 /** Whether it has a lone bracket, a named group, flags, nothing to repeat, or counts that allow no repeat. */
 export function isMalformed(pattern: string): boolean {
   if (pattern.length > MAX_LENGTH) return true;
-  let [previous, depth] = ['(', 0];
+  const open: string[] = [];
+  let previous = '(';
   for (const { 0: token, groups: { quantifier } = {} } of pattern.slice(1, -1).matchAll(TOKEN)) {
     const [min, max] = readCounts(quantifier ?? '?');
-    depth += Number(token.startsWith('(')) - Number(token === ')');
-    if (/^[[\]}]$/.test(token) || min > max || depth > MAX_NESTING) return true;
+    if (token.startsWith('(')) open.push(token);
+    const closed = token === ')' ? open.pop() : undefined;
+    if (/^[[\]}]$/.test(token) || min > max || open.length > MAX_NESTING) return true;
     if (max === 0 || /^\(\?(?!:|<?[=!])/.test(token)) return true;
     if (quantifier && /^[(|]/.test(previous)) return true;
-    previous = token;
+    // The converter skips a lookaround by counting brackets, those in a class too, and that leaves nothing to repeat.
+    if (token.startsWith('[') && open.some((each) => LOOKAROUND.test(each)) && !isBalanced(token)) return true;
+    previous = closed && LOOKAROUND.test(closed) ? closed : token;
   }
   return false;
+}
+
+function isBalanced(text: string): boolean {
+  let depth = 0;
+  for (const character of text.replace(/\\./gs, '')) {
+    depth += Number(character === '(') - Number(character === ')');
+    if (depth < 0) return false;
+  }
+  return depth === 0;
 }
 
 /** A pattern for any string of `min` to `max` characters. */
