@@ -15,6 +15,7 @@ const SETTINGS = {
   projectorUrl: ['ARG_MMPROJ_URL', '-mmu', '--mmproj-url'],
   draft: ['ARG_SPEC_DRAFT_MODEL', '-md', '--model-draft', '--spec-draft-model'],
   template: ['ARG_CHAT_TEMPLATE_FILE', '--chat-template-file'],
+  inlineTemplate: ['ARG_CHAT_TEMPLATE', '--chat-template'],
   adapter: ['', '--lora', '--lora-scaled'],
   overrides: ['', '--override-kv'],
   controlVector: ['', '--control-vector', '--control-vector-scaled'],
@@ -69,6 +70,12 @@ export class ServerArguments {
   get(setting: Setting): string | undefined {
     const at = this.positions(setting).at(-1);
     return (at === undefined ? this.#variables[ServerArguments.variableOf(setting)] : this.#args[at]) || undefined;
+  }
+
+  /** The file that its chat template comes from, unless a later flag replaces that. */
+  get templateFile(): string | undefined {
+    const last = (setting: Setting) => this.positions(setting).at(-1) ?? -1;
+    return last('inlineTemplate') > last('template') ? undefined : this.get('template');
   }
 
   /** With no model of its own, it is a router. */

@@ -65,7 +65,7 @@ export class Instance {
       projector: this.#senses.length > 0 ? watch([args?.get('projector') ?? fetchedProjector(props, start)]) : [],
       draft: watch(shardsOf(args?.get('draft') ?? '')),
       adapter: watch(adapters.map(({ path }) => path)),
-      template: watch([args?.get('template')]),
+      template: watch([args?.templateFile]),
     };
     const relative = Object.values(this.#files)
       .flat()

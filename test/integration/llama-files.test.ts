@@ -255,6 +255,17 @@ describe('the other files', () => {
     gate.pin(pinOf(lockOf({ weights, template, draft: { 'draft.gguf': RIGHT } })));
     await expectOff(gate, /its draft "draft.gguf" hashes to/);
   });
+
+  test('a locked template that a later flag replaces is not claimed', async () => {
+    const template = { 'chat.jinja': Buffer.from(chatTemplate()) };
+    const [env, args] = [{ LLAMA_ARG_CHAT_TEMPLATE_FILE: 'chat.jinja' }, ['--chat-template', 'llama3']];
+    const lock = lockOf({ weights, template });
+    const { gate, server } = await startGated({ server: { gguf: RIGHT, files: template, env, args }, lock });
+    expect((await clientOf(server.url).call('/props')).body.chat_template).toBe('llama3');
+    await expectOff(gate, /has 0 template files and the lock 1/);
+    await server.restart({ args: [...args, '--chat-template-file', 'chat.jinja'] });
+    await expectServed(gate, lock);
+  });
 });
 
 test('a server with a key of its own, or a router with no store, is refused with the remedy', async () => {
