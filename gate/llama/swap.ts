@@ -18,6 +18,8 @@ const running = z.object({
 });
 
 const RETRY_MS = 60_000;
+/** A start goes on when the request that caused it has left, but not for longer than this. */
+const LONGEST_START_MS = 30 * 60_000;
 /** A word of a command line, as a shell would split it. */
 const WORD = /(?:"(?:\\.|[^"\\])*"|'[^']*'|\\.|[^\s"'\\])+/gs;
 
@@ -33,6 +35,8 @@ export class Swap implements Launcher {
   /** For each model that runs, the time of the last list without it. */
   #since = new Map<string, number | undefined>();
   #surveyedAt: number | undefined;
+  /** When each model that may still be loading was asked for. Earlier releases list a model only once it is ready. */
+  readonly #starting = new Map<string, number>();
   /** Why it could not start a model, and when. */
   readonly #failures = new Map<string, { problem: Problem; at: number }>();
   readonly #options: LauncherOptions;
@@ -69,13 +73,16 @@ export class Swap implements Launcher {
     const listed = (await askFor(client, { method: 'GET', path: '/running' }, running)).running ?? [];
     const commands = new Map(listed.map(({ model, cmd }) => [model, cmd]));
     if (askedAt < (this.#surveyedAt ?? 0)) return commands;
-    this.#since = new Map(
-      listed.map(({ model }) => [model, this.#since.has(model) ? this.#since.get(model) : this.#surveyedAt]),
-    );
+    const since = this.#surveyedAt && this.#beforeStarts(this.#surveyedAt);
+    this.#since = new Map(listed.map(({ model }) => [model, this.#since.has(model) ? this.#since.get(model) : since]));
     this.#surveyedAt = askedAt;
     for (const { model } of listed) this.#ownNames.add(model);
     for (const [model, place] of this.#places) {
-      if (listed.length === 0 || (this.#ownNames.has(model) && !commands.has(model))) place.absent(askedAt);
+      if (listed.length === 0 || (this.#ownNames.has(model) && !commands.has(model)))
+        place.absent(this.#beforeStarts(askedAt));
+    }
+    for (const [model, at] of this.#starting) {
+      if (commands.has(model) || askedAt - at > LONGEST_START_MS) this.#starting.delete(model);
     }
     const names = [...commands.keys()].filter((model) => this.#places.get(model)?.isRunning).map(canonicalName);
     for (const one of names) for (const other of names) this.#together.add(`${one} ${other}`);
@@ -84,13 +91,16 @@ export class Swap implements Launcher {
 
   async reach(client: HttpClient, model: string): Promise<Instance> {
     const place = this.placeOf(model);
-    await this.survey(client);
+    const isListed = (await this.survey(client)).has(model);
+    if (!isListed && !this.#starting.has(model)) this.#starting.set(model, Date.now());
     try {
       const instance = await place.look(client, () => this.#describe(client, model), UNTIMED);
       this.#failures.delete(model);
+      this.#starting.delete(model);
       return instance;
     } catch (cause) {
       if (!(cause instanceof StatusError) || cause.status === 429) throw cause;
+      this.#starting.delete(model);
       const error = cause.status === 404 ? new UpstreamError('drift', `llama-swap has no model ${model}`) : cause;
       const message = [error.message, error.details.quote].filter(Boolean).join(': ');
       this.#failures.set(model, { problem: { reason: 'ServerError', message }, at: performance.now() });
@@ -119,6 +129,11 @@ export class Swap implements Launcher {
     // A failure is kept for the report.
     for (const model of models) if (this.#isDue(model)) await start(model).catch(() => {});
     this.#discovering = false;
+  }
+
+  /** A list that was asked for at this time shows only that its absent models had not begun by the time returned. */
+  #beforeStarts(time: number): number {
+    return Math.min(time, ...this.#starting.values());
   }
 
   #isDue(model: string): boolean {

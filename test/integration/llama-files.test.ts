@@ -307,6 +307,20 @@ describe('under llama-swap', () => {
     expect((await gate.chat({ model: 'absent' })).body.error).toMatch(/llama-swap has no model absent/);
   });
 
+  test('a file that is put right while a release that does not list it yet is loading another is not served', async () => {
+    const beforeListed = async () => {
+      renameOver(swap.fileOf('tiny'), RIGHT);
+      const changedAt = Date.now();
+      await waitFor('the clock', () => Date.now() > changedAt + 1);
+      // It has the gate look at what runs.
+      await gate.call('/api/tags');
+    };
+    const swap = await createLlamaSwap({ models: { tiny: { gguf: WRONG } }, beforeListed });
+    const gate = await startLlamaGate(swap.url, pinOf(lockOf(RIGHT)));
+    await swap.start();
+    await expectOff(gate, /restart/);
+  });
+
   test('a changed file is off until its model is started again, and harms no other', async () => {
     const { swap, gate, locks } = await startSwapped();
     await waitFor('both', async () => (await gate.call('/api/tags')).body.models.length === 2);

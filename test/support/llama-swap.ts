@@ -30,6 +30,8 @@ export interface LlamaSwapOptions {
   /** Written into `dir`, by relative path. */
   files?: Record<string, Buffer | string>;
   port?: number;
+  /** Scripts an earlier release, which lists a model only once it is ready. This runs when the files have been read. */
+  beforeListed?(): Promise<void>;
 }
 
 const ERRORS = {
@@ -45,7 +47,7 @@ export async function startLlamaSwap(options: LlamaSwapOptions) {
 }
 
 /** Its files and its address, with nothing running yet. It stops when the test ends. */
-export async function createLlamaSwap({ models, files, port }: LlamaSwapOptions) {
+export async function createLlamaSwap({ models, files, port, beforeListed }: LlamaSwapOptions) {
   const fileName = (name: string) => `${name.replace(/[^\w.-]/g, '_')}.gguf`;
   const ggufs = Object.entries(models).flatMap(([name, { gguf }]) => (gguf ? [[fileName(name), gguf]] : []));
   // Never started: it holds the files and the address.
@@ -72,7 +74,9 @@ export async function createLlamaSwap({ models, files, port }: LlamaSwapOptions)
   };
   const restart = async () => {
     await kill();
-    end = await (process.env.LLAMA_SWAP ? runReal : runScripted)(entries, home);
+    end = await (process.env.LLAMA_SWAP && !beforeListed
+      ? runReal(entries, home)
+      : runScripted(entries, home, beforeListed));
   };
   const stop = () => kill().then(home.stop);
   onTestFinished(stop);
@@ -95,8 +99,8 @@ async function runReal(entries, { dir, path, port, url }) {
   return (await startServer(process.env.LLAMA_SWAP, args, { cwd: dir, env, isReady })).stop;
 }
 
-async function runScripted(entries, { dir, port, url }) {
-  const swapper = createSwapper(dir);
+async function runScripted(entries, { dir, port, url }, beforeListed) {
+  const swapper = createSwapper(dir, beforeListed);
   const named = (name) => entries.find((entry) => entry.name === name || entry.aliases?.includes(name));
   const fixed = {
     '/health': () => 'OK',
@@ -131,7 +135,7 @@ async function runScripted(entries, { dir, port, url }) {
 }
 
 /** Runs one child at a time. Requests take turns, and one for another model waits for those that are running. */
-function createSwapper(dir: string) {
+function createSwapper(dir: string, beforeListed: LlamaSwapOptions['beforeListed']) {
   let current: { entry; state: string; child? } | undefined;
   let turns: Promise<unknown> = Promise.resolve();
   const serving = new Set<Promise<unknown>>();
@@ -159,6 +163,7 @@ function createSwapper(dir: string) {
       forget();
       throw error;
     }
+    await beforeListed?.();
     own.state = 'ready';
     void own.child.exited.then(forget);
   }
@@ -167,9 +172,11 @@ function createSwapper(dir: string) {
     unload,
     close: () => turns.then(unload),
     running: () =>
-      [current].filter(Boolean).map(({ entry: { name, cmd, proxy }, state }) => {
-        return { model: name, state, cmd, proxy, ttl: 0, name: '', description: '' };
-      }),
+      [current]
+        .filter((each) => each && (!beforeListed || each.state === 'ready'))
+        .map(({ entry: { name, cmd, proxy }, state }) => {
+          return { model: name, state, cmd, proxy, ttl: 0, name: '', description: '' };
+        }),
     /** Resolves once the model is loaded, which it stays until `done`. False if it has too many requests. */
     async hold(entry, done: Promise<unknown>): Promise<boolean> {
       const count = (change: number) => admitted.set(entry.name, (admitted.get(entry.name) ?? 0) + change);
