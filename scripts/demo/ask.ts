@@ -1,6 +1,6 @@
 import { request } from 'undici';
 import type { Provenance } from '../../proxy/pipeline/provenance.ts';
-import { MODEL, WINDOW } from './environment.ts';
+import { LLAMA_MODEL, MODEL, WINDOW } from './environment.ts';
 import { transcript, wrap } from './print.ts';
 
 export const QUESTION = 'What is the capital of France?';
@@ -15,11 +15,11 @@ export interface Answer {
 }
 
 /** Sends a prompt as any Ollama client would, and shows the exchange. */
-export async function ask(url: string, prompt: string): Promise<Answer> {
+export async function ask(url: string, prompt: string, model = MODEL): Promise<Answer> {
   const options = { num_ctx: WINDOW, num_predict: 24, temperature: 0, stop: ['.'] };
   const { statusCode, headers, body } = await request(`${url}/api/generate`, {
     method: 'POST',
-    body: JSON.stringify({ model: MODEL, prompt, stream: false, options }),
+    body: JSON.stringify({ model, prompt, stream: false, options }),
     reset: true,
   });
   const reply: Answer = {
@@ -43,6 +43,7 @@ function describe({ status, code, response, error, prompt_eval_count, inference_
 }
 
 function provenanceRows({
+  model,
   backend,
   runtime,
   model_digest,
@@ -52,7 +53,7 @@ function provenanceRows({
   fallback,
 }: Provenance): string[][] {
   return [
-    ['backend', `${backend}, Ollama ${runtime}`],
+    ['backend', `${backend}, ${model === LLAMA_MODEL ? 'llama-server' : 'Ollama'} ${runtime}`],
     ['digest', `${model_digest}${verified === 'weights' ? ', weights hashed' : ''}`],
     ['window', `${context_tokens} tokens, ${admission} admission`],
     ...(fallback ?? []).map((setback) => ['fallback', `passed over ${setback.backend}: ${setback.reason}`]),

@@ -17,7 +17,10 @@ export const MODEL = 'smollm2:135m';
 /** The pinned weights under a second name, to point the tag back at. */
 export const ORIGINAL = 'original';
 export const IMPOSTOR = 'impostor';
+/** The same model as a file, for llama-server. */
+export const LLAMA_MODEL = 'smollm2:gguf';
 export const WINDOW = 512;
+export const MAIN = join(ROOT, 'cli/main.ts');
 
 const NAMESPACE = 'default';
 
@@ -28,14 +31,16 @@ export interface Environment {
   standby: Ollama;
   sidecarUrl: string;
   manifests: string;
+  /** False if a generated model stands in. */
+  trained: boolean;
 }
 
-export async function startEnvironment(trained: boolean): Promise<Environment> {
+export async function startEnvironment(mayDownload: boolean): Promise<Environment> {
   const [kubernetes, primary] = await Promise.all([startKubernetes(), startOllama()]);
   await kubernetes.installCrds();
   say('etcd and kube-apiserver are up, with the two CRDs.');
 
-  const digest = await createChatModel(primary, trained);
+  const { digest, trained } = await createChatModel(primary, mayDownload);
   await primary.copy(MODEL, ORIGINAL);
   await primary.create(IMPOSTOR, { gguf: tinyGguf({ seed: 2 }) });
   const standby = await startOllama({ copyOf: primary });
@@ -58,26 +63,31 @@ export async function startEnvironment(trained: boolean): Promise<Environment> {
     `The operator is running, and so is a sidecar at ${sidecarUrl}. A helper stands in for the kubelet, and copies the ConfigMap into the sidecar's volume.`,
   );
 
-  return { kubernetes, primary, standby, sidecarUrl, manifests: manifests(primary, standby, digest) };
+  return { kubernetes, primary, standby, sidecarUrl, manifests: manifests(primary, standby, digest), trained };
+}
+
+export function startGate(port: number, args: string[]): Promise<void> {
+  const listeners = ['--listen=127.0.0.1', `--port=${port}`, '--admin-port=0'];
+  return startModelpin('listening', ['gate', ...args, `--state-dir=${tempDir('state').path}`, ...listeners]);
 }
 
 /** Returns once its output has `ready`. */
-export async function startModelpin(ready: string, args: string[]): Promise<void> {
-  await startServer(process.execPath, [join(ROOT, 'cli/main.ts'), ...args], {
+async function startModelpin(ready: string, args: string[]): Promise<void> {
+  await startServer(process.execPath, [MAIN, ...args], {
     isReady: (server) => server.output().includes(ready),
   });
 }
 
-async function createChatModel(ollama: Ollama, trained: boolean): Promise<string> {
-  if (trained) {
+async function createChatModel(ollama: Ollama, mayDownload: boolean): Promise<{ digest: string; trained: boolean }> {
+  if (mayDownload) {
     try {
-      return await createTrainedModel(ollama, MODEL);
+      return { digest: await createTrainedModel(ollama, MODEL), trained: true };
     } catch (error) {
       say(`${TRAINED_MODEL.repository} cannot be had: ${messageOf(error)}`);
     }
   }
   say(`A generated model with random weights stands in for ${MODEL}, so the answers will be gibberish.`);
-  return ollama.create(MODEL, { gguf: tinyGguf({ seed: 1 }) });
+  return { digest: await ollama.create(MODEL, { gguf: tinyGguf({ seed: 1 }) }), trained: false };
 }
 
 function manifests(primary: Ollama, standby: Ollama, digest: string): string {

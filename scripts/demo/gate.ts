@@ -9,7 +9,7 @@ import { tinyGguf } from '../lab/gguf.ts';
 import type { Ollama } from '../lab/ollama.ts';
 import { freePort } from '../lab/ports.ts';
 import { ask, QUESTION } from './ask.ts';
-import { type Environment, MODEL, startModelpin } from './environment.ts';
+import { type Environment, MODEL, startGate } from './environment.ts';
 import { heading, say, transcript, wrap } from './print.ts';
 import { wipedServer } from './wipe.ts';
 
@@ -19,7 +19,9 @@ export async function gatedServer(environment: Environment): Promise<void> {
   await standby.restart();
   const file = join(tempDir('pins').path, 'pins.yaml');
   await writeFile(file, manifests);
-  const url = await startGate(standby, file);
+  const port = await freePort();
+  const url = `http://127.0.0.1:${port}`;
+  await startGate(port, ['-f', file, '--backend=standby', `--upstream=${standby.url}`, `--store=${standby.store}`]);
   say(
     `standby is back, behind a gate. In a cluster, one label on Ollama's pod puts it on Ollama's own port. A caller with no sidecar gets a pinned answer:`,
   );
@@ -43,22 +45,6 @@ export async function gatedServer(environment: Environment): Promise<void> {
   assert.equal((await ask(url, QUESTION)).code, 'pin_mismatch');
   await rename(`${weights}.kept`, weights);
   await wipedServer(environment, { url, file });
-}
-
-async function startGate({ url, store }: Ollama, file: string): Promise<string> {
-  const port = await freePort();
-  const listeners = ['--listen=127.0.0.1', `--port=${port}`, '--admin-port=0'];
-  await startModelpin('listening', [
-    'gate',
-    '-f',
-    file,
-    '--backend=standby',
-    `--upstream=${url}`,
-    `--store=${store}`,
-    `--state-dir=${tempDir('state').path}`,
-    ...listeners,
-  ]);
-  return `http://127.0.0.1:${port}`;
 }
 
 function weightsFile({ store }: Ollama): string {

@@ -3,13 +3,13 @@ import { dirname } from 'node:path';
 import { Command } from 'commander';
 import { messageOf } from '../../core/util/errors.ts';
 import { toolPath } from '../lab/tools.ts';
-import { type Environment, IMPOSTOR, MODEL, ORIGINAL, startEnvironment } from './environment.ts';
+import { type Environment, IMPOSTOR, LLAMA_MODEL, MODEL, ORIGINAL, startEnvironment } from './environment.ts';
 import { heading, say } from './print.ts';
 import { TOUR } from './tour.ts';
 
 const { stay, generated } = new Command('npm start --')
   .description(
-    'Start a Kubernetes API server, the operator, two Ollamas, a sidecar, a gate and a registry, and show what modelpin does.',
+    'Start a Kubernetes API server, the operator, two Ollamas, llama-server, a sidecar, gates and a registry, and show what modelpin does.',
   )
   .option('--stay', 'keep it all running afterwards, and print commands to try')
   .option('--generated', 'download no model: use a generated one, whose answers are gibberish')
@@ -24,6 +24,9 @@ function commandsToTry({ kubernetes, primary, sidecarUrl }: Environment): string
     kubectl get pinnedmodels,inferencebackends
     OLLAMA_HOST=${sidecarUrl} ollama run ${MODEL} 'Why is the sky blue?'
     curl -i ${sidecarUrl}/api/generate -d '{"model": "${MODEL}", "prompt": "Hello", "stream": false}'
+
+    # Ollama's own client, answered by llama-server
+    OLLAMA_HOST=${sidecarUrl} ollama run ${LLAMA_MODEL} 'Why is the sky blue?'
 
     # Re-point the tag on primary, see what happens, and put it back
     OLLAMA_HOST=${primary.url} ollama cp ${IMPOSTOR} ${MODEL}

@@ -5,12 +5,13 @@ import { waitFor } from '../lab/wait.ts';
 import { ask, QUESTION } from './ask.ts';
 import { type Environment, IMPOSTOR, MODEL, ORIGINAL, WINDOW } from './environment.ts';
 import { gatedServer } from './gate.ts';
+import { lockedFile } from './llama.ts';
 import { heading, say, transcript } from './print.ts';
 
 const LONG_PROMPT = `The password is "walrus". ${'The sea was calm and the sky was grey. '.repeat(150)}What is the password?`;
 
 // Each step checks what it claims, so the tour cannot tell of something that did not happen.
-export const TOUR = [pinnedAnswer, wholePrompt, repointedTag, killedBackend, gatedServer];
+export const TOUR = [pinnedAnswer, wholePrompt, repointedTag, killedBackend, gatedServer, lockedFile];
 
 async function pinnedAnswer(environment: Environment): Promise<void> {
   heading('1. Pin a model, and ask it');

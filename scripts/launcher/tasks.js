@@ -33,7 +33,7 @@ const BENCH_TOOLS = ['wrk', ...PYTHON_TOOLS];
 /** @type {Record<string, Task>} */
 export const TASKS = {
   start: {
-    tools: ['node', 'etcd', 'kube-apiserver', 'kubectl', 'ollama-0.24.0', 'crane'],
+    tools: ['node', 'etcd', 'kube-apiserver', 'kubectl', 'ollama-0.24.0', 'crane', 'llama.cpp'],
     steps: (args) => [['node', 'scripts/demo/main.ts', ...args]],
   },
   test: {

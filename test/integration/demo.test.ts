@@ -18,6 +18,9 @@ test('the tour runs to its end, and the commands that it prints work', { timeout
   );
   expect(tour).toMatch(/weights hashed.*403 .*overwritten.*503 pin_mismatch.*is\s+corrupt/s);
   expect(tour).toMatch(/loses everything.*200 .*weights hashed.*Converged, from http/s);
+  expect(tour).toMatch(
+    /modelpin.role.*200 .*llama, llama-server.*weights hashed.*503 pin_mismatch.*hashes\s+to.*served again/s,
+  );
 
   const { code, stdout, stderr } = await run('bash', ['-e', '-c', commands], {
     env: { HOME: scratch().path, no_proxy: '*' },

@@ -1,13 +1,19 @@
 // Each example's own manifests and caller, with only its addresses and placeholder digest replaced.
-import { readFileSync } from 'node:fs';
+import { chmodSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
 import { parseAllDocuments } from 'yaml';
 import { GATE_LABEL } from '../../core/table/gate.ts';
-import { tinyGguf } from '../../scripts/lab/gguf.ts';
+import { chatGguf, tinyGguf } from '../../scripts/lab/gguf.ts';
+import { projectorGguf } from '../../scripts/lab/gguf-vision.ts';
 import { startOllama } from '../../scripts/lab/ollama.ts';
 import { run } from '../../scripts/lab/process.ts';
+import { waitFor } from '../../scripts/lab/wait.ts';
+import { lockOf, renameOver } from '../support/llama.ts';
+import { createLlamaSwap } from '../support/llama-swap.ts';
+import { modelpin } from '../support/manifests.ts';
 import { startEngine } from '../support/scripted-engine.ts';
+import { startHub } from '../support/scripted-hub.ts';
 import { startOpenAi } from '../support/scripted-openai.ts';
 import { MAIN, scratch, startServe } from '../support/serve.ts';
 import { inParallel, tally } from '../support/sidecar.ts';
@@ -25,8 +31,8 @@ beforeAll(async () => {
 afterAll(() => ollama.stop());
 
 /** `backends` gives each InferenceBackend's address here. */
-function localPins(example, backends) {
-  const local = documents(`${example}/pins.yaml`).map(({ spec: { service, ...spec }, ...resource }) => ({
+function localPins(example, backends, name = 'pins.yaml') {
+  const local = documents(`${example}/${name}`).map(({ spec: { service, ...spec }, ...resource }) => ({
     ...resource,
     spec: {
       ...spec,
@@ -50,12 +56,9 @@ async function call(script, args, env) {
   };
 }
 
-test.each(['strict-endpoint', 'edge-dispatcher', 'batch', 'two-gpu-router'])(
-  '%s validates as it is',
-  async (example) => {
-    expect(await run(process.execPath, [MAIN, 'validate', '-f', file(example)])).toMatchObject({ code: 0, stderr: '' });
-  },
-);
+test.each(['strict-endpoint', 'edge-dispatcher', 'batch'])('%s validates as it is', async (example) => {
+  expect(await run(process.execPath, [MAIN, 'validate', '-f', file(example)])).toMatchObject({ code: 0, stderr: '' });
+});
 
 /** The example's gate, with keys for two callers. */
 function startStrictGate(upstream) {
@@ -148,24 +151,81 @@ test('the batch is submitted, polled, read and deleted', async () => {
   expect((await serve.call('/api/v1/batch')).body).toEqual({ batches: [] });
 });
 
-test('the two-GPU router splits, prefers, maps names, and moves all to NVIDIA when AMD is off', async () => {
-  const answer = ({ body, say }) => say(body.model);
-  const cards = {
-    nvidia: { url: (await startOpenAi({ answer })).url },
-    amd: { url: (await startOpenAi({ answer })).url },
+/** The example's pins, as its script locks them. The text model is on the hub, and the other files are here. */
+async function lockTwoGpus(text, paths) {
+  const hub = await startHub();
+  onTestFinished(() => hub.stop());
+  const repository = hub.commit('org/text', { 'model.gguf': text });
+  const bin = scratch();
+  chmodSync(bin.write('modelpin', `#!/bin/sh\nexec '${process.execPath}' '${MAIN}' "$@"\n`), 0o755);
+  const env = { PATH: `${bin.path}:${process.env.PATH}`, HF_ENDPOINT: hub.url };
+  const { code, stdout, stderr } = await run(file('two-gpu-router/lock.sh'), ['hf://org/text/model.gguf', ...paths], {
+    env,
+  });
+  expect(code, stderr).toBe(0);
+  expect(stdout).toContain(`repositories: [${repository}]`);
+  return stdout;
+}
+
+test('the two-GPU router verifies, splits, prefers, maps names, and moves all to NVIDIA when AMD is off', {
+  timeout: 120_000,
+}, async () => {
+  const [text, minicpm, moondream] = [1, 2, 3].map((seed) => chatGguf({ seed }));
+  const projector = { 'mmproj.gguf': projectorGguf() };
+  const swapOf = (textName, visionName, gguf) =>
+    createLlamaSwap({
+      files: projector,
+      models: {
+        [textName]: { gguf: text, window: 8192 },
+        [visionName]: { gguf, args: (path) => ['--mmproj', path('mmproj.gguf')] },
+      },
+    });
+  const nvidia = await swapOf('llama3.1', 'minicpm-v', minicpm);
+  const amd = await swapOf('llama3.1-amd', 'moondream-amd', moondream);
+  const { path, write } = scratch();
+  const paths = [
+    nvidia.fileOf('minicpm-v'),
+    nvidia.path('mmproj.gguf'),
+    amd.fileOf('moondream-amd'),
+    amd.path('mmproj.gguf'),
+  ];
+  const pins = write('pins.yaml', await lockTwoGpus(text, paths));
+  const resources = [file('two-gpu-router/backends.yaml'), pins];
+  expect(await modelpin(['validate', '-f', file('two-gpu-router'), pins])).toMatchObject({ code: 0, stderr: '' });
+
+  const cards = {};
+  for (const { spec } of documents('two-gpu-router/llama-swap-patch.yaml')) {
+    const name = spec.template.metadata.labels[GATE_LABEL];
+    const swap = { nvidia, amd }[name];
+    const flags = [`--backend=${name}`, `--upstream=${swap.url}`, '--listen=127.0.0.1', `--state-dir=${path}/${name}`];
+    const gate = await startServe(['-f', ...resources, ...flags], {}, [MAIN, 'gate']);
+    await swap.start();
+    await waitFor('both models', async () => (await gate.call('/api/tags')).body.models?.length >= 2);
+    cards[name] = { url: gate.url };
+  }
+  const backends = (addresses) => write('backends.json', localPins('two-gpu-router', addresses, 'backends.yaml'));
+  const serve = await startServe(['-f', backends(cards), pins]);
+  const digests = {
+    'llama3.1': lockOf(text).digest,
+    'llama3.1-amd': lockOf(text).digest,
+    'minicpm-v': lockOf({ weights: { 'minicpm-v.gguf': minicpm }, projector }).digest,
+    'moondream-amd': lockOf({ weights: { 'moondream-amd.gguf': moondream }, projector }).digest,
   };
-  const { write } = scratch();
-  const serve = await startServe(['-f', write('pins.json', localPins('two-gpu-router', cards))]);
   const served = async (...args) => {
-    const [{ choices, inference_provenance, error }] = (
+    const [{ inference_provenance: source, error }] = (
       await call('two-gpu-router/call.sh', args, { MODELPIN_URL: serve.url })
     ).replies;
-    return error?.code ?? `${inference_provenance.backend} ${choices[0].message.content}`;
+    if (error) return error.code;
+    expect(source).toMatchObject({ verified: 'weights', model_digest: digests[source.backend_model] });
+    return `${source.backend} ${source.backend_model}`;
   };
   const split = async (...args) => tally(await inParallel(4, 1, () => served(...args)));
 
+  // A card that would have to load the model is passed over at first, so each is asked for it once.
   expect(await served('chat', 'nvidia')).toBe('nvidia llama3.1');
+  expect(await served('chat', 'amd')).toBe('amd llama3.1-amd');
   expect(await split('chat')).toEqual({ 'nvidia llama3.1': 2, 'amd llama3.1-amd': 2 });
+  for (const card of ['nvidia', 'amd']) await served('vision-model', card);
   expect(await split('vision-model')).toEqual({ 'nvidia minicpm-v': 2, 'amd moondream-amd': 2 });
   expect(await split('text-model', 'amd')).toEqual({ 'amd llama3.1-amd': 4 });
   expect(await split('background-model')).toEqual({ 'amd llama3.1-amd': 4 });
@@ -179,7 +239,10 @@ test('the two-GPU router splits, prefers, maps names, and moves all to NVIDIA wh
     outcome: 'ok',
   });
 
-  write('pins.json', localPins('two-gpu-router', { ...cards, amd: { ...cards.amd, suspend: true } }));
+  renameOver(amd.fileOf('moondream-amd'), minicpm);
+  expect(await served('vision-model', 'amd')).toBe('nvidia minicpm-v');
+
+  backends({ ...cards, amd: { ...cards.amd, suspend: true } });
   await serve.logged('table loaded');
   expect(await split('background-model', 'amd')).toEqual({ 'nvidia llama3.1': 4 });
 });
