@@ -4,7 +4,7 @@ ARG NODE_IMAGE=node:24.16.0-slim
 FROM ${NODE_IMAGE}
 
 LABEL org.opencontainers.image.title="modelpin" \
-      org.opencontainers.image.description="Pinned models and whole prompts for Ollama: operator, sidecar and gate"
+      org.opencontainers.image.description="Pinned models and whole prompts for Ollama and llama-server: operator, sidecar and gate"
 
 # package.json tells Node that the bundles are ES modules. The mode overrides the builder's umask.
 COPY --chmod=555 package.json /app/

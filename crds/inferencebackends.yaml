@@ -429,7 +429,7 @@ spec:
                   description: Usable replicas out of all, such as 1/2.
                   type: string
                 runtime:
-                  description: The Ollama versions that its replicas report.
+                  description: The versions that its replicas report.
                   type: string
                 pinnedRuntime:
                   description: The backend's spec.runtimeVersion.
@@ -453,10 +453,10 @@ spec:
                         type: string
                         description: The pod's name, or else the server's address.
                       runtime:
-                        description: The Ollama version that it reports.
+                        description: The version that it reports. llama-server's build 9222 is 9222.0.0.
                         type: string
                       gated:
-                        description: Whether a gate answered for it. Absent if no Ollama did.
+                        description: Whether a gate answered for it. Absent if no server did.
                         type: boolean
                     required:
                       - usable
@@ -471,7 +471,7 @@ spec:
                     properties:
                       name:
                         type: string
-                        description: Its name in Ollama.
+                        description: Its name on the server.
                       digest:
                         type: string
                         description: Its digest.
@@ -482,7 +482,7 @@ spec:
                         maximum: 9007199254740991
                       remove:
                         type: string
-                        description: The command that removes it, to be run in Ollama's container.
+                        description: The command that removes it, to be run in the server's container.
                       replica:
                         type: string
                         description: The pod's name, or else the server's address.

@@ -663,7 +663,7 @@ spec:
                               type: string
                               description: The pod's name, or else the server's address.
                             runtime:
-                              description: The Ollama version that it reports.
+                              description: The version that it reports. llama-server's build 9222 is 9222.0.0.
                               type: string
                             digest:
                               description: The digest that it reports for the model.
@@ -722,7 +722,7 @@ spec:
                                 properties:
                                   name:
                                     type: string
-                                    description: Its name in Ollama.
+                                    description: Its name on the server.
                                   digest:
                                     type: string
                                     description: Its digest.
@@ -733,7 +733,7 @@ spec:
                                     maximum: 9007199254740991
                                   remove:
                                     type: string
-                                    description: The command that removes it, to be run in Ollama's container.
+                                    description: The command that removes it, to be run in the server's container.
                                 required:
                                   - name
                                   - digest

@@ -41,10 +41,10 @@ const health = z.object({
 
 const replica = health.extend({
   name: z.string().describe("The pod's name, or else the server's address."),
-  runtime: z.string().optional().describe('The Ollama version that it reports.'),
+  runtime: z.string().optional().describe("The version that it reports. llama-server's build 9222 is 9222.0.0."),
 });
 const backendReplica = replica.extend({
-  gated: z.boolean().optional().describe('Whether a gate answered for it. Absent if no Ollama did.'),
+  gated: z.boolean().optional().describe('Whether a gate answered for it. Absent if no server did.'),
 });
 const modelReplica = replica.extend({
   digest: z.string().optional().describe('The digest that it reports for the model.'),
@@ -54,10 +54,10 @@ const pinnedRuntime = z.string().optional().describe("The backend's spec.runtime
 const REPLICAS = 'What each server answered. At most 16 are listed, the unusable ones first.';
 
 export const keptModel = z.object({
-  name: z.string().describe('Its name in Ollama.'),
+  name: z.string().describe('Its name on the server.'),
   digest: z.string().describe('Its digest.'),
   bytes: z.int().optional().describe('Its size. Blobs that it shares with another model take no more room.'),
-  remove: z.string().describe("The command that removes it, to be run in Ollama's container."),
+  remove: z.string().describe("The command that removes it, to be run in the server's container."),
 });
 
 const unpinnedModel = keptModel.extend({ replica: replica.shape.name });
@@ -94,7 +94,7 @@ export const backendStatus = common
   .extend({
     address: z.string().optional().describe('What sidecars dial.'),
     usableReplicas: z.string().optional().describe('Usable replicas out of all, such as 1/2.'),
-    runtime: z.string().optional().describe('The Ollama versions that its replicas report.'),
+    runtime: z.string().optional().describe('The versions that its replicas report.'),
     pinnedRuntime,
     replicas: z.array(backendReplica).optional().describe(REPLICAS),
     unpinned: z
