@@ -38,7 +38,7 @@ export async function wipedServer({ standby, manifests }: Environment, { url, fi
   transcript(`rm -r ${standby.store}/*`, '');
   say('Nobody steps in. The gate fetches the blobs by digest, and a request waits for that:');
   // A slow machine may take longer than a request waits.
-  const answer = await waitFor('the repair', async () => (await ask(url, QUESTION)).inference_provenance);
+  const answer = await waitFor('the repair', async () => (await ask(url, QUESTION)).inference_provenance, 180_000);
   assert.deepEqual([answer.model_digest, answer.verified], [digest, 'weights']);
 
   const { model, state, source } = await untilConverged(url);
