@@ -44,7 +44,7 @@ export const TASKS = {
     ],
   },
   'test:clients': {
-    tools: ['node', 'ollama-0.24.0', ...PYTHON_TOOLS],
+    tools: ['node', 'ollama-0.24.0', 'llama.cpp', ...PYTHON_TOOLS],
     steps: (args) => [['vitest', 'run', '--config', 'test/clients/vitest.config.ts', ...args]],
   },
   'test:registry': {
@@ -54,14 +54,24 @@ export const TASKS = {
   'test:e2e': onCluster('test'),
   'bench:delivery': onCluster('delivery'),
   bench: {
-    tools: ['node', 'etcd', 'kube-apiserver', 'kubectl', 'ollama-0.24.0', 'nginx', 'crane', ...BENCH_TOOLS],
+    tools: [
+      'node',
+      'etcd',
+      'kube-apiserver',
+      'kubectl',
+      'ollama-0.24.0',
+      'llama.cpp',
+      'nginx',
+      'crane',
+      ...BENCH_TOOLS,
+    ],
     steps: (args) => [
       ['node', 'scripts/build.ts'],
       ['node', 'test/bench/main.ts', ...args],
     ],
   },
   chaos: {
-    tools: ['node', 'ollama-0.24.0'],
+    tools: ['node', 'ollama-0.24.0', 'llama.cpp'],
     steps: (args) => [
       ['node', 'scripts/build.ts'],
       ['node', 'test/chaos/main.ts', ...args],

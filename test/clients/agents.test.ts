@@ -2,8 +2,8 @@
 import { globSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { beforeAll, describe, expect, test } from 'vitest';
-import { ANSWER, toolModel } from '../../scripts/lab/tool-model.ts';
-import { DIRECT, PINNED, runClient, withModels } from './lab.ts';
+import { ANSWER } from '../../scripts/lab/tool-model.ts';
+import { chatModel, DIRECT, ROUTES, runClient, withModels } from './lab.ts';
 import { install } from './versions.ts';
 
 const QUESTION = 'What does forecast.txt say?';
@@ -14,8 +14,8 @@ const calls = [
 ];
 const context = { tokens: 32_768 };
 const urlOf = withModels({
-  tiny: { files: toolModel({ calls, compact: true }), context },
-  editor: { files: toolModel({ answer: 'forecast.txt\n```\nSun in Oslo\n```\n' }), context },
+  tiny: { files: chatModel({ calls, compact: true }), context },
+  editor: { files: chatModel({ answer: 'forecast.txt\n```\nSun in Oslo\n```\n' }), context },
 });
 
 function withInstalled(name, path) {
@@ -39,7 +39,7 @@ function eventsOf({ code, stdout, stderr }) {
 describe('codex', () => {
   const codex = withInstalled('codex', 'node_modules/.bin/codex');
 
-  test.each([DIRECT, PINNED])('%s runs a command and answers', async (route) => {
+  test.each(ROUTES)('%s runs a command and answers', async (route) => {
     // Ollama takes Codex's search for a tool whose name is empty, and then finds that name in every call.
     const search = route === DIRECT ? 'web_search = "disabled"' : '';
     const config = `model = "tiny"
@@ -71,7 +71,7 @@ describe('opencode', () => {
   // Its install script, which is not run, would link this binary.
   const opencode = withInstalled('opencode', `node_modules/opencode-${process.platform}-${process.arch}/bin/opencode`);
 
-  test.each([DIRECT, PINNED])('%s reads a file and answers', async (route) => {
+  test.each(ROUTES)('%s reads a file and answers', async (route) => {
     const options = { baseURL: `${await urlOf(route)}/v1` };
     const config = {
       model: 'modelpin/tiny',
@@ -95,7 +95,7 @@ describe('opencode', () => {
 describe('aider', () => {
   const aider = withInstalled('aider', 'venv/bin/aider');
 
-  test.each([DIRECT, PINNED])('%s edits a file', async (route) => {
+  test.each(ROUTES)('%s edits a file', async (route) => {
     const quiet = ['--no-analytics', '--no-check-update', '--no-show-release-notes', '--no-show-model-warnings'];
     const { code, stdout, stderr, home } = await runClient(
       [

@@ -1,17 +1,31 @@
-// A real Ollama with generated models, two ways to reach it, and a clean place to run a client in.
+// A real Ollama and a real llama-server with generated models, the ways to reach them, and a clean place to run a client in.
 import { once } from 'node:events';
 import { mkdirSync, writeFileSync } from 'node:fs';
 import { createServer } from 'node:http';
 import { dirname, join } from 'node:path';
 import { afterAll, beforeAll } from 'vitest';
 import { tempDir } from '../../scripts/lab/cleanup.ts';
+import { tinyGguf } from '../../scripts/lab/gguf.ts';
+import { embeddingGguf } from '../../scripts/lab/gguf-bert.ts';
 import { startOllama } from '../../scripts/lab/ollama.ts';
 import { run } from '../../scripts/lab/process.ts';
+import { toolGguf, toolModel } from '../../scripts/lab/tool-model.ts';
+import { waitFor } from '../../scripts/lab/wait.ts';
 import { TOOLS_DIR } from '../../scripts/launcher/paths.js';
+import { createRouter, startSidecarBefore } from '../support/llama.ts';
 import { startProxy } from '../support/sidecar.ts';
 
 export const DIRECT = 'directly';
 export const PINNED = 'through modelpin';
+export const LLAMA = 'through modelpin, on llama-server';
+export const ROUTES = [DIRECT, PINNED, LLAMA];
+
+/** One generated model, as each kind of server takes it. */
+export const chatModel = (options) => ({ ollama: toolModel(options), llama: toolGguf(options) });
+export const embeddingModel = (options) => ({
+  ollama: { gguf: tinyGguf({ ...options, embedding: true }) },
+  llama: embeddingGguf(options),
+});
 
 /** `models` maps names to `{ files, context }`. Returns a function that gives a route's URL, inside a test. */
 export function withModels(models) {
@@ -21,13 +35,29 @@ export function withModels(models) {
     // On a CPU, flash attention about doubles the time that an agent's long prompt takes.
     ollama = await startOllama({ env: { OLLAMA_FLASH_ATTENTION: '0' } });
     for (const [model, { files, context }] of Object.entries(models)) {
-      const digest = await ollama.create(model, { ...files, parameters: { num_ctx: context.tokens } });
+      const digest = await ollama.create(model, { ...files.ollama, parameters: { num_ctx: context.tokens } });
       pins.push({ model, digest, context });
     }
   });
   afterAll(() => ollama.stop());
-  return async (route) =>
-    route === DIRECT ? ollama.url : (await startProxy({ backends: { gpu: { url: ollama.url } }, models: pins })).url;
+  const starts = {
+    [DIRECT]: () => ollama,
+    [PINNED]: () => startProxy({ backends: { gpu: { url: ollama.url } }, models: pins }),
+    [LLAMA]: () => startOnLlamaServer(models),
+  };
+  return async (route) => (await starts[route]()).url;
+}
+
+/** A sidecar, a gate and a router that has been given every model. */
+async function startOnLlamaServer(models) {
+  const { publish, pin, start } = await createRouter({ args: ['--flash-attn', 'off'] });
+  const pins = Object.entries(models).map(([model, { files, context }]) =>
+    pin(publish(files.llama), { model, context }),
+  );
+  const gate = await start(pins);
+  const isDelivered = async () => (await gate.report()).pins.every(({ state }) => state === 'Converged');
+  await waitFor('every model', isDelivered, 90_000);
+  return startSidecarBefore(gate, pins);
 }
 
 /**

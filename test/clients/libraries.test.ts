@@ -2,19 +2,18 @@
 import { copyFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { beforeAll, describe, expect, test } from 'vitest';
-import { tinyGguf } from '../../scripts/lab/gguf.ts';
-import { ANSWER, toolModel } from '../../scripts/lab/tool-model.ts';
-import { DIRECT, PINNED, runClient, withModels } from './lab.ts';
+import { ANSWER } from '../../scripts/lab/tool-model.ts';
+import { chatModel, DIRECT, embeddingModel, ROUTES, runClient, withModels } from './lab.ts';
 import { FROM_NPM, install } from './versions.ts';
 
 const OSLO = { city: 'Oslo' };
 // All but the first are what the libraries call the tool that takes a structured answer.
 const calls = ['weather', 'Place', 'final_result', 'json', 'json_tool_call'].map((name) => ({ name, arguments: OSLO }));
-const willing = toolModel({ calls, json: [OSLO] });
-const embedder = { gguf: tinyGguf({ embedding: true, contextLength: 512 }) };
+const willing = chatModel({ calls, json: [OSLO] });
+const embedder = embeddingModel({ contextLength: 512 });
 const urlOf = withModels({
   tiny: { files: willing, context: { tokens: 16_384 } },
-  reluctant: { files: toolModel({ calls, reluctant: true }), context: { tokens: 16_384 } },
+  reluctant: { files: chatModel({ calls, reluctant: true }), context: { tokens: 16_384 } },
   small: { files: willing, context: { tokens: 512 } },
   native: { files: willing, context: { tokens: 512, overflowErrors: 'Native' } },
   embedder: { files: embedder, context: { tokens: 512 } },
@@ -33,13 +32,13 @@ const reluctantly = (check) => ({
   ...check,
   title: `${check.title} from a reluctant model`,
   model: 'reluctant',
-  only: PINNED,
+  needsModelpin: true,
 });
 const overflow = (model, error) => ({
   title: `raises ${error} on an overflow`,
   task: 'overflow',
   model,
-  only: PINNED,
+  needsModelpin: true,
   result: raises(error),
 });
 const on = (apis, ...checks) => apis.flatMap((api) => checks.map((check) => ({ api, model: 'tiny', ...check })));
@@ -62,7 +61,7 @@ const CHECKS = {
       ...query,
       title: 'is told of truncateEmbeddings where it is off',
       model: 'embedder',
-      only: PINNED,
+      needsModelpin: true,
       result: { message: expect.stringContaining('truncateEmbeddings') },
     },
   ),
@@ -96,8 +95,8 @@ describe.each(Object.keys(CHECKS))('%s', (name) => {
     command = await commandOf(name);
   });
 
-  describe.each([DIRECT, PINNED])('%s', (route) => {
-    const checks = CHECKS[name].filter(({ only = route }) => only === route);
+  describe.each(ROUTES)('%s', (route) => {
+    const checks = CHECKS[name].filter(({ needsModelpin }) => route !== DIRECT || !needsModelpin);
     // These libraries take seconds to load, so one process runs all the checks.
     let results;
     async function runAll() {
