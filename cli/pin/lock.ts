@@ -1,3 +1,4 @@
+import { isLock } from '../../core/llama/lock.ts';
 import { digestOf } from '../../core/registry/manifest.ts';
 import { lookUp } from '../../core/store/manifests.ts';
 import { MANIFESTS_PATH } from '../../core/table/delivery.ts';
@@ -82,6 +83,20 @@ async function inStore(store: string, model: string, digest: string): Promise<st
   const kept = ORIGINS.flatMap((origin) => lookUp(store, versionName(model, digest, origin)).manifests);
   if (manifests.length + kept.length === 0) throw new Error(problem ?? 'has no such model');
   return [...manifests, ...kept].map(({ text }) => text);
+}
+
+/** The lock of files that a gate before llama-server has for the digest that it lists. Undefined for an Ollama. */
+export async function filesAtGate(served: ServedModel, server: ServerUrl): Promise<string | undefined> {
+  const { model, digest, runtime, onLlamaServer } = served;
+  // Either server says 0.0.0 if its build has no number.
+  if (!onLlamaServer && runtime !== '0.0.0') return undefined;
+  const [text] = await atGate(model, server).catch(() => []);
+  if (text !== undefined && digestOf(text) === digest) return isLock(text) ? text : undefined;
+  if (!onLlamaServer) return undefined;
+  throw new Error(
+    `${server.url} is a gate before llama-server, and gives no lock of ${model}: ` +
+      `lock its files with 'modelpin pin ${model} --weights SPEC'`,
+  );
 }
 
 async function atGate(model: string, server: ServerUrl): Promise<string[]> {

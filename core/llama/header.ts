@@ -6,9 +6,9 @@ import { clip } from '../util/text.ts';
 const POOLING = { none: 0, rank: 4 };
 /** The spellings by which llama.cpp finds the tokens around a gap to fill, where no key names them. */
 const GAP_TOKENS = {
-  pre: /^(<\|fim_prefix\|>|<fim[-_]prefix>|<｜fim▁begin｜>|▁?<PRE>|<\|code_prefix\|>)$/,
-  suf: /^(<\|fim_suffix\|>|<fim[-_]suffix>|<｜fim▁hole｜>|▁?<SUF>|<\|code_suffix\|>)$/,
-  mid: /^(<\|fim_middle\|>|<fim[-_]middle>|<｜fim▁end｜>|▁?<MID>|<\|code_middle\|>)$/,
+  pre: /^(<\|fim_prefix\|>|<fim[-_]prefix>|<\uff5cfim\u2581begin\uff5c>|\u2581?<PRE>|<\|code_prefix\|>)$/,
+  suf: /^(<\|fim_suffix\|>|<fim[-_]suffix>|<\uff5cfim\u2581hole\uff5c>|\u2581?<SUF>|<\|code_suffix\|>)$/,
+  mid: /^(<\|fim_middle\|>|<fim[-_]middle>|<\uff5cfim\u2581end\uff5c>|\u2581?<MID>|<\|code_middle\|>)$/,
 };
 const MAX_TEXT = 1024;
 
@@ -23,6 +23,8 @@ export interface ModelHeader {
   gapTokens: Record<keyof typeof GAP_TOKENS, number> | undefined;
   template: string | undefined;
   quantization: string | undefined;
+  /** Where the first shard's last tensor begins. A shorter file has been cut off. */
+  leastBytes: number;
   /** The short values, under their own keys. */
   info: Record<string, string | number | boolean>;
 }
@@ -31,7 +33,7 @@ export interface ModelHeader {
 export async function readHeader(shards: readonly string[], fetch?: typeof globalThis.fetch): Promise<ModelHeader> {
   const read = (location: string) => gguf(location, { fetch, allowLocalFile: !fetch });
   const [first = '', ...rest] = shards;
-  const { metadata, tensorInfos } = await read(first);
+  const { metadata, tensorInfos, tensorDataOffset } = await read(first);
   const values: Record<string, unknown> = { ...metadata };
   const numberAt = (key: string) => (Number(values[key]) >= 0 ? Number(values[key]) : undefined);
   const architecture = clip(String(values['general.architecture']), 64);
@@ -56,6 +58,7 @@ export async function readHeader(shards: readonly string[], fetch?: typeof globa
     gapTokens: Object.values(gapTokens).includes(-1) ? undefined : gapTokens,
     template: typeof template === 'string' ? template : undefined,
     quantization: GGMLFileQuantizationType[numberAt('general.file_type') ?? -1],
+    leastBytes: tensorInfos.reduce((most, { offset }) => Math.max(most, Number(tensorDataOffset + offset)), 0),
     info: Object.fromEntries(Object.entries(values).flatMap(shortEntry)),
   };
 }
