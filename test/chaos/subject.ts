@@ -14,7 +14,8 @@ import { tableText, tally } from '../support/sidecar.ts';
 import { PARALLEL } from './stub.ts';
 
 const [POD, ANNOTATIONS, SETTINGS] = [{ spec: { containers: [] } }, readAnnotations({}).value, { image: 'modelpin' }];
-const GATED = { annotations: ANNOTATIONS, server: { container: {} }, shared: { origins: [] }, drain: {} };
+const SERVER = { container: {}, gate: { origins: [], mounts: [], env: [] } };
+const GATED = { annotations: ANNOTATIONS, server: SERVER, drain: {} };
 const CONTAINERS = {
   sidecar: sidecarContainer(POD, ANNOTATIONS, SETTINGS),
   gate: gateContainer(GATED, POD, SETTINGS),
