@@ -8,6 +8,7 @@ import { upTo } from '../../cli/values.ts';
 import { tempDir } from '../../scripts/lab/cleanup.ts';
 import { ROOT } from '../../scripts/launcher/paths.js';
 import { gates } from './gates/gates.ts';
+import { llama } from './llama/llama.ts';
 import { beginLongWait, leaveFrozen } from './patience.ts';
 import { growth } from './pressure/growth.ts';
 import { pressure } from './pressure/pressure.ts';
@@ -27,7 +28,7 @@ async function faults(options) {
   await fleet.stop();
 }
 
-const PARTS = { faults, gates, pressure, growth };
+const PARTS = { faults, gates, llama, pressure, growth };
 
 const {
   seed = randomInt(1, MAX_SEED),

@@ -24,7 +24,11 @@ export async function gates({ dist, report, seed, long }) {
   fleet.weights = readWeights(backends[0].ollama);
   report.section(`Requests through ${backends.length} gates, whose stores change on disk`);
   const samples = await takeSamples(backends[0].ollama, seed);
-  for (const backend of backends) backend.gate = await startGateProcess(dist, fleet, backend);
+  const resources = {
+    backend: { concurrency: 2 },
+    models: tableOf(fleet).models.map(({ backends, ...model }) => model),
+  };
+  for (const backend of backends) backend.gate = await startGateProcess(dist, backend.ollama, resources);
   const gated = Object.fromEntries(backends.map(({ name, gate }) => [name, { url: gate.url, concurrency: 4 }]));
   const subject = await startSubject(dist, tableOf(fleet, gated, 'WhenBusy'));
   const client = clientFor(subject);

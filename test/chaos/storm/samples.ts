@@ -5,7 +5,7 @@ import { IMPOSTORS, OUTPUT_TOKENS, STOPS, WINDOW } from './fleet.ts';
 const SAMPLES = 24;
 const MAX_TRIES = 400;
 /** A prompt cache changes the rounding, which could tip a choice between two tokens that are closer than this. */
-const MIN_MARGIN = 0.02;
+export const MIN_MARGIN = 0.02;
 const LETTERS = [...'abcdefgijklmnopqrstuvwxyz0123456789'];
 
 /** Prompts with what each model makes of them, asked of an undisturbed Ollama with no sidecar in between. */
@@ -47,6 +47,6 @@ export async function takeSamples({ url }, seed) {
   return { fitting, overlong };
 }
 
-function letters(random, length) {
+export function letters(random, length) {
   return Array.from({ length }, () => random.pick(LETTERS)).join('');
 }
