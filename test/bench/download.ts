@@ -10,14 +10,13 @@ import { waitFor } from '../../scripts/lab/wait.ts';
 import { ROOT } from '../../scripts/launcher/paths.js';
 import { libraryModel, pushModel, withLayers } from '../support/library-model.ts';
 import { lockedYaml } from '../support/registry.ts';
-import { cpuSeconds, inRounds, memoryMib, timed } from './measure.ts';
+import { cpuSeconds, inRounds, timed, watchPeakMib } from './measure.ts';
 import { startGate, startNginx } from './servers.ts';
 
 const SIZES = { small: 200e6, large: 2e9 };
 const LAYERS = 1172;
 const PINS = { few: 20, many: 200 };
 const REPOSITORY = 'models/tiny';
-const SAMPLE_MS = 20;
 
 export async function measureDownload({ rounds }) {
   await using registry = await startWithCdn();
@@ -110,16 +109,13 @@ async function deliver(ollama, repository, { text, digest }) {
   const began = performance.now();
   const delivery = { manifests: [text], repositories: [repository] };
   const gate = await startGate(ollama, { model: { digest, delivery } });
-  let peakMib = 0;
-  const sampler = setInterval(() => {
-    peakMib = Math.max(peakMib, memoryMib(gate.pid, 'RssAnon'));
-  }, SAMPLE_MS);
+  const endWatch = watchPeakMib(gate.pid);
   async function outcome() {
     const { pins } = await (await fetch(`${gate.url}${DELIVERY_PATH}`)).json();
     return pins.find(({ state }) => state !== 'Delivering');
   }
-  const { state, error } = await waitFor('the delivery', outcome, 600_000).finally(() => clearInterval(sampler));
-  const ms = performance.now() - began;
+  const { state, error } = await waitFor('the delivery', outcome, 600_000);
+  const [ms, peakMib] = [performance.now() - began, endWatch()];
   await gate.stop();
   if (state !== 'Converged') throw new Error(`the delivery failed: ${error?.message}`);
   await checkDigest(ollama, 'tiny', digest);

@@ -7,6 +7,7 @@ import { upTo } from '../../cli/values.ts';
 import { measureDownload, measureLayers, measurePins } from './download.ts';
 import { measureGate } from './gate.ts';
 import { measureAffinity, measureFirstToken } from './inference.ts';
+import { measureLlama } from './llama.ts';
 import { watchSteal } from './measure.ts';
 import { measureOperator } from './operator.ts';
 import { measureProxies, measureStreams, OWN_SUBJECTS, whyUnfit } from './proxies.ts';
@@ -23,6 +24,7 @@ const PARTS = {
   download: measureDownload,
   layers: measureLayers,
   pins: measurePins,
+  llama: measureLlama,
   operator: measureOperator,
 };
 
@@ -45,6 +47,7 @@ const program = new Command('npm run bench --')
   .addArgument(new Argument('[parts...]', 'default: all').choices(Object.keys(PARTS)))
   .option('--rounds <count>', 'how many to take the median of', upTo(100), 5)
   .option('--seconds <count>', 'of each run of wrk', upTo(600), 4)
+  .option('--file-mb <count>', 'the size of the file that the part "llama" delivers', upTo(100_000), 2000)
   .option('--no-peers', 'install and run neither Portkey nor LiteLLM')
   .option(
     '--peer <name=url>',

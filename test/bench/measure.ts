@@ -1,5 +1,7 @@
 import { readFileSync } from 'node:fs';
 
+const SAMPLE_MS = 20;
+
 export function median(values) {
   const sorted = values.toSorted((a, b) => a - b);
   return (sorted[Math.ceil(sorted.length / 2) - 1] + sorted[Math.floor(sorted.length / 2)]) / 2;
@@ -10,6 +12,18 @@ export const mean = (values) => values.reduce((total, value) => total + value, 0
 /** A field of /proc/PID/status, such as RssAnon, in MiB. */
 export function memoryMib(pid, field) {
   return Number(readFileSync(`/proc/${pid}/status`, 'utf8').match(`${field}:\\s+(\\d+)`)[1]) / 1024;
+}
+
+/** Samples a process's RssAnon. What this returns ends that, and gives the highest, in MiB. */
+export function watchPeakMib(pid) {
+  let peak = 0;
+  const sampler = setInterval(() => {
+    peak = Math.max(peak, memoryMib(pid, 'RssAnon'));
+  }, SAMPLE_MS);
+  return () => {
+    clearInterval(sampler);
+    return peak;
+  };
 }
 
 /** `children` adds those that have ended. */

@@ -1,7 +1,7 @@
 const figure = (value) => (value === undefined ? '' : Number(value.toPrecision(3)).toLocaleString('en'));
 
 /** Each as `[measure, value]`, for the parts that were run. */
-function measures({ proxies, streams, start, firstToken, affinity, gate, download, layers, pins, operator }) {
+function measures({ proxies, streams, start, firstToken, affinity, gate, download, layers, pins, llama, operator }) {
   const rows = [];
   const ratio = (part, base, key, own = 'modelpin') => part[own][key] / part[base][key];
   for (const base of ['nginx', 'baseline', 'baseline, same flags'].filter((name) => proxies?.[name])) {
@@ -69,6 +69,19 @@ function measures({ proxies, streams, start, firstToken, affinity, gate, downloa
       ["The gate's alone", ratio(pins, 'few', 'gateSeconds', 'many')],
       ['Seconds until the first of 200 pins serves', pins.many.firstSeconds],
       ['Seconds until the last does', pins.many.seconds],
+    );
+  }
+  if (llama) {
+    const { newPrompt, cachedPrompt, throughput, download: file } = llama;
+    const [tokens, size] = [Math.round(newPrompt.direct.promptTokens), `${figure(file.megabytes)} MB`];
+    rows.push(
+      [`First token of a new prompt of ${tokens} tokens, over bare llama-server's`, ratio(newPrompt, 'direct', 'ms')],
+      ["First token of a short cached prompt, over bare llama-server's", ratio(cachedPrompt, 'direct', 'ms')],
+      ['What the gate adds to that, ms', cachedPrompt.modelpin.ms - cachedPrompt.direct.ms],
+      ["Tokens/s of eight clients, over bare llama-server's", ratio(throughput, 'direct', 'tokensPerSecond')],
+      [`Downloading and hashing ${size} for a router, over \`curl\` and \`sha256sum\``, ratio(file, 'curl', 'ms')],
+      ['The same until the model has answered its trial', file.modelpin.readyMs / file.curl.ms],
+      ["The gate's peak memory until then, MiB", file.modelpin.peakMib],
     );
   }
   if (operator) {

@@ -144,18 +144,21 @@ export async function startSidecar(core, resources, bundle, release) {
   return startPinned(core, port, loggingTo(log, command), { env });
 }
 
-/** The shipped gate before an Ollama, with its store if it has one. Each of `callers` has its name as its key. */
-export async function startGate(ollama, resources, callers = [], { core, parallel = 1 } = {}) {
+/** The shipped gate before a server, with its store if it has one. Each of `callers` has its name as its key. */
+export async function startGate(server, resources, callers = [], { core, parallel = 1, env } = {}) {
   const [{ path }, port] = [tempDir('gate'), await freePort()];
   const [table, keys, log] = ['table.json', 'keys', 'log'].map((name) => join(path, name));
   writeFileSync(table, gateTableText(resources));
   mkdirSync(keys);
   for (const name of callers) writeFileSync(join(keys, name), name);
   const listeners = ['--listen=127.0.0.1', `--port=${port}`, '--admin-port=0'];
-  const flags = [`--table=${table}`, `--upstream=${ollama.url}`, `--keys-dir=${keys}`, `--parallel=${parallel}`];
-  if (ollama.store) flags.push(`--store=${ollama.store}`);
+  const flags = [`--table=${table}`, `--upstream=${server.url}`, `--keys-dir=${keys}`, `--parallel=${parallel}`];
+  flags.push(`--state-dir=${path}`, ...(server.store ? [`--store=${server.store}`] : []));
   const command = [process.execPath, ...sidecarNodeFlags(), join(ROOT, 'dist/gate.js'), ...listeners, ...flags];
-  return { ...(await startPinned(core, port, loggingTo(log, command), { env: SIDECAR_ENVIRONMENT })), log };
+  return {
+    ...(await startPinned(core, port, loggingTo(log, command), { env: { ...SIDECAR_ENVIRONMENT, ...env } })),
+    log,
+  };
 }
 
 /** To a file, so that reading a log costs the benchmark nothing. */
