@@ -62,9 +62,12 @@ export function chatBody(
   maxTokens?: number,
   stream = false,
 ) {
-  // llama-server keeps neighbours of one role apart by itself.
+  // llama-server keeps neighbours of one role apart by itself. Told to call a tool, it only forbids the answer to end,
+  // so a model that prefers text would talk up to its limit. forceCall gets the call under a schema.
   const shown =
-    request.kind === 'chat' ? { ...request, messages: request.messages.filter((each) => each !== SEPARATOR) } : request;
+    request.kind === 'chat'
+      ? { ...request, messages: request.messages.filter((each) => each !== SEPARATOR), mustCall: false }
+      : request;
   // It refuses a prefill while thinking is on, which is its default.
   const endsInAssistant = request.kind === 'chat' && request.messages.at(-1)?.role === 'assistant';
   const plan = { ...call.plan, think: endsInAssistant ? false : call.plan.think };

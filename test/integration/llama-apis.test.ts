@@ -152,6 +152,17 @@ describe("Ollama's API", () => {
   });
 });
 
+test('a model that prefers text is made to call a tool, without first talking up to its limit', async () => {
+  const call = { name: 'weather', arguments: { city: 'Oslo' } };
+  const { sidecar, bare } = await startAll({ gguf: toolGguf({ calls: [call], reluctant: true }), args: ['--metrics'] });
+  const tools = [{ type: 'function', function: { name: 'weather', parameters: { type: 'object' } } }];
+  const ask = { model: 'tiny', messages: user('hello'), tools, tool_choice: 'required', max_tokens: 200 };
+  const { body } = await sidecar.call('/v1/chat/completions', ask);
+  expect(body.choices[0].message.tool_calls).toMatchObject([{ function: { name: 'weather' } }]);
+  const [, written] = /^llamacpp:tokens_predicted_total (\d+)/m.exec((await bare.call('/metrics')).text);
+  expect(Number(written)).toBeLessThan(ask.max_tokens);
+});
+
 describe('the window', () => {
   test.each([
     ['a larger one', { window: 4096 }, 300],
