@@ -11,8 +11,8 @@ import { inRounds } from './measure.ts';
 import { startGate } from './servers.ts';
 
 const CLIENTS = 8;
-const CHATS_PER_CLIENT = 2;
-const ANSWER_TOKENS = 24;
+/** Few, since conda-forge's build writes only about five a second on one thread. */
+const ANSWER_TOKENS = 6;
 const PROMPT_WORDS = 300;
 
 export async function measureLlama(options) {
@@ -34,11 +34,11 @@ async function measureAnswers({ rounds }) {
   ];
   const cached = ({ url }) => chat(url, 'Hello', 1);
   // The gate hashes the weights meanwhile, and compiles its code.
-  await inRounds(5 * rounds, subjects, cached);
+  await inRounds(2 * rounds, subjects, cached);
   const results = {
-    cachedPrompt: await inRounds(10 * rounds, subjects, cached),
+    cachedPrompt: await inRounds(6 * rounds, subjects, cached),
     newPrompt: await inRounds(2 * rounds, subjects, ({ url }) => chat(url, words(PROMPT_WORDS), 1)),
-    throughput: await inRounds(rounds, subjects, throughput),
+    throughput: await inRounds(Math.ceil(rounds / 2), subjects, throughput),
   };
   await Promise.all([gate.stop(), server.stop()]);
   return results;
@@ -46,7 +46,7 @@ async function measureAnswers({ rounds }) {
 
 async function throughput({ url }) {
   const began = performance.now();
-  const answers = await inParallel(CLIENTS * CHATS_PER_CLIENT, CLIENTS, () =>
+  const answers = await inParallel(CLIENTS, CLIENTS, () =>
     chat(url, `Write a long story about ${words(4)}.`, ANSWER_TOKENS),
   );
   const tokens = answers.reduce((total, { answerTokens }) => total + answerTokens, 0);
