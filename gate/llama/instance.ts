@@ -98,7 +98,13 @@ export class Instance {
       adapterList,
       UNTIMED,
     );
-    return new Instance(address, props, adapters, start, knowledge);
+    const instance = new Instance(address, props, adapters, start, knowledge);
+    // A request that had to wait for this would give up its turn, and llama-swap would load another model meanwhile.
+    const hashed = Object.values(instance.#files)
+      .flat()
+      .filter(({ stamp }) => knowledge.hashes.known(stamp));
+    await instance.#read(hashed);
+    return instance;
   }
 
   get window(): number {

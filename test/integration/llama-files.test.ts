@@ -307,6 +307,21 @@ describe('under llama-swap', () => {
     expect((await gate.chat({ model: 'absent' })).body.error).toMatch(/llama-swap has no model absent/);
   });
 
+  test('a request keeps the model that was loaded for it, though another waits', async () => {
+    let loads = 0;
+    const beforeListed = async () => {
+      loads += 1;
+    };
+    const swap = await createLlamaSwap({ models: { tiny: { gguf: RIGHT }, other: { gguf: WRONG } }, beforeListed });
+    const gate = await startLlamaGate(swap.url, [pinOf(lockOf(RIGHT)), pinOf(lockOf(WRONG), { model: 'other' })]);
+    await swap.start();
+    await waitFor('both', async () => (await gate.call('/api/tags')).body.models?.length === 2);
+    loads = 0;
+    const answers = await Promise.all(['tiny', 'other'].map((model) => gate.chat({ model, ...GREEDY })));
+    expect(answers.map(({ status }) => status)).toEqual([200, 200]);
+    expect(loads).toBeLessThanOrEqual(2);
+  });
+
   test('a file that is put right while a release that does not list it yet is loading another is not served', async () => {
     const beforeListed = async () => {
       renameOver(swap.fileOf('tiny'), RIGHT);
