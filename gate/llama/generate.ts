@@ -1,6 +1,6 @@
 // Chats and completions. llama-server takes no window from a request, so a prompt is counted before it is sent.
 
-import { unsupported } from '../../core/upstream/error.ts';
+import { recover, unsupported } from '../../core/upstream/error.ts';
 import { TextPieces } from '../../core/util/pieces.ts';
 import type { Chat, Completion, Message, Output, Tool } from '../../proxy/inference.ts';
 import { isCount, mediaOf } from '../../proxy/inference.ts';
@@ -129,7 +129,11 @@ async function withContext(
   };
   const result = await answer({ ...call, write: (outputs) => call.write(note(outputs)) });
   note(result.last);
-  result.ending.context = prompt.concat(await server.tokenize(said.take(), { whole: false }, call.meter));
+  // An answer that is not safe to tokenize is still whole.
+  const tokens = await server
+    .tokenize(said.take(), { whole: false }, call.meter)
+    .catch(recover(['unsupported'], () => undefined));
+  result.ending.context = tokens && prompt.concat(tokens);
   return result;
 }
 

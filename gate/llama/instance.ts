@@ -1,5 +1,5 @@
 import { hash } from 'node:crypto';
-import { globSync } from 'node:fs';
+import { globSync, readFileSync } from 'node:fs';
 import { join, posix } from 'node:path';
 import type { ServerArguments } from '../../core/llama/arguments.ts';
 import type { ModelHeader } from '../../core/llama/header.ts';
@@ -47,6 +47,8 @@ export class Instance {
   readonly #models = new WeakMap<Lock, ServedModel>();
   /** Why no lock can be tied to it. */
   readonly #obstacle: Standing | undefined;
+  /** The gate did not see its files before it was started. */
+  readonly #wasStartedUnseen: boolean;
   #header: ModelHeader | Error | undefined;
   #reading: Promise<void> | undefined;
 
@@ -58,6 +60,7 @@ export class Instance {
     this.args = args;
     this.adapters = adapters;
     this.#knowledge = knowledge;
+    this.#wasStartedUnseen = start.since !== undefined;
     const watch = (paths: (string | undefined)[]) =>
       paths.flatMap((path) => (path ? watched(path, start, knowledge, this.identity) : []));
     this.#files = {
@@ -168,6 +171,10 @@ export class Instance {
     if (!header || files.some(({ hash }) => !hash)) return { pending: this.#read(files) };
     const mismatch = roles.map((role) => this.#mismatch(role, filesOf(lock, role))).find(Boolean);
     if (mismatch) return refused('FilesMismatch', mismatch);
+    const [template] = this.#wasStartedUnseen ? this.#files.template : [];
+    if (template && !usesTemplate(this.props, template)) {
+      return refused('RestartNeeded', `llama-server's template is not that of ${quoted(template.path)}: ${RESTART}`);
+    }
     if (header instanceof Error)
       return refused('StoreUnreadable', `its weights cannot be read as GGUF: ${clip(header.message)}`);
     const model = this.#describe(lock, header, roles.includes('projector') ? this.#senses : []);
@@ -216,6 +223,12 @@ export class Instance {
 
 export function identityOf({ media_marker, model_path, build_info, modalities, chat_template }: Props): string {
   return hash('sha256', JSON.stringify([media_marker, model_path, build_info, modalities, chat_template]));
+}
+
+/** The server reads this file before it listens, where no time can tie it. It patches a few templates, as gpt-oss's. */
+function usesTemplate({ chat_template: used }: Props, { stamp }: WatchedFile): boolean {
+  const bare = (text: string) => text.replace(/\s/g, '');
+  return used.includes('{%- if false %}') || bare(used) === bare(readFileSync(stamp.path, 'utf8'));
 }
 
 /** A file that the server fetches itself appears moments before it listens, too late to be seen there first. */

@@ -2,8 +2,9 @@ import type { Backend } from '../../core/table/schema.ts';
 import { isUpstreamError, recover, UpstreamError, unsupported } from '../../core/upstream/error.ts';
 import type { ModelCard } from '../../core/upstream/ollama-api.ts';
 import { readReply } from '../../core/upstream/short-reply.ts';
-import type { Chat, Inference } from '../../proxy/inference.ts';
+import type { Chat, Ending, Inference, Timings } from '../../proxy/inference.ts';
 import { isLoad, isRerank, isUnload } from '../../proxy/inference.ts';
+import { nanoseconds } from '../../proxy/protocols/openai/answer.ts';
 import type { Call, CallResult, PinCheck, Plan, Protocol, Session } from '../../proxy/protocols/protocol.ts';
 import { nothingToLoad } from '../../proxy/protocols/unverified.ts';
 import { readProps, UNTIMED } from './api.ts';
@@ -47,11 +48,13 @@ export class LlamaSession implements Session {
     if (isUnload(request)) return this.#unload();
     if (isLoad(request)) return nothingToLoad('/props');
     checkPurpose(request, server.model);
+    const began = performance.now();
     try {
       const vectors = isRerank(request) ? rerankInputs : embedInputs;
       const result = await (request.kind === 'embedding'
         ? vectors(server, request, call)
         : generate(server, request, { ...call, check }));
+      result.ending.timings = completed(result.ending, performance.now() - began);
       // The server's own name for the model says nothing of its files.
       return Object.assign(result, { model: check.model });
     } catch (error) {
@@ -103,6 +106,13 @@ export class LlamaSession implements Session {
     if (!CHILD_DIED.test(error.details.quote ?? '') && !(await isGone())) return error;
     return new UpstreamError('error', "the model's process died", { crashed: true });
   }
+}
+
+/** Ollama's clients expect every time. llama-server counts the first token's with the prompt, and gives it a microsecond. */
+function completed({ timings, outputTokens }: Ending, ms: number): Timings {
+  const total = nanoseconds(ms) ?? 0;
+  const output = outputTokens === 1 ? Math.max(0, total - (timings.prompt ?? 0)) : timings.output;
+  return { total, load: 0, prompt: timings.prompt, output };
 }
 
 /** llama-server runs any model in any way that it was started for, and answers 200 with numbers that mean nothing. */

@@ -70,6 +70,9 @@ describe("Ollama's API", () => {
       response: content,
     });
 
+    const one = await ollama.generate({ model: 'tiny', prompt: 'hello', options: { num_predict: 1 } });
+    expect(one.total_duration).toBe(one.load_duration + one.prompt_eval_duration + one.eval_duration);
+
     const complete = async (prompt) => (await bare.call('/completion', { prompt, ...own })).body.content;
     const parts = await Array.fromAsync(
       await ollama.generate({ model: 'tiny', prompt: 'xyz', raw: true, stream: true, logprobs: true, ...GREEDY }),

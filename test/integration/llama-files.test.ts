@@ -244,6 +244,20 @@ describe('the other files', () => {
     await expectOff(gate, /lock it with --adapter/);
   });
 
+  test('a template that was put right between its reading and the first answer is not claimed', async () => {
+    const [right, wrong] = ['right', 'wrong'].map((ending) => Buffer.from(chatTemplate({ ending })));
+    const files = { 'chat.jinja': wrong, 'right.jinja': right };
+    // To this gate, the server was started with a file that has been right all along.
+    const llama = { args: new ServerArguments(['llama-server', '--chat-template-file', 'right.jinja']) };
+    const lock = lockOf({ weights, template: { 'chat.jinja': right } });
+    const { gate } = await startGated({
+      server: { gguf: RIGHT, files, args: ['--chat-template-file', 'chat.jinja'] },
+      lock,
+      llama,
+    });
+    await expectOff(gate, /template is not that of "right.jinja"/);
+  });
+
   test("a template's file and a draft have to be locked", async () => {
     const [template, draft] = [{ 'chat.jinja': Buffer.from(chatTemplate({ ending: 'x' })) }, { 'draft.gguf': WRONG }];
     const args = ['--chat-template-file', 'chat.jinja', '-md', 'draft.gguf'];

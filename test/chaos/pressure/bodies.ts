@@ -45,7 +45,8 @@ export const FILLINGS = {
   'empty objects': ({ schema }, bytes) => schema(`{"enum":[${repeated('{},', bytes)}{}]}`),
   'distinct keys': ({ schema }, bytes) => {
     const entries = Array.from({ length: bytes / 13 }, (_, index) => `{"k${index.toString(36).padStart(5)}":0}`);
-    return schema(`{"enum":[${entries}]}`);
+    // As an `enum` they would be refused for their number.
+    return schema(`{"examples":[${entries}]}`);
   },
 };
 
