@@ -1,5 +1,5 @@
 // The lock of a model for llama-server: an OCI manifest in the CNCF's ModelPack form, with a layer for each file.
-import { z } from 'zod';
+import * as z from 'zod';
 import { type Descriptor, descriptor, digestOf, type Manifest, OCI_MANIFEST_TYPE } from '../registry/manifest.ts';
 import { describeIssues, parseObject } from '../util/json.ts';
 import { quoted } from '../util/text.ts';

@@ -1,5 +1,5 @@
 // The settings that a user may add to a router's preset. They are llama-server's long flags, less the dashes.
-import { z } from 'zod';
+import * as z from 'zod';
 
 export const MAX_PRESET_OPTIONS = 64;
 /** Short flags and variables are other spellings of the same settings, and would get past the next pattern. */

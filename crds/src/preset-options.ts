@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { MAX_PRESET_OPTIONS, PRESET_KEY, PRESET_VALUE, RESERVED_KEY } from '../../core/llama/preset-options.ts';
 import { quotedString, withRules } from './rule.ts';
 

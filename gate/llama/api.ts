@@ -1,6 +1,6 @@
 // What llama-server says about itself. The values reach headers, logs and status, so their form is checked.
 
-import { z } from 'zod';
+import * as z from 'zod';
 import { statusError, UpstreamError } from '../../core/upstream/error.ts';
 import type { HttpClient, HttpRequest, ReplyLimits } from '../../core/upstream/short-reply.ts';
 import { readReply } from '../../core/upstream/short-reply.ts';

@@ -1,6 +1,6 @@
 // llama-server's own route for a prompt of token ids.
 
-import { z } from 'zod';
+import * as z from 'zod';
 import { tooLong, UpstreamError } from '../../core/upstream/error.ts';
 import type { Chat, Completion, Ending, Output } from '../../proxy/inference.ts';
 import { nanoseconds } from '../../proxy/protocols/openai/answer.ts';

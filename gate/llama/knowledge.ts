@@ -1,6 +1,6 @@
 import { join } from 'node:path';
 import { LruMap } from 'toad-cache';
-import { z } from 'zod';
+import * as z from 'zod';
 import type { ModelHeader } from '../../core/llama/header.ts';
 import { readHeader } from '../../core/llama/header.ts';
 import { FileHashes } from '../../core/store/file-hashes.ts';

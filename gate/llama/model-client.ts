@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { UpstreamError } from '../../core/upstream/error.ts';
 import type { UpstreamResponse } from '../../core/upstream/response.ts';
 import type { HttpClient, HttpRequest } from '../../core/upstream/short-reply.ts';

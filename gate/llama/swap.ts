@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import { ServerArguments } from '../../core/llama/arguments.ts';
 import { canonicalName } from '../../core/table/model-name.ts';
 import { UpstreamError } from '../../core/upstream/error.ts';

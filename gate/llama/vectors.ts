@@ -1,6 +1,6 @@
 // Embeddings and reranking. llama-server refuses an input that is too long for itself, and never cuts one.
 
-import { z } from 'zod';
+import * as z from 'zod';
 import { isUpstreamError, tooLong, unsupported } from '../../core/upstream/error.ts';
 import type { Embedding } from '../../proxy/inference.ts';
 import { readEmbeddings } from '../../proxy/protocols/openai/embeddings.ts';

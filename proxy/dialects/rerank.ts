@@ -1,6 +1,6 @@
 // Reranking, in the two forms that llama-server takes: Jina's and Cohere's, and that of Text Embeddings Inference.
 
-import { z } from 'zod';
+import * as z from 'zod';
 import type { JsonObject } from '../../core/util/json.ts';
 import { invalid } from '../errors.ts';
 import type { Embedding } from '../inference.ts';

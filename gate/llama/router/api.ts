@@ -1,7 +1,7 @@
 // The routes by which a router loads and unloads models.
 
 import { setTimeout as sleep } from 'node:timers/promises';
-import { z } from 'zod';
+import * as z from 'zod';
 import type { ConnectionPool } from '../../../core/upstream/connection-pool.ts';
 import { UpstreamError } from '../../../core/upstream/error.ts';
 import { readReply } from '../../../core/upstream/short-reply.ts';

@@ -1,4 +1,4 @@
-import { z } from 'zod';
+import * as z from 'zod';
 import type { ConnectionPool } from '../../../core/upstream/connection-pool.ts';
 import { recover, UpstreamError } from '../../../core/upstream/error.ts';
 import { startTimeout } from '../../../core/util/wait.ts';
