@@ -150,6 +150,8 @@ async function queueInBackground({ client, second, subject, served }) {
     return { outcome: await skim(client, await client.open('/api/chat', hello('/api/chat', model), { headers })) };
   };
   for (const model of ['left', 'right']) {
+    // Until a model has answered once, a gate holds back one that would evict it for half the queue's timeout.
+    holders.push(...(await several(1, () => deliver(second, '/api/chat', hello('/api/chat', model)))));
     holders.push(...(await holdSlots(second, model)));
     answers.push(several(500, () => ask(model).finally(() => ended++)));
     const allWait = async () => (await subject.gauge(QUEUE_DEPTH)) + ended >= 500 * answers.length;
