@@ -98,6 +98,8 @@ export class MemoryReservation {
   readonly budget: MemoryBudget;
   /** Set before anything is taken. One owner's requests together get half of the budget. */
   owner: string | undefined;
+  /** Its answer had begun to arrive when there was no more room. */
+  lostAnswer = false;
   #bytes = 0;
   #unsent = 0;
 
@@ -135,6 +137,7 @@ export class MemoryReservation {
     const own = this.owner === undefined ? undefined : this.budget.byOwner.get(this.owner);
     const owned = own ? own.reserved + (isLarge ? own.unsent : 0) : 0;
     if (owned + bytes > share) {
+      this.lostAnswer ||= what === 'answer';
       throw new ProxyError(
         'busy',
         `this caller's requests hold their share of the ${program}'s memory (${limit / 2} bytes)`,
@@ -145,6 +148,7 @@ export class MemoryReservation {
     const looks = isLarge && (this.#bytes % SMALL_BYTES) + bytes >= SMALL_BYTES;
     if (isFull || (looks && !this.budget.makeRoom(bytes))) {
       this.budget.refusals += 1;
+      this.lostAnswer ||= what === 'answer';
       throw new ProxyError('busy', `the ${program}'s memory for requests and answers is full (${limit} bytes)`);
     }
     this.forgo(-bytes);

@@ -1,6 +1,8 @@
 // The gate beside a bare llama-server with the trained model: the first token, and the throughput of eight clients.
+
 import { readFileSync } from 'node:fs';
 import { request } from 'undici';
+import { chatGguf } from '../../scripts/lab/gguf.ts';
 import { createLlamaServer } from '../../scripts/lab/llama-server.ts';
 import { trainedGguf } from '../../scripts/lab/trained-model.ts';
 import { LLAMA_BACKEND, lockOf, pinOf } from '../support/llama.ts';
@@ -13,43 +15,60 @@ import { startGate } from './servers.ts';
 const CLIENTS = 8;
 /** Few, since conda-forge's build writes only about five a second on one thread. */
 const ANSWER_TOKENS = 6;
+const FAST_ANSWER_TOKENS = 300;
 const PROMPT_WORDS = 300;
 
 export async function measureLlama(options) {
-  return { ...(await measureAnswers(options)), download: await measureLlamaDownload(options) };
+  return {
+    ...(await measureAnswers(options)),
+    fastThroughput: await measureFastModel(options),
+    download: await measureLlamaDownload(options),
+  };
 }
 
-async function measureAnswers({ rounds }) {
-  const path = await trainedGguf();
-  const args = ['--model', path, '--parallel', `${CLIENTS}`, '--ctx-size', `${CLIENTS * WINDOW}`];
-  const server = await createLlamaServer({ args });
+async function startSubjects(gguf) {
+  const args = ['--model', 'model.gguf', '--parallel', `${CLIENTS}`, '--ctx-size', `${CLIENTS * WINDOW}`];
+  const server = await createLlamaServer({ files: { 'model.gguf': gguf }, args });
   const gate = await startGate(server, {
     backend: { ...LLAMA_BACKEND, concurrency: CLIENTS },
-    model: pinOf(lockOf(readFileSync(path)), { context: { tokens: WINDOW } }),
+    model: pinOf(lockOf(gguf), { context: { tokens: WINDOW } }),
   });
   await server.start();
   const subjects = [
     { name: 'direct', url: server.url },
     { name: 'modelpin', url: gate.url },
   ];
+  return { subjects, stop: () => Promise.all([gate.stop(), server.stop()]) };
+}
+
+/** A one-layer model writes thousands of tokens a second, so that the gate's cost for each shows. */
+async function measureFastModel({ rounds }) {
+  const { subjects, stop } = await startSubjects(chatGguf());
+  const measure = () => inRounds(rounds, subjects, (subject) => throughput(subject, FAST_ANSWER_TOKENS));
+  await measure();
+  return measure().finally(stop);
+}
+
+async function measureAnswers({ rounds }) {
+  const { subjects, stop } = await startSubjects(readFileSync(await trainedGguf()));
   const cached = ({ url }) => chat(url, 'Hello', 1);
   // The gate hashes the weights meanwhile, and compiles its code.
   await inRounds(2 * rounds, subjects, cached);
   const results = {
     cachedPrompt: await inRounds(6 * rounds, subjects, cached),
     newPrompt: await inRounds(2 * rounds, subjects, ({ url }) => chat(url, words(PROMPT_WORDS), 1)),
-    throughput: await inRounds(Math.ceil(rounds / 2), subjects, throughput),
+    throughput: await inRounds(Math.ceil(rounds / 2), subjects, (subject) => throughput(subject, ANSWER_TOKENS)),
   };
-  await Promise.all([gate.stop(), server.stop()]);
+  await stop();
   return results;
 }
 
-async function throughput({ url }) {
+async function throughput({ url }, answerTokens) {
   const began = performance.now();
   const answers = await inParallel(CLIENTS, CLIENTS, () =>
-    chat(url, `Write a long story about ${words(4)}.`, ANSWER_TOKENS),
+    chat(url, `Write a long story about ${words(4)}.`, answerTokens),
   );
-  const tokens = answers.reduce((total, { answerTokens }) => total + answerTokens, 0);
+  const tokens = answers.reduce((total, answer) => total + answer.answerTokens, 0);
   return { tokensPerSecond: (1000 * tokens) / (performance.now() - began) };
 }
 

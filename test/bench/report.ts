@@ -6,8 +6,8 @@ function measures({ proxies, streams, start, firstToken, affinity, gate, downloa
   const ratio = (part, base, key, own = 'modelpin') => part[own][key] / part[base][key];
   for (const base of ['nginx', 'baseline', 'baseline, same flags'].filter((name) => proxies?.[name])) {
     rows.push(
-      [`Requests/s at 32 connections, over ${base}'s`, ratio(proxies, base, 'perSecond')],
-      [`Median latency at 1 connection, over ${base}'s`, ratio(proxies, base, 'medianMs')],
+      [`Requests/s at 32 connections, over those of: ${base}`, ratio(proxies, base, 'perSecond')],
+      [`Median latency at 1 connection, over that of: ${base}`, ratio(proxies, base, 'medianMs')],
     );
   }
   for (const base of ['baseline', 'baseline, to a gate'].filter((name) => proxies?.[name])) {
@@ -72,13 +72,14 @@ function measures({ proxies, streams, start, firstToken, affinity, gate, downloa
     );
   }
   if (llama) {
-    const { newPrompt, cachedPrompt, throughput, download: file } = llama;
+    const { newPrompt, cachedPrompt, throughput, fastThroughput, download: file } = llama;
     const [tokens, size] = [Math.round(newPrompt.direct.promptTokens), `${figure(file.megabytes)} MB`];
     rows.push(
       [`First token of a new prompt of ${tokens} tokens, over bare llama-server's`, ratio(newPrompt, 'direct', 'ms')],
       ["First token of a short cached prompt, over bare llama-server's", ratio(cachedPrompt, 'direct', 'ms')],
       ['What the gate adds to that, ms', cachedPrompt.modelpin.ms - cachedPrompt.direct.ms],
       ["Tokens/s of eight clients, over bare llama-server's", ratio(throughput, 'direct', 'tokensPerSecond')],
+      ['The same on a one-layer model', ratio(fastThroughput, 'direct', 'tokensPerSecond')],
       [`Downloading and hashing ${size} for a router, over \`curl\` and \`sha256sum\``, ratio(file, 'curl', 'ms')],
       ['The same until the model has answered its trial', file.modelpin.readyMs / file.curl.ms],
       ["The gate's peak memory until then, MiB", file.modelpin.peakMib],

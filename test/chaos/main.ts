@@ -40,7 +40,7 @@ const {
   .option('--seed <number>', 'chooses the prompts, requests and faults (default: a new one)', upTo(MAX_SEED))
   .option('--short', 'fewer requests and loads, and no wait for a slow server')
   .addOption(new Option('--only <part>', 'run one part').choices(Object.keys(PARTS)))
-  .option('--load <text>', 'of the pressure part, only the loads whose names have this', '')
+  .option('--load <texts...>', 'of the pressure part, only the loads whose names have one of these', [''])
   .parse()
   .opts();
 

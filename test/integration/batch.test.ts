@@ -227,3 +227,12 @@ test.each([
   const proxy = await start({ limits: { batchBytes: 2 ** 20 }, model: { context: { tokens: 32768, ...context } } });
   expect((await proxy.call(PATH, { dry_run, items: items(10, { max_tokens: 30_000 }) })).status).toBe(status);
 });
+
+test('an item whose answer never finds room fails at its third try', async () => {
+  const answer = ({ end }) => end(done({ message: { content: 'x'.repeat(150_000) } }));
+  const proxy = await start({ answer, limits: { heldBytes: 200_000 } });
+  proxy.state.memory.add(undefined, 'reserved', 100_000);
+  const { body } = await proxy.call(PATH, { items: items(1) });
+  expect(body.results).toMatchObject([{ finish_reason: 'error', error: { type: 'busy' } }]);
+  expect(proxy.logs.filter(({ outcome }) => outcome === 'busy')).toHaveLength(3);
+});

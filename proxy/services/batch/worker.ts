@@ -15,6 +15,8 @@ import type { Item } from './request.ts';
 
 /** The items that one caller has under way, over all its batches. */
 const MAX_WIDTH = 256;
+/** An answer that never finds room would otherwise take the server's time for ever. */
+const MAX_LOST_ANSWERS = 3;
 const BUSY_BACKOFF = { firstMs: 250, maxMs: 10_000 };
 
 export class ItemTurns {
@@ -76,7 +78,7 @@ async function runItems(work: Work, indexes: number[], contexts: Set<RequestCont
 async function settle(work: Work, item: Item, running: Set<RequestContext>): Promise<ItemResult | undefined> {
   const { state, job, options } = work;
   const { signal } = job.cancelled;
-  for (let tries = 1; !signal.aborted; tries++) {
+  for (let tries = 1, lost = 0; !signal.aborted; tries++) {
     const context = new RequestContext(state, { ...options, background: true });
     running.add(context);
     const outcome = await context.run<ItemResult | ProxyError>(
@@ -87,7 +89,8 @@ async function settle(work: Work, item: Item, running: Set<RequestContext>): Pro
     running.delete(context);
     if (!(outcome instanceof ProxyError)) return outcome;
     if (outcome.code === 'unauthorized' && options.caller) cancel(job, outcome);
-    else if (outcome.code !== 'busy') return failure(item, outcome);
+    else if (outcome.code !== 'busy' || (context.memory.lostAnswer && ++lost >= MAX_LOST_ANSWERS))
+      return failure(item, outcome);
     else await sleep(backoffDelay(tries, BUSY_BACKOFF), undefined, { signal }).catch(() => {});
   }
   return undefined;

@@ -22,10 +22,10 @@ export async function pressure(options) {
   const { report, load } = options;
   const plans = ['sidecar', 'gate'].map((program) => {
     const loads = loadsFor({ ...options, isGate: program === 'gate' });
-    return [program, loads.filter(({ name }) => `${program}: ${name}`.includes(load))];
+    return [program, loads.filter(({ name }) => load.some((text) => `${program}: ${name}`.includes(text)))];
   });
   const chosen = plans.filter(([, loads]) => loads.length > 0);
-  if (chosen.length === 0) report.require(false, `no load has "${load}" in its name`);
+  if (chosen.length === 0) report.require(false, `no load has "${load.join('" or "')}" in its name`);
   for (const [program, loads] of chosen) await press(options, program, loads);
 }
 
