@@ -14,7 +14,7 @@ import { clip, quoted } from '../../core/util/text.ts';
 import { sum } from '../../delivery/download/room.ts';
 import type { Adapter, Address, Props } from './api.ts';
 import { adapters as adapterList, askFor, UNTIMED } from './api.ts';
-import type { Knowledge } from './knowledge.ts';
+import type { FactCache } from './fact-cache.ts';
 import type { ServedModel, Standing } from './served-model.ts';
 import { refused } from './served-model.ts';
 import type { View } from './watched-file.ts';
@@ -43,7 +43,7 @@ export class Instance {
   /** With the scales that it had when it was first seen. */
   readonly adapters: Adapter[];
   readonly #files: Record<Role, WatchedFile[]>;
-  readonly #knowledge: Knowledge;
+  readonly #facts: FactCache;
   readonly #models = new WeakMap<Lock, ServedModel>();
   /** Why no lock can be tied to it. */
   readonly #obstacle: Standing | undefined;
@@ -52,17 +52,17 @@ export class Instance {
   #header: ModelHeader | Error | undefined;
   #reading: Promise<void> | undefined;
 
-  private constructor(address: Address, props: Props, adapters: Adapter[], start: Start, knowledge: Knowledge) {
+  private constructor(address: Address, props: Props, adapters: Adapter[], start: Start, facts: FactCache) {
     const { args, view } = start;
     this.address = address;
     this.props = props;
     this.identity = identityOf(props);
     this.args = args;
     this.adapters = adapters;
-    this.#knowledge = knowledge;
+    this.#facts = facts;
     this.#wasStartedUnseen = start.since !== undefined;
     const watch = (paths: (string | undefined)[]) =>
-      paths.flatMap((path) => (path ? watched(path, start, knowledge, this.identity) : []));
+      paths.flatMap((path) => (path ? watched(path, start, facts, this.identity) : []));
     this.#files = {
       weights: watch(shardsOf(props.model_path)),
       projector: this.#senses.length > 0 ? watch([args?.get('projector') ?? fetchedProjector(props, start)]) : [],
@@ -93,7 +93,7 @@ export class Instance {
     address: Address,
     props: Props,
     start: Start,
-    knowledge: Knowledge,
+    facts: FactCache,
   ): Promise<Instance> {
     const adapters = await askFor(
       client,
@@ -101,11 +101,11 @@ export class Instance {
       adapterList,
       UNTIMED,
     );
-    const instance = new Instance(address, props, adapters, start, knowledge);
+    const instance = new Instance(address, props, adapters, start, facts);
     // A request that had to wait for this would give up its turn, and llama-swap would load another model meanwhile.
     const hashed = Object.values(instance.#files)
       .flat()
-      .filter(({ stamp }) => knowledge.hashes.known(stamp));
+      .filter(({ stamp }) => facts.hashes.known(stamp));
     await instance.#read(hashed);
     return instance;
   }
@@ -201,10 +201,10 @@ export class Instance {
 
   #read(files: WatchedFile[]): Promise<void> {
     const read = async (): Promise<void> => {
-      await Promise.all(files.map((file) => file.read(this.#knowledge.hashes)));
+      await Promise.all(files.map((file) => file.read(this.#facts.hashes)));
       const { weights } = this.#files;
       if (!weights.every(({ hash }) => hash)) return;
-      this.#header ??= await this.#knowledge
+      this.#header ??= await this.#facts
         .header(weights.map(({ stamp }) => stamp))
         .catch((error: unknown) => new Error(messageOf(error)));
     };
@@ -235,14 +235,14 @@ function usesTemplate({ chat_template: used }: Props, { stamp }: WatchedFile): b
 function watched(
   path: string,
   { since, fetchedBy, args, view }: Start,
-  knowledge: Knowledge,
+  facts: FactCache,
   identity: string,
 ): WatchedFile {
   if (since === undefined) return new WatchedFile(path, view);
   const key = `${identity} ${path}`;
   const isFetched = fetchedBy !== undefined && (SNAPSHOT.test(path) || args?.get('url') || args?.get('docker'));
   const isOwn = isFetched && !new WatchedFile(path, view, since).isNewerThanLink;
-  return new WatchedFile(path, view, knowledge.started(key, isOwn ? fetchedBy : since));
+  return new WatchedFile(path, view, facts.started(key, isOwn ? fetchedBy : since));
 }
 
 /** `-hf` fetches a projector unasked, and does not say which. It is known only if the snapshot has no other. */

@@ -6,8 +6,8 @@ import type { HttpClient } from '../../core/upstream/short-reply.ts';
 import type { FairQueue } from '../queue/fair-queue.ts';
 import type { Work } from '../queue/next.ts';
 import type { Props } from './api.ts';
+import type { FactCache } from './fact-cache.ts';
 import type { Instance, Start } from './instance.ts';
-import type { Knowledge } from './knowledge.ts';
 import { bootedAt, serverOn } from './local-process.ts';
 import type { Place } from './place.ts';
 import type { Problem } from './served-model.ts';
@@ -36,7 +36,7 @@ export interface Launcher {
 
 export interface LauncherOptions {
   client: ConnectionPool<LlamaTransport>;
-  knowledge: Knowledge;
+  facts: FactCache;
   view: View;
   /** The server's own, if the gate was told them. */
   args: ServerArguments | undefined;

@@ -11,8 +11,8 @@ import type { HttpApi } from '../../proxy/listeners/http/api.ts';
 import type { RouteTable } from '../../proxy/routing/route-table.ts';
 import type { Accepted, Checker, GatedServer, Installed, Purpose, ServerParts } from '../server.ts';
 import { LlamaChecker } from './check.ts';
+import { FactCache } from './fact-cache.ts';
 import type { Host } from './host.ts';
-import { Knowledge } from './knowledge.ts';
 import { RouterHost } from './router/host.ts';
 import { ownRoutes } from './routes.ts';
 import { listingOf } from './served-model.ts';
@@ -35,15 +35,15 @@ export class GatedLlamaServer implements GatedServer {
   readonly limits: GatedServer['limits'];
   readonly routes: HttpApi['routes'];
   readonly #client: ConnectionPool<LlamaTransport>;
-  readonly #knowledge: Knowledge;
+  readonly #facts: FactCache;
   readonly #host: Host;
   #targets: Target[] = [];
 
   constructor(parts: ServerParts, { root = '/', folder, args }: LlamaOptions) {
     const { url, dial, store, stateDir, log, queue } = parts;
     this.#client = new ConnectionPool(url, () => new LlamaTransport(dial, { url }));
-    this.#knowledge = new Knowledge(stateDir, log);
-    const common = { client: this.#client, knowledge: this.#knowledge, view: { root, folder } };
+    this.#facts = new FactCache(stateDir, log);
+    const common = { client: this.#client, facts: this.#facts, view: { root, folder } };
     const host =
       store === undefined
         ? new StartedHost({ ...common, args, queue, log })
@@ -108,7 +108,7 @@ export class GatedLlamaServer implements GatedServer {
   }
 
   close(): void {
-    for (const part of [this.#host, this.#knowledge, this.#client]) part.close();
+    for (const part of [this.#host, this.#facts, this.#client]) part.close();
   }
 
   /** A caller who accepts no version that is here is shown the one that others get, and judges that for itself. */

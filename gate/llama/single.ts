@@ -20,7 +20,7 @@ export class Single implements Launcher {
 
   constructor(options: LauncherOptions) {
     this.#options = options;
-    this.places = [new Place(OWN_ADDRESS, options.knowledge)];
+    this.places = [new Place(OWN_ADDRESS, options.facts)];
   }
 
   placeOf(): Place {

@@ -52,7 +52,7 @@ export class Swap implements Launcher {
 
   placeOf(model: string): Place {
     const path = (route: string) => `/upstream/${encodeURIComponent(model)}${route}`;
-    const place = this.#places.get(model) ?? new Place({ model, path, isChild: true }, this.#options.knowledge);
+    const place = this.#places.get(model) ?? new Place({ model, path, isChild: true }, this.#options.facts);
     this.#places.set(model, place);
     return place;
   }

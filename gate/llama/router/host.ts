@@ -51,7 +51,7 @@ export class RouterHost implements Host {
   #storeProblem: string | undefined;
 
   constructor(options: RouterOptions) {
-    const { view, knowledge, times } = options;
+    const { view, facts, times } = options;
     const { checkMs } = { ...DELIVERY_TIMES, ...times };
     const store = resolve(options.store);
     const serverPath = posix.join('/', relative(view.root, store), OWN_FOLDER);
@@ -63,7 +63,7 @@ export class RouterHost implements Host {
       ...options,
       store,
       serverPath,
-      files: new FileStore(join(store, OWN_FOLDER), knowledge.hashes),
+      files: new FileStore(join(store, OWN_FOLDER), facts.hashes),
       loader: new Loader({ ...options, store }),
       metrics: new DeliveryMetrics(),
     };
@@ -152,7 +152,7 @@ export class RouterHost implements Host {
 
   blob(digest: string): Stamp | undefined {
     const stamp = this.#around.files.blobs.stamp(digest);
-    return stamp.value && (this.#options.knowledge.hashes.known(stamp) ?? digest) === digest ? stamp : undefined;
+    return stamp.value && (this.#options.facts.hashes.known(stamp) ?? digest) === digest ? stamp : undefined;
   }
 
   metrics(): string {
@@ -177,11 +177,16 @@ export class RouterHost implements Host {
       const pins = group.filter(isDelivered);
       const first = pins.find(({ named }) => named) ?? pins[0];
       if (!first) continue;
-      const wish = { pins, first, locks, targets: this.#targets.filter(({ model }) => canonicalName(model) === name) };
+      const desired = {
+        pins,
+        first,
+        locks,
+        targets: this.#targets.filter(({ model }) => canonicalName(model) === name),
+      };
       const known = this.#models.get(name);
-      const model = known ?? new RouterModel(name, wish, this.#around);
+      const model = known ?? new RouterModel(name, desired, this.#around);
       this.#models.set(name, model);
-      if (known) known.update(wish);
+      if (known) known.update(desired);
       else model.reconcile();
     }
     this.#sweep();

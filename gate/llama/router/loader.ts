@@ -4,10 +4,10 @@ import { UpstreamError } from '../../../core/upstream/error.ts';
 import { Turns } from '../../../core/util/turns.ts';
 import { DeliveryError } from '../../../delivery/error.ts';
 import { readProps, StatusError } from '../api.ts';
+import type { FactCache } from '../fact-cache.ts';
 import type { Hold } from '../host.ts';
 import { confirmSame, modelOf } from '../host.ts';
 import { Instance, identityOf } from '../instance.ts';
-import type { Knowledge } from '../knowledge.ts';
 import type { ServedModel } from '../served-model.ts';
 import type { LlamaTransport } from '../transport.ts';
 import type { View } from '../watched-file.ts';
@@ -18,7 +18,7 @@ import { PRESETS_FILE, writePresets } from './presets.ts';
 
 export interface LoaderOptions {
   client: ConnectionPool<LlamaTransport>;
-  knowledge: Knowledge;
+  facts: FactCache;
   view: View;
   /** The folder of presets.ini. */
   store: string;
@@ -51,7 +51,7 @@ export class Loader {
   readonly #loaded = new Map<string, Loaded>();
   readonly #turns = new Turns(1);
   /** Presets that have loaded only once no other model was in memory. */
-  readonly #loners = new Set<string>();
+  readonly #needAllMemory = new Set<string>();
   #adding: Preset | undefined;
 
   constructor(options: LoaderOptions) {
@@ -168,7 +168,7 @@ export class Loader {
   }
 
   async #load(preset: Preset): Promise<Loaded> {
-    const others = await this.#makeRoom(preset, this.#loners.has(preset.name) ? 0 : this.max - 1);
+    const others = await this.#makeRoom(preset, this.#needAllMemory.has(preset.name) ? 0 : this.max - 1);
     try {
       return await this.#start(preset);
     } catch (error) {
@@ -176,7 +176,7 @@ export class Loader {
       if (!(error instanceof LoadFailed) || error.kind !== 'error' || others === 0) throw error;
       await this.#makeRoom(preset, 0);
       const loaded = await this.#start(preset);
-      this.#loners.add(preset.name);
+      this.#needAllMemory.add(preset.name);
       return loaded;
     }
   }
@@ -212,7 +212,7 @@ export class Loader {
   }
 
   async #start(preset: Preset): Promise<Loaded> {
-    const { client, knowledge, view } = this.#options;
+    const { client, facts, view } = this.#options;
     const { name } = preset;
     try {
       await this.#add(preset);
@@ -220,7 +220,7 @@ export class Loader {
       const before = preset.paths.map((path) => new WatchedFile(path, view));
       const [address, args] = [childAddress(name), new ServerArguments(await this.#api.load(name, preset.timeoutMs))];
       const instance = await client.use(async (connection) =>
-        Instance.of(connection, address, await readProps(connection, address), { args, view }, knowledge),
+        Instance.of(connection, address, await readProps(connection, address), { args, view }, facts),
       );
       if (before.some((file) => file.hasChanged()))
         throw new Outdated('drift', 'its files changed while it was loaded');

@@ -20,9 +20,9 @@ import { explainDelivery, JOB_WAIT_MS } from '../../delivery/options.ts';
 import { Preloading } from '../../delivery/preloading.ts';
 import type { Accepted } from '../../server.ts';
 import { NotReady } from '../../server.ts';
+import type { FactCache } from '../fact-cache.ts';
 import type { Hold } from '../host.ts';
 import { allows, modelOf } from '../host.ts';
-import type { Knowledge } from '../knowledge.ts';
 import type { Locks } from '../locks.ts';
 import type { Problem, Standing } from '../served-model.ts';
 import { refused } from '../served-model.ts';
@@ -42,12 +42,12 @@ export interface ModelSurroundings extends DeliveryOptions, TrialParts {
   serverPath: string;
   /** The folder in which files may lie already. */
   store: string;
-  knowledge: Knowledge;
+  facts: FactCache;
   metrics: DeliveryMetrics;
 }
 
 /** What a table wants under one name. */
-export interface Wish {
+export interface Desired {
   pins: DeliveredPin[];
   /** The pin whose digest the name converges on. */
   first: DeliveredPin;
@@ -72,7 +72,7 @@ export class RouterModel {
   readonly #lock = new TagLock();
   readonly #pass = shared(() => this.#converge());
   readonly #observe = shared(() => this.#versions.observe(this.#accepted).finally(() => this.#advance()));
-  #wish: Wish;
+  #desired: Desired;
   #abort = new AbortController();
   #hasLooked = false;
   #download: Download | undefined;
@@ -83,11 +83,11 @@ export class RouterModel {
   /** Resolves when what a waiting request can do may have changed. */
   #step = Promise.withResolvers<void>();
 
-  constructor(name: string, wish: Wish, around: ModelSurroundings) {
+  constructor(name: string, desired: Desired, around: ModelSurroundings) {
     this.name = name;
-    this.#wish = wish;
+    this.#desired = desired;
     this.#around = around;
-    this.#versions = new Versions(name, around.files, around.knowledge);
+    this.#versions = new Versions(name, around.files, around.facts);
     this.#preloading = new Preloading(around.preload);
   }
 
@@ -96,7 +96,7 @@ export class RouterModel {
   }
 
   get settled(): boolean {
-    const holds = this.#wish.targets.some((target) => this.#versions.for(target, undefined));
+    const holds = this.#desired.targets.some((target) => this.#versions.for(target, undefined));
     return (holds && this.#preloading.settled) || (this.#failure !== undefined && isForGood(this.#failure));
   }
 
@@ -107,12 +107,12 @@ export class RouterModel {
     void this.#pass();
   };
 
-  update(wish: Wish): void {
-    const [last, terms] = [this.#wish, ({ pins, targets }: Wish) => JSON.stringify([pins, targets])];
-    if (terms(wish) === terms(last)) return;
-    this.#wish = wish;
+  update(desired: Desired): void {
+    const [last, terms] = [this.#desired, ({ pins, targets }: Desired) => JSON.stringify([pins, targets])];
+    if (terms(desired) === terms(last)) return;
+    this.#desired = desired;
     // A download that has yet to get a byte has to learn of new sources.
-    if (wish.first.digest !== last.first.digest || this.#download?.done.size === 0) this.#abort.abort();
+    if (desired.first.digest !== last.first.digest || this.#download?.done.size === 0) this.#abort.abort();
     [this.#failure, this.#hasLooked] = [undefined, false];
     this.reconcile();
   }
@@ -127,7 +127,7 @@ export class RouterModel {
   standing(target: Target, accepted: Accepted): Standing {
     const model = this.#versions.for(target, accepted);
     if (model) return { model };
-    const [{ first }, failure, download] = [this.#wish, this.#failure, this.#download];
+    const [{ first }, failure, download] = [this.#desired, this.#failure, this.#download];
     const isWanted = target.digests?.includes(first.digest) && allows(accepted, first.digest);
     const leftMs = download ? download.startedAt + JOB_WAIT_MS - performance.now() : JOB_WAIT_MS;
     if (!this.#hasLooked || (isWanted && !failure && leftMs > 0)) {
@@ -166,9 +166,9 @@ export class RouterModel {
   reports(): PinReport[] {
     const [failure, download] = [this.#failure?.error, this.#download];
     const error = failure && { reason: failure.reason, message: failure.message };
-    return this.#wish.pins.map(({ resource, model, digest }): PinReport => {
+    return this.#desired.pins.map(({ resource, model, digest }): PinReport => {
       const report = { resource, model, digest, source: this.#source };
-      if (digest !== this.#wish.first.digest) return { ...report, state: 'Failed', error: this.#conflict };
+      if (digest !== this.#desired.first.digest) return { ...report, state: 'Failed', error: this.#conflict };
       if (this.#holds(digest)) return { ...report, state: 'Converged', error: this.#preloading.warning };
       if (error && !download?.done.size) return { ...report, state: 'Failed', error };
       const progress = download && { bytesDone: sum(download.done.values()), bytesTotal: download.bytesTotal };
@@ -184,11 +184,11 @@ export class RouterModel {
   }
 
   get #accepted(): string[] {
-    return this.#wish.pins.flatMap(({ accepted }) => accepted);
+    return this.#desired.pins.flatMap(({ accepted }) => accepted);
   }
 
   get #conflict(): Problem {
-    return { reason: 'Conflict', message: `${this.#wish.first.resource} wants another digest under this name` };
+    return { reason: 'Conflict', message: `${this.#desired.first.resource} wants another digest under this name` };
   }
 
   #holds(digest: string): boolean {
@@ -197,7 +197,7 @@ export class RouterModel {
 
   /** Pins that share a name share a process, which has the largest of their windows. */
   #presetOf({ lock, header }: Version, target: Target | undefined): Preset {
-    const most = (key: 'tokens' | 'timeoutMs') => Math.max(...this.#wish.pins.map(({ trial }) => trial[key]));
+    const most = (key: 'tokens' | 'timeoutMs') => Math.max(...this.#desired.pins.map(({ trial }) => trial[key]));
     const folder = posix.join(this.#around.serverPath, FileStore.folderOf(this.name, lock.digest));
     const options = target?.presetOptions ?? {};
     return presetOf({
@@ -241,7 +241,7 @@ export class RouterModel {
   }
 
   async #deliver(signal: AbortSignal): Promise<void> {
-    const { first, locks, targets } = this.#wish;
+    const { first, locks, targets } = this.#desired;
     const [versions, lock] = [this.#versions, locks.get(first.digest)];
     if ('reason' in lock) throw new DeliveryError(lock.reason, lock.message);
     if (!versions.whole(lock.digest)) await this.#install(lock, signal);
@@ -272,7 +272,7 @@ export class RouterModel {
     const changed = await files.install(this.name, lock, {
       signal,
       times: downloadTimes,
-      sources: async () => [folderSource(store, [lock]), ...(await sources(this.#wish.pins))],
+      sources: async () => [folderSource(store, [lock]), ...(await sources(this.#desired.pins))],
       begins: (bytesTotal) => {
         this.#download = { startedAt: performance.now(), bytesTotal, done };
         log.info({ model: this.name, digest: lock.digest, bytes: bytesTotal }, 'download started');
@@ -292,7 +292,7 @@ export class RouterModel {
   /** Removes the versions, and stops the processes, that the table no longer needs. */
   async #tidy(): Promise<void> {
     const { files, loader } = this.#around;
-    const { pins, targets } = this.#wish;
+    const { pins, targets } = this.#desired;
     const inForce = targets.flatMap((target) =>
       (target.digests ?? [])
         .flatMap((digest) => this.#versions.whole(digest) ?? [])

@@ -9,8 +9,8 @@ import { clip } from '../../../core/util/text.ts';
 import { DeliveryError } from '../../../delivery/error.ts';
 import type { FileStore } from '../../../delivery/files/file-store.ts';
 import type { Accepted } from '../../server.ts';
+import type { FactCache } from '../fact-cache.ts';
 import { allows } from '../host.ts';
-import type { Knowledge } from '../knowledge.ts';
 import type { ServedModel } from '../served-model.ts';
 
 /** A model whose files have been hashed. */
@@ -22,13 +22,13 @@ export class Versions {
   current: string | undefined;
   readonly #name: string;
   readonly #files: FileStore;
-  readonly #knowledge: Knowledge;
+  readonly #facts: FactCache;
   readonly #known = new Map<string, Version>();
 
-  constructor(name: string, files: FileStore, knowledge: Knowledge) {
+  constructor(name: string, files: FileStore, facts: FactCache) {
     this.#name = name;
     this.#files = files;
-    this.#knowledge = knowledge;
+    this.#facts = facts;
   }
 
   /** Undefined unless its files are unchanged since they were hashed. */
@@ -72,7 +72,7 @@ export class Versions {
   async describe(lock: Lock): Promise<Version> {
     const stamps = (role: Role) => filesOf(lock, role).map(({ digest }) => this.#files.blobs.stamp(digest));
     // A router hangs on a file that is no model.
-    const header = await this.#knowledge.header(stamps('weights')).catch((error: unknown) => {
+    const header = await this.#facts.header(stamps('weights')).catch((error: unknown) => {
       throw new DeliveryError('TrialFailed', `its weights cannot be read as GGUF: ${clip(messageOf(error))}`);
     });
     if (header.leastBytes > (stamps('weights')[0]?.size ?? 0))

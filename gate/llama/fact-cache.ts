@@ -21,7 +21,7 @@ const remembered = z.object({
 });
 
 /** What the gate has learnt of files and processes, which it would be slow or impossible to learn again. */
-export class Knowledge {
+export class FactCache {
   readonly hashes: FileHashes;
   readonly #starts = new LruMap<number>(MAX_MODELS);
   readonly #headers = new LruMap<Promise<ModelHeader>>(MAX_MODELS);
