@@ -155,11 +155,14 @@ test.each([['the iterator', eventsOf], ...WAYS.slice(1)])('a stream that is cut 
   });
 });
 
-test("an unknown path under /v1/messages gets Anthropic's error, not OpenAI's", async () => {
-  await expect(
-    connect(await startScriptedModel([])).messages.countTokens({ model: 'tiny', messages }),
-  ).rejects.toMatchObject({
+test("an unknown path under /v1/messages gets Anthropic's error, not OpenAI's, as does a count on Ollama", async () => {
+  const client = connect(await startScriptedModel([]));
+  await expect(client.messages.batches.list()).rejects.toMatchObject({
     status: 404,
     error: { type: 'error', error: { type: 'not_found_error' } },
+  });
+  await expect(client.messages.countTokens({ model: 'tiny', messages })).rejects.toMatchObject({
+    status: 400,
+    error: { error: { type: 'invalid_request_error', message: expect.stringContaining('protocol LlamaServer') } },
   });
 });

@@ -5,7 +5,7 @@ import { compileFiles } from '../../cli/manifests/table.ts';
 import { ROOT } from '../../scripts/launcher/paths.js';
 import { render } from '../support/chart.ts';
 import { eventually } from '../support/operator.ts';
-import { backend } from '../support/operator-fixtures.ts';
+import { backend, pin } from '../support/operator-fixtures.ts';
 import { startCluster } from '../support/public-interface/cluster.ts';
 import { chartValues, flags, injection, modelpin, unusedFields } from '../support/public-interface/commands.ts';
 import { deliveryTraffic } from '../support/public-interface/delivery.ts';
@@ -105,7 +105,13 @@ describe('the gate of release 0.2', () => {
 
 test('no field of today needs a newer sidecar than that of release 0.2', async () => {
   // Use each new field here. If a sidecar of 0.2 would serve wrongly without it, list it in core/table/features.ts.
-  const added = [backend('ai/pruned', { service: { name: 'ollama' }, gate: { prune: true } })];
+  const presetOptions = { parallel: '2' };
+  const added = [
+    backend('ai/pruned', { service: { name: 'ollama' }, gate: { prune: true } }),
+    // A sidecar of 0.2 cannot read a backend with this protocol, and so sends it nothing.
+    backend('ai/llama', { protocol: 'LlamaServer', service: { name: 'llama' }, gate: {}, presetOptions }),
+    pin('ai/locked', { model: 'locked', backends: [{ name: 'llama', presetOptions }] }),
+  ];
   const all = [...RELEASE_0_2.resources, ...added];
   expect(unusedFields(ROOT, all)).toEqual([]);
   const file = scratch().write('all.yaml', all.map((each) => JSON.stringify(each)).join('\n---\n'));

@@ -42,7 +42,10 @@ test('both kinds of hook wait for every answer, and callers are told to connect 
   const server = { lifecycle: { preStop: { exec: { command: ['sh', '-c', 'echo "own hook"'] } } } };
   const order = [];
   const noting = (name, promise) => promise.finally(() => order.push(name));
-  const hooks = [noting('hook', hook()), noting('hook', exec(planDrain({ spec: {} }, server, 0).hook.exec.command))];
+  const hooks = [
+    noting('hook', hook()),
+    noting('hook', exec(planDrain({ spec: {} }, { container: server }, 0).hook.exec.command)),
+  ];
 
   await stopPod();
   const late = noting('answer', gate.generate());
