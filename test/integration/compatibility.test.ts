@@ -109,8 +109,8 @@ test('no field of today needs a newer sidecar than that of release 0.2', async (
   const added = [
     backend('ai/pruned', { service: { name: 'ollama' }, gate: { prune: true } }),
     // A sidecar of 0.2 cannot read a backend with this protocol, and so sends it nothing.
-    backend('ai/llama', { protocol: 'LlamaServer', service: { name: 'llama' }, gate: {}, presetOptions }),
-    pin('ai/locked', { model: 'locked', backends: [{ name: 'llama', presetOptions }] }),
+    backend('ai/router', { protocol: 'LlamaServer', service: { name: 'llama' }, gate: {}, presetOptions }),
+    pin('ai/routed', { model: 'routed', backends: [{ name: 'router', presetOptions }] }),
   ];
   const all = [...RELEASE_0_2.resources, ...added];
   expect(unusedFields(ROOT, all)).toEqual([]);
