@@ -14,7 +14,9 @@ const POLL_MS = 20;
 /** A reload too waits for the models that it stops. */
 const UNLOAD = { timeoutMs: 60_000 };
 /** A child listens before it opens its model, as soon as it has found its GPUs. */
-const LISTEN_MS = 30_000;
+const LISTEN_MS = { least: 5_000, most: 30_000 };
+/** How many times as long as the last child the next may take to listen. */
+const LISTEN_FACTOR = 10;
 const UNLOADED = { value: 'unloaded', args: [] };
 
 const status = z.object({ value: z.string(), args: z.array(z.string()).default([]), exit_code: z.int().optional() });
@@ -27,6 +29,8 @@ export class LoadFailed extends UpstreamError {}
 
 export class RouterApi {
   readonly #client: ConnectionPool<LlamaTransport>;
+  /** A child that has not listened by then is taken for dead. */
+  #listenMs = LISTEN_MS.most;
 
   constructor(client: ConnectionPool<LlamaTransport>) {
     this.#client = client;
@@ -46,16 +50,23 @@ export class RouterApi {
   async load(name: string, timeoutMs: number): Promise<string[]> {
     await this.#change('/models/load', name);
     const began = performance.now();
-    let [hasListened, hasDied] = [false, false];
+    let listenedAfter: number | undefined;
+    let hasDied = false;
     // The router may miss that a child has died, and then lists it as loading for ever.
     const hasEnded = async (value: string): Promise<boolean> => {
       if (value !== 'loading' || hasDied) return true;
       const listens = await this.#listens(name);
-      hasDied = !listens && (hasListened || performance.now() - began > LISTEN_MS);
-      hasListened ||= listens;
+      const elapsed = performance.now() - began;
+      hasDied = !listens && (listenedAfter !== undefined || elapsed > this.#listenMs);
+      if (listens) listenedAfter ??= elapsed;
       return false;
     };
     const found = await this.#until(name, timeoutMs, hasEnded);
+    if (found && found.value !== UNLOADED.value) {
+      // A child that was given up unseen may only have been slow, so the next one gets longer.
+      const allowed = LISTEN_FACTOR * (listenedAfter ?? performance.now() - began);
+      this.#listenMs = Math.min(Math.max(allowed, LISTEN_MS.least), LISTEN_MS.most);
+    }
     if (!found || found.value === 'loading') {
       await this.unload(name);
       if (found) throw new LoadFailed('error', 'llama-server could not load it: its log says why');
