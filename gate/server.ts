@@ -64,6 +64,10 @@ export interface Installed extends Pick<Visibility, 'isRefused'> {
 /** The digests that the asking sidecar's table accepts. */
 export type Accepted = readonly string[] | null | undefined;
 
+export function allows(accepted: Accepted, digest: string): boolean {
+  return accepted?.includes(digest) ?? true;
+}
+
 /** A question loads no model. A control prompt follows a request that failed, and still holds its model. */
 export type Purpose = 'prompt' | 'control' | 'question';
 

@@ -1,5 +1,6 @@
 // The locks of files that any manifests have, each with the name of its folder.
-import { isLock, type Lock, parseLock } from '../../core/llama/lock.ts';
+
+import { isLock, type Lock } from '../../core/llama/lock.ts';
 import { digestOf } from '../../core/registry/manifest.ts';
 import { short } from '../../core/upstream/pin.ts';
 import { messageOf } from '../../core/util/errors.ts';
@@ -10,6 +11,7 @@ import { keyOf } from '../../operator/kube/store.ts';
 import { blame, type ModelManifest, validModels } from '../manifests/cross-check.ts';
 import type { Diagnostic } from '../manifests/problem.ts';
 import type { KubeManifest } from '../manifests/read.ts';
+import { parsePinnedLock } from '../pin/update/plan.ts';
 import { protocolsOf } from '../validate/entries.ts';
 import { chooseRef, refsOn, unreadPins } from './models.ts';
 
@@ -61,9 +63,5 @@ function lockOf(pin: ModelManifest, backend: string | undefined, protocols: Map<
   const [digest = ''] = acceptedDigests(spec, ref);
   const text = texts.get(digest);
   if (text === undefined) throw new Error(`no manifest hashes to ${short(digest)}: see 'modelpin validate'`);
-  try {
-    return parseLock(text);
-  } catch (error) {
-    throw new Error(`its manifest ${messageOf(error)}`);
-  }
+  return parsePinnedLock(text);
 }

@@ -2,6 +2,7 @@ import * as z from 'zod';
 import { authSchema, tlsSchema } from '../../core/table/access.ts';
 import { reportsDigests } from '../../core/table/schema.ts';
 import type { Pin } from '../../core/upstream/pin.ts';
+import { serverName } from '../../core/upstream/pin.ts';
 import { versionRange } from '../../crds/src/fields.ts';
 import { INFERENCE_BACKEND } from '../../crds/src/kinds.ts';
 import { acceptedDigests } from '../../operator/compile/model.ts';
@@ -24,7 +25,7 @@ export interface Entry {
   backend: KubeManifest | undefined;
   /** `namespace/name` of the backend. */
   id: string;
-  server: 'Ollama' | 'llama-server';
+  server: string;
   url: string | undefined;
   access: Pick<z.output<typeof backendFacts>, 'auth' | 'tls'>;
   pin: Pin;
@@ -70,7 +71,7 @@ export function listEntries(manifests: readonly KubeManifest[]): Entry[] {
       const { url, runtimeVersion, auth, tls } = backendFacts.parse(backend?.written);
       if (!reportsDigests(protocols.get(id) ?? 'Ollama')) return [];
       const pin = { model: name, digests, runtimeVersion };
-      const server = protocols.get(id) === 'LlamaServer' ? 'llama-server' : 'Ollama';
+      const server = serverName(protocols.get(id));
       return [
         { model, backend, id, server, url, access: { auth, tls }, pin, tokens: model.spec.context.tokens, paths },
       ];

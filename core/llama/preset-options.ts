@@ -1,6 +1,8 @@
 // The settings that a user may add to a router's preset. They are llama-server's long flags, less the dashes.
 import * as z from 'zod';
 
+/** In a router's store. The gate writes it, and injection points the server at it. */
+export const PRESETS_FILE = 'presets.ini';
 export const MAX_PRESET_OPTIONS = 64;
 /** Short flags and variables are other spellings of the same settings, and would get past the next pattern. */
 export const PRESET_KEY = /^(temp|seed|keep|fit|mmap|numa|perf|poll|prio|jinja|mlock|[a-z][a-z0-9.-]{5,63})$/;

@@ -4,6 +4,7 @@
 //   models/ID/DIGEST.json           a version's lock. Its time is when that version last became current.
 //   models/ID/DIGEST/FILE           links to the blobs, under the names by which llama-server finds shards
 //   models/ID/current               a link to the version that has the name
+
 import { hash, randomUUID } from 'node:crypto';
 import {
   mkdirSync,
@@ -18,7 +19,7 @@ import {
   writeFileSync,
 } from 'node:fs';
 import { dirname, join } from 'node:path';
-import { type Lock, parseLock } from '../../core/llama/lock.ts';
+import { type Lock, parseLock, sizeOf } from '../../core/llama/lock.ts';
 import { HEX_DIGEST } from '../../core/registry/digest.ts';
 import type { FileHashes } from '../../core/store/file-hashes.ts';
 import { codeOf, messageOf } from '../../core/util/errors.ts';
@@ -79,9 +80,8 @@ export class FileStore {
 
   /** The versions that have had the name. */
   tried(name: string): Lock[] {
-    return this.versions(name).filter(
-      ({ digest }) => statSync(join(this.#folder(name), `${digest}.json`)).mtimeMs > 0 || digest === this.current(name),
-    );
+    const current = this.current(name);
+    return this.versions(name).filter(({ digest }) => this.#wasCurrent(name, digest) || digest === current);
   }
 
   /** Whether every file is in place, by what has been hashed so far. */
@@ -101,7 +101,7 @@ export class FileStore {
       if (needed.length > 0) {
         await this.collect();
         await this.blobs.checkRoom(needed);
-        begins?.(needed.reduce((sum, { size }) => sum + size, 0));
+        begins?.(sizeOf({ files: needed }));
         const downloader = new Downloader({ ...options, sources: await sources() });
         for (const file of needed) await this.blobs.fetch(file, downloader, options.signal);
       }
@@ -116,22 +116,22 @@ export class FileStore {
 
   makeCurrent(name: string, digest: string): void {
     const now = new Date();
-    if (setLink(join(this.#folder(name), 'current'), digest))
-      utimesSync(join(this.#folder(name), `${digest}.json`), now, now);
+    if (setLink(join(this.#folder(name), 'current'), digest)) utimesSync(this.#lockFile(name, digest), now, now);
   }
 
   /** Keeps the current version, those that are `wanted`, and the `keep` that were current last. */
   async trim(name: string, wanted: readonly string[], keep: number): Promise<void> {
     const folder = this.#folder(name);
-    const earlier = this.versions(name).filter(({ digest }) => digest !== this.current(name));
+    const current = this.current(name);
+    const earlier = this.versions(name).filter(({ digest }) => digest !== current);
     const isKept = ({ digest }: Lock, at: number) =>
-      wanted.includes(digest) || (at < keep && statSync(join(folder, `${digest}.json`)).mtimeMs > 0);
+      wanted.includes(digest) || (at < keep && this.#wasCurrent(name, digest));
     const gone = earlier.filter((lock, at) => !isKept(lock, at));
     for (const { digest, files } of gone) {
       // Link by link, so that a file which someone has put there stays.
       for (const file of files) if (linkAt(join(folder, digest, file.name))) rmSync(join(folder, digest, file.name));
       if (entriesOf(join(folder, digest)).length === 0) rmSync(join(folder, digest), { recursive: true, force: true });
-      rmSync(join(folder, `${digest}.json`));
+      rmSync(this.#lockFile(name, digest));
     }
     if (gone.length > 0) await this.collect();
   }
@@ -167,10 +167,17 @@ export class FileStore {
     return join(this.path, FileStore.folderOf(name));
   }
 
+  #lockFile(name: string, digest: string): string {
+    return join(this.#folder(name), `${digest}.json`);
+  }
+
+  #wasCurrent(name: string, digest: string): boolean {
+    return statSync(this.#lockFile(name, digest)).mtimeMs > 0;
+  }
+
   #record(name: string, { digest, text }: Lock): void {
-    const folder = this.#folder(name);
-    setText(join(folder, 'name'), name);
-    if (setText(join(folder, `${digest}.json`), text)) utimesSync(join(folder, `${digest}.json`), 0, 0);
+    setText(join(this.#folder(name), 'name'), name);
+    if (setText(this.#lockFile(name, digest), text)) utimesSync(this.#lockFile(name, digest), 0, 0);
   }
 }
 

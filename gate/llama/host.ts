@@ -68,7 +68,3 @@ export function driftOf(instance: Instance, { lock }: ServedModel): UpstreamErro
   if (!lock || instance.judge([lock]).model) return undefined;
   return new UpstreamError('drift', 'a file of the model changed on disk during the request');
 }
-
-export function allows(accepted: Accepted, digest: string): boolean {
-  return accepted?.includes(digest) ?? true;
-}

@@ -70,9 +70,7 @@ export class Instance {
       adapter: watch(adapters.map(({ path }) => path)),
       template: watch([args?.templateFile]),
     };
-    const relative = Object.values(this.#files)
-      .flat()
-      .find(({ path }) => !path.startsWith('/'));
+    const relative = this.#allFiles.find(({ path }) => !path.startsWith('/'));
     if (relative && view.folder === undefined) {
       const advice =
         "start it with an absolute path, or give the gate --server-dir (in a pod, set the server's workingDir)";
@@ -103,9 +101,7 @@ export class Instance {
     );
     const instance = new Instance(address, props, adapters, start, facts);
     // A request that had to wait for this would give up its turn, and llama-swap would load another model meanwhile.
-    const hashed = Object.values(instance.#files)
-      .flat()
-      .filter(({ stamp }) => facts.hashes.known(stamp));
+    const hashed = instance.#allFiles.filter(({ stamp }) => facts.hashes.known(stamp));
     await instance.#read(hashed);
     return instance;
   }
@@ -116,9 +112,7 @@ export class Instance {
 
   /** A file has changed, so the next process will not be like this one. */
   get isOutdated(): boolean {
-    return Object.values(this.#files)
-      .flat()
-      .some((file) => file.hasChanged());
+    return this.#allFiles.some((file) => file.hasChanged());
   }
 
   /** Whether requests of these sizes can run together. Slots that may share a cache each claim all of it. */
@@ -137,9 +131,11 @@ export class Instance {
 
   /** The file that has this hash, if it is unchanged. */
   blob(digest: string): Stamp | undefined {
-    return Object.values(this.#files)
-      .flat()
-      .find((file) => file.hash === digest && !file.hasChanged())?.stamp;
+    return this.#allFiles.find((file) => file.hash === digest && !file.hasChanged())?.stamp;
+  }
+
+  get #allFiles(): WatchedFile[] {
+    return Object.values(this.#files).flat();
   }
 
   get #senses(): string[] {

@@ -12,6 +12,7 @@ import type { ModelInfoCache } from '../../proxy/pipeline/model-info.ts';
 import type { RouteTable } from '../../proxy/routing/route-table.ts';
 import { ANY_RUNTIME } from '../routes/lists.ts';
 import type { Accepted, Installed } from '../server.ts';
+import { allows } from '../server.ts';
 import type { OllamaParts } from './parts.ts';
 
 /** The kubelet gives a probe one second. A card that takes longer is there for a later list. */
@@ -85,7 +86,7 @@ function asServed(
   for (const { model, digests } of table.routes.flatMap(({ model }) => (model.delivery ? model.targets : []))) {
     const name = canonicalName(model);
     const rows = listed.get(name) ?? [];
-    const answers = ({ digest }: Listing) => digests?.includes(digest) && (accepted?.includes(digest) ?? true);
+    const answers = ({ digest }: Listing) => digests?.includes(digest) && allows(accepted, digest);
     const state = delivery.of(model)?.reconciler.state;
     if (rows.length > 0 && rows.every(answers) && !state?.yielding) continue;
     const versions = state?.servable(digests, accepted) ?? [];

@@ -1,8 +1,10 @@
 // Works out which fields change when a pin moves, as plain data.
-import { isLock, parseLock } from '../../../core/llama/lock.ts';
+
+import { isLock, type Lock, parseLock } from '../../../core/llama/lock.ts';
 import { digestOf } from '../../../core/registry/manifest.ts';
 import { canonicalName } from '../../../core/table/model-name.ts';
 import { bareDigest } from '../../../core/upstream/ollama-api.ts';
+import { messageOf } from '../../../core/util/errors.ts';
 import type { DeliverySpec } from '../../../crds/src/delivery.ts';
 import type { BackendRef, ModelSpec } from '../../../crds/src/pinned-model.ts';
 
@@ -100,6 +102,15 @@ export function plan(pin: PinFields, moves: readonly Move[], accept: number): { 
 /** The pin's manifest of this digest, if that is a lock of files and not a model of Ollama's. */
 export function lockAt({ delivery }: Pick<PinFields, 'delivery'>, digest: string | undefined): string | undefined {
   return delivery?.manifests.find((text) => digestOf(text) === digest && isLock(text));
+}
+
+/** An error's message is written to follow the pin's name. */
+export function parsePinnedLock(text: string): Lock {
+  try {
+    return parseLock(text);
+  } catch (error) {
+    throw new Error(`its manifest ${messageOf(error)}`);
+  }
 }
 
 function weightsOf(lock: string | undefined): string | undefined {

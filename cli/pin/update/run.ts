@@ -1,4 +1,4 @@
-import { isLock, parseLock } from '../../../core/llama/lock.ts';
+import { isLock } from '../../../core/llama/lock.ts';
 import { digestOf } from '../../../core/registry/manifest.ts';
 import { short } from '../../../core/upstream/pin.ts';
 import { messageOf } from '../../../core/util/errors.ts';
@@ -10,7 +10,16 @@ import { readDocuments } from '../../manifests/read.ts';
 import { type PinnedRuntime, pinnedRuntimes, rulesOut } from '../requires.ts';
 import { FileFollower, type PresentFiles } from './files.ts';
 import { findPins, type WrittenPin } from './pins.ts';
-import { type Change, digestsOf, type Followed, lockAt, type Move, type PinFields, plan } from './plan.ts';
+import {
+  type Change,
+  digestsOf,
+  type Followed,
+  lockAt,
+  type Move,
+  type PinFields,
+  parsePinnedLock,
+  plan,
+} from './plan.ts';
 import { type PinChanges, rewrite } from './rewrite.ts';
 import { save } from './save.ts';
 import { type PresentTag, type TagReader, type TagSources, tagReader } from './tags.ts';
@@ -162,11 +171,7 @@ async function examine(written: WrittenPin, options: Settings, readTag: TagReade
 function lockOf(pin: PinFields, { digest }: Followed) {
   const text = lockAt(pin, digest);
   const manifests = pin.delivery?.manifests ?? [];
-  try {
-    if (text !== undefined) return parseLock(text);
-  } catch (error) {
-    throw new Error(`its manifest ${messageOf(error)}`);
-  }
+  if (text !== undefined) return parsePinnedLock(text);
   // A lock that has been spoilt must not be taken for a model of Ollama's, and follow a tag.
   if (!manifests.some(isLock) || manifests.some((each) => digestOf(each) === digest)) return undefined;
   throw new Error(`no manifest hashes to ${short(digest)}: see 'modelpin validate'`);

@@ -1,5 +1,6 @@
 import { join, posix, relative, resolve } from 'node:path';
 import { sizeOf } from '../../../core/llama/lock.ts';
+import { PRESETS_FILE } from '../../../core/llama/preset-options.ts';
 import type { Stamp } from '../../../core/store/stamp.ts';
 import type { PinReport, UnpinnedModel } from '../../../core/table/delivery.ts';
 import { canonicalName } from '../../../core/table/model-name.ts';
@@ -24,7 +25,7 @@ import type { LoaderOptions } from './loader.ts';
 import { Loader } from './loader.ts';
 import type { ModelSurroundings } from './model.ts';
 import { RouterModel } from './model.ts';
-import { PRESETS_FILE, slotsOf } from './presets.ts';
+import { slotsOf } from './presets.ts';
 
 /** Within the store. Nothing outside it is changed, but for the presets. */
 const OWN_FOLDER = 'modelpin';

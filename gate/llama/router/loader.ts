@@ -1,4 +1,5 @@
 import { ServerArguments } from '../../../core/llama/arguments.ts';
+import { PRESETS_FILE } from '../../../core/llama/preset-options.ts';
 import type { ConnectionPool } from '../../../core/upstream/connection-pool.ts';
 import { UpstreamError } from '../../../core/upstream/error.ts';
 import { Turns } from '../../../core/util/turns.ts';
@@ -14,7 +15,7 @@ import type { View } from '../watched-file.ts';
 import { WatchedFile } from '../watched-file.ts';
 import { childAddress, LoadFailed, RouterApi, unlessStatus } from './api.ts';
 import type { Preset } from './presets.ts';
-import { PRESETS_FILE, writePresets } from './presets.ts';
+import { writePresets } from './presets.ts';
 
 export interface LoaderOptions {
   client: ConnectionPool<LlamaTransport>;

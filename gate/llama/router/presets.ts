@@ -7,10 +7,10 @@ import type { ModelHeader } from '../../../core/llama/header.ts';
 import type { Lock, Role } from '../../../core/llama/lock.ts';
 import { filesOf, ROLES } from '../../../core/llama/lock.ts';
 import type { PresetOptions } from '../../../core/llama/preset-options.ts';
+import { PRESETS_FILE } from '../../../core/llama/preset-options.ts';
 import { DeliveryError } from '../../../delivery/error.ts';
 import { setText } from '../../../delivery/files/file-store.ts';
 
-export const PRESETS_FILE = 'presets.ini';
 const HEADING =
   '; Written by modelpin, which replaces it whenever a model is loaded. Use presetOptions to change it.\n';
 

@@ -9,8 +9,8 @@ import { clip } from '../../../core/util/text.ts';
 import { DeliveryError } from '../../../delivery/error.ts';
 import type { FileStore } from '../../../delivery/files/file-store.ts';
 import type { Accepted } from '../../server.ts';
+import { allows } from '../../server.ts';
 import type { FactCache } from '../fact-cache.ts';
-import { allows } from '../host.ts';
 import type { ServedModel } from '../served-model.ts';
 
 /** A model whose files have been hashed. */

@@ -1,6 +1,8 @@
 // A server that is started with no model. The gate keeps the models in a folder, and writes their presets there.
+
 import { posix } from 'node:path';
 import type { Setting } from '../../../../core/llama/arguments.ts';
+import { PRESETS_FILE } from '../../../../core/llama/preset-options.ts';
 import { quoted } from '../../../../core/util/text.ts';
 import { failed, type Resolved } from '../../../compile/resources.ts';
 import { IMAGE_USER } from '../../container.ts';
@@ -11,7 +13,6 @@ import { workingDirectory } from './program.ts';
 import { isHidden } from './variables.ts';
 import { addedMount, type ServerMount } from './volumes.ts';
 
-export const PRESETS_FILE = 'presets.ini';
 const ADDED_STORE = '/var/lib/modelpin/models';
 const ANNOTATION = 'annotation modelpin.dev/gate-store';
 /** Mounted for another purpose than models. */

@@ -1,5 +1,6 @@
 import { posix } from 'node:path';
 import { ServerArguments } from '../../../../core/llama/arguments.ts';
+import { PRESETS_FILE } from '../../../../core/llama/preset-options.ts';
 import type { Resolved } from '../../../compile/resources.ts';
 import type { Container } from '../../pod.ts';
 import { probeWarnings, sharedClaim, unusedProxy } from '../conflicts.ts';
@@ -8,7 +9,7 @@ import { serverAddress } from './address.ts';
 import { edited, type Launch, launchOf, withSettings } from './launch.ts';
 import { type ModelFiles, modelFiles } from './model-files.ts';
 import { isOfficialImage, programOf, workingDirectory } from './program.ts';
-import { isRouter, PRESETS_FILE, routerStore, type Store } from './router.ts';
+import { isRouter, routerStore, type Store } from './router.ts';
 import { moveSwap, swapAddress } from './swap.ts';
 import { VariableCopies } from './variables.ts';
 import { gateMounts, SERVER_ROOT, type ServerMount, serverMounts } from './volumes.ts';
