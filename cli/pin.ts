@@ -98,7 +98,7 @@ export function command(): Command {
         .argParser(name)
         .conflicts(['backendName', 'service']),
     )
-    .option('--context <tokens>', "the window (default: the Modelfile's num_ctx, else 4096)", (text) =>
+    .option('--context <tokens>', 'the window (default: the one that the server uses, else 4096)', (text) =>
       checkedBy(integer(MIN_TOKENS))(/^\d+$/.test(text) ? Number(text) : text),
     )
     .option('--lock', "add delivery, with the model's manifest")

@@ -303,6 +303,12 @@ spec:
                   x-kubernetes-validations:
                     - rule: size(self) <= 64
                       message: must have at most 64 entries
+                minGpuPercent:
+                  default: 0
+                  description: "Ollama only: a model with less of itself in GPU memory is off its pin, and requests fail over."
+                  type: integer
+                  minimum: 0
+                  maximum: 100
                 placement:
                   description: Free text, such as the node and GPU. Reported in provenance.
                   type: string
@@ -347,6 +353,9 @@ spec:
                 - rule: "!has(self.runnerOptions) || self.protocol == 'Ollama'"
                   message: "is only for protocol Ollama: remove it, or set protocol: Ollama"
                   fieldPath: .runnerOptions
+                - rule: "!has(self.minGpuPercent) || self.minGpuPercent == 0 || self.protocol == 'Ollama'"
+                  message: "is only for protocol Ollama, as no other server tells how much of a model is in GPU memory: remove it"
+                  fieldPath: .minGpuPercent
                 - rule: "!has(self.gate) || self.protocol in ['Ollama', 'LlamaServer']"
                   message: "is only for protocols Ollama and LlamaServer: remove it, or set one of those"
                   fieldPath: .gate

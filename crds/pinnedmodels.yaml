@@ -668,6 +668,16 @@ spec:
                             digest:
                               description: The digest that it reports for the model.
                               type: string
+                            gpuPercent:
+                              description: How much of the model is in GPU memory. Absent unless it is loaded.
+                              type: integer
+                              minimum: -9007199254740991
+                              maximum: 9007199254740991
+                            peakGpuPercent:
+                              description: The most that has been, in this generation. Absent if none.
+                              type: integer
+                              minimum: -9007199254740991
+                              maximum: 9007199254740991
                           required:
                             - usable
                             - reason

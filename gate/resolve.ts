@@ -61,6 +61,7 @@ export function resolve(table: RouteTable, name: string | undefined, asker: Aske
   return {
     ...route,
     window: terms.tokens,
+    minGpuPercent: terms.minGpuPercent,
     model: {
       ...model,
       timeoutMs: Math.min(model.timeoutMs, terms.timeoutMs ?? model.timeoutMs),

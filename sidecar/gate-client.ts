@@ -22,6 +22,8 @@ import type { Attempts } from '../proxy/pipeline/attempts.ts';
 import { diagnoseDrop } from '../proxy/pipeline/diagnose.ts';
 import type { Answer, Emit, Lease } from '../proxy/pipeline/lease.ts';
 import { type Verifier, verifiedBy, verifyListed } from '../proxy/pipeline/pinned-connection.ts';
+import { minimumFor } from '../proxy/pipeline/placement/placement.ts';
+import { recordGpuPercent } from '../proxy/pipeline/placement/record.ts';
 import { receive } from '../proxy/pipeline/receive.ts';
 import { readAnswer } from '../proxy/protocols/ollama/answer.ts';
 import { failure } from '../proxy/protocols/ollama/failure.ts';
@@ -57,6 +59,7 @@ const KINDS: Partial<Record<ErrorCode, UpstreamErrorKind>> = {
 const confirmation = z.object({
   model_digest: z.string().nullable(),
   verified: z.enum(['weights', 'manifest']).optional().catch(undefined),
+  gpu_percent: z.int().min(0).max(100).optional().catch(undefined),
   options: z.custom<JsonObject>(isObject),
   truncated_inputs: z.array(z.int()).optional(),
 });
@@ -197,13 +200,15 @@ export class GateLease implements Lease {
     context.startDeadline();
     const digest = said['modelpin-digest'];
     if (!said[GATE_HEADER] || (digests && !digests.includes(String(digest)))) throw unconfirmed();
-    const check = { model, digest: digests && String(digest), runtime, refusesOverflow: true };
+    const gpuPercent = checkedGpuPercent(said['modelpin-gpu-percent'], minimumFor(this.#attempt, request));
+    const check = { model, digest: digests && String(digest), runtime, refusesOverflow: true, gpuPercent };
     this.#attempt.answeredBy(check);
 
     const { last, ending, model: named, provenance } = await readAnswer(response, call, (frame) => gateError(frame));
     const { data } = confirmation.safeParse(provenance);
     if (!data || data.model_digest !== (digest ?? null)) throw unconfirmed();
-    if (digests) this.#attempt.answeredBy({ ...check, verified: data.verified });
+    this.#attempt.answeredBy({ ...check, verified: digests ? data.verified : undefined, gpuPercent: data.gpu_percent });
+    recordGpuPercent(this.#attempt, data.gpu_percent);
     ending.truncated = data.truncated_inputs;
     return { api: path, options: data.options, last, ending, model: named };
   }
@@ -220,6 +225,7 @@ export class GateLease implements Lease {
       truncateEmbeddings: context.truncateEmbeddings ?? false,
       thinkIfAble: request.kind !== 'embedding' && Boolean(request.thinkIfAble),
       countOnly: isCount(request) || undefined,
+      minGpuPercent: minimumFor(this.#attempt, request) || undefined,
       wait: this.#waits && (queue.size > 0 || background),
       timeoutMs: background ? timeoutMs : undefined,
     };
@@ -230,6 +236,14 @@ function gateError({ error, code }: JsonObject, details?: ErrorDetails): Upstrea
   const known = typeof code === 'string' && Object.hasOwn(KINDS, code) ? (code as ErrorCode) : 'backend_error';
   const quote = typeof error === 'string' ? clip(error, 1000) : undefined;
   return new UpstreamError(KINDS[known] ?? 'error', `its gate answered ${known}`, { ...details, quote, code: known });
+}
+
+/** A gate of release 0.2 ignores the minimum in the terms, and sends no such header. */
+function checkedGpuPercent(header: unknown, minimum: number): number | undefined {
+  if (minimum === 0) return undefined;
+  if (Number(header) >= minimum) return Number(header);
+  const message = `its gate did not confirm a minGpuPercent of ${minimum}; restart a gate of an older release`;
+  throw new UpstreamError('drift', message, { misplaced: true });
 }
 
 /** Behind a load balancer, a replica with no gate may have got the call. */

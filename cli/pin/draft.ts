@@ -192,7 +192,7 @@ function deliveryHint(models: readonly PinnableModel[]): string | false {
 }
 
 function chooseWindow(observed: PinnableModel, wanted?: number): { tokens: number; hint?: string } {
-  const { model, trainedTokens, modelfileTokens = 0 } = observed;
+  const { model, trainedTokens } = observed;
   const server = hasFiles(observed) ? 'llama-server' : 'Ollama';
   const most = trainedTokens ?? Number.POSITIVE_INFINITY;
   if (wanted !== undefined) {
@@ -201,13 +201,26 @@ function chooseWindow(observed: PinnableModel, wanted?: number): { tokens: numbe
       `${model} was trained on ${most} tokens, and ${server} goes no higher: give --context ${most} or less`,
     );
   }
-  const fromModelfile = modelfileTokens >= MIN_TOKENS;
-  const tokens = Math.min(fromModelfile ? modelfileTokens : DEFAULT_TOKENS, most);
+  const inUse = windowInUse(observed);
+  const tokens = Math.min(inUse?.tokens ?? DEFAULT_TOKENS, most);
   if (tokens === most && hasFiles(observed)) return { tokens };
   if (tokens === most) return { tokens, hint: `the window is ${tokens} tokens, all that the model was trained on` };
-  const source = fromModelfile ? "the Modelfile's num_ctx" : 'the default';
+  const source = inUse?.source ?? 'the default';
   const limit = trainedTokens ? `, up to ${trainedTokens}` : '';
-  return { tokens, hint: `the window is ${tokens} tokens, ${source}; --context sets another${limit}` };
+  const hint = `the window is ${tokens} tokens, ${source}; --context sets another${limit}`;
+  if (inUse || hasFiles(observed) || !observed.runtime) return { tokens, hint };
+  const advice = "Ollama's own is 32768 or more on a large GPU, and shows only while the model is loaded";
+  return { tokens, hint: `${hint}. ${advice}: to keep it, run the model and pin again` };
+}
+
+/** Undefined where the server does not show it. */
+function windowInUse({ pinnedTokens, loadedTokens = 0, modelfileTokens = 0 }: PinnableModel) {
+  if (pinnedTokens) return { tokens: pinnedTokens, source: "as the gate's pin has it" };
+  // One client may have loaded it with less than the others get.
+  if (loadedTokens > modelfileTokens && loadedTokens >= MIN_TOKENS) {
+    return { tokens: loadedTokens, source: 'as the server has it loaded' };
+  }
+  return modelfileTokens >= MIN_TOKENS ? { tokens: modelfileTokens, source: "the Modelfile's num_ctx" } : undefined;
 }
 
 function agentHint(observed: PinnableModel, tokens: number): string | undefined {

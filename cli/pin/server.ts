@@ -16,6 +16,7 @@ import { backendUrl } from '../../crds/src/inference-backend.ts';
 import { checkedBy } from '../arguments.ts';
 import { printable } from '../printable.ts';
 import { closest } from '../suggest.ts';
+import { readLoadedWindow } from './window.ts';
 
 export const OLLAMA_PORT = 11434;
 export const LLAMA_SERVER_PORT = 8080;
@@ -38,6 +39,10 @@ export interface ServedModel {
   requires?: string | undefined;
   capabilities?: readonly string[] | undefined;
   trainedTokens: number | undefined;
+  /** The window that it is loaded with now. */
+  loadedTokens?: number | undefined;
+  /** The window of its pin, if a gate has one. */
+  pinnedTokens?: number | undefined;
   /** The Modelfile's `num_ctx`. */
   modelfileTokens?: number | undefined;
   /** The Modelfile's `num_predict`. */
@@ -122,6 +127,7 @@ export function observe(server: ServerUrl, model: string): Promise<ServedModel> 
           digest: row.digest,
         }))
       : undefined;
+    const trainedAtGate = connection.isGate ? listing.trained_tokens : undefined;
     return {
       model: listing.name,
       digest: chosen.digest,
@@ -130,7 +136,11 @@ export function observe(server: ServerUrl, model: string): Promise<ServedModel> 
       ...(connection.isGate && /^[1-9]\d*\.0\.0$/.test(runtime) && { onLlamaServer: true }),
       requires: requiredVersion(reply.requires),
       capabilities,
-      trainedTokens,
+      // A gate's card has the pinned window in place of the trained length, and as its `num_ctx`.
+      trainedTokens: trainedAtGate ?? trainedTokens,
+      ...(trainedAtGate
+        ? { pinnedTokens: trainedTokens }
+        : { loadedTokens: await readLoadedWindow(connection, listing) }),
       modelfileTokens: parameter('num_ctx'),
       modelfileOutputTokens: parameter('num_predict'),
     };

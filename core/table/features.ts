@@ -14,6 +14,7 @@ const FEATURES: Record<string, Uses> = {
       const backend = backends[id];
       return digests && backend && !backend.gate && meshes.some((mesh) => partsRequests(mesh, backend));
     }),
+  minGpuPercent: ({ targets }, backends) => targets.some(({ backend }) => backends[backend]?.minGpuPercent),
 };
 
 /** A table that release 0.2 stored may require these. Every sidecar knows them, so they are no longer written. */

@@ -31,6 +31,8 @@ export const backend = z.object({
   runtimeVersion: z.string().optional(),
   concurrency: count,
   stallTimeoutMs: milliseconds.optional(),
+  /** Absent: 0. */
+  minGpuPercent: z.int().min(0).max(100).optional(),
   placement: z.string().optional(),
   servingConfiguration: z.record(z.string(), z.unknown()).optional(),
   query: z.record(z.string(), z.string()).optional(),

@@ -28,7 +28,7 @@ export interface Table {
 }
 
 /** A refusal to every sidecar but those that know all that it `requires`, which serve its `entry`. */
-type ConditionalModel = Refusal & { requires: string[]; entry: Model };
+export type ConditionalModel = Refusal & { requires: string[]; entry: Model };
 
 const frame = z.object({
   version: z.literal(TABLE_VERSION, `must be ${TABLE_VERSION}, the version that this sidecar reads`),

@@ -47,8 +47,10 @@ interface Details {
   crashed?: boolean | undefined;
   /** The model went on to answer another prompt, so the error says nothing against the server. */
   inputOnly?: boolean | undefined;
-  /** Another tag launched the runner during the call. The next try has it unloaded. */
+  /** The runner changed during the call, as when another tag launched it. The next try may find the right one. */
   wrongRunner?: boolean;
+  /** Too little of the model is in GPU memory. Behind a ClusterIP, another replica may have more. */
+  misplaced?: boolean;
   /** The runner died, and the request is to be tried once more, alone. */
   runsAgain?: boolean;
   overflow?: Overflow | undefined;

@@ -23,6 +23,8 @@ const terms = z.object({
   countOnly: z.boolean().optional(),
   /** For background work, whose timeout starts with its slot. Only the gate knows when that is. */
   timeoutMs: z.number().positive().optional(),
+  /** A gate that holds an answer to this shows it with the header `Modelpin-Gpu-Percent`. */
+  minGpuPercent: z.int().min(0).max(100).optional(),
   /** False if the sidecar has somewhere else to go. */
   wait: z.boolean(),
 });

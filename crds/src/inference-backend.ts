@@ -84,6 +84,9 @@ const fields = z.object({
   presetOptions: presetOptions
     .optional()
     .describe("LlamaServer only: flags for each model that a router loads, such as n-gpu-layers: '99'."),
+  minGpuPercent: integer(0, 100)
+    .default(0)
+    .describe('Ollama only: a model with less of itself in GPU memory is off its pin, and requests fail over.'),
   placement: z.string().max(256).optional().describe('Free text, such as the node and GPU. Reported in provenance.'),
   servingConfiguration: z
     .record(z.string(), z.unknown())
@@ -143,6 +146,12 @@ export const backendSpec = withRules(
     field: 'runtimeVersion',
   },
   onlyFor('Ollama', 'runnerOptions'),
+  {
+    cel: "!has(self.minGpuPercent) || self.minGpuPercent == 0 || self.protocol == 'Ollama'",
+    holds: ({ minGpuPercent, protocol }) => !minGpuPercent || protocol === 'Ollama',
+    message: 'is only for protocol Ollama, as no other server tells how much of a model is in GPU memory: remove it',
+    field: 'minGpuPercent',
+  },
   {
     cel: "!has(self.gate) || self.protocol in ['Ollama', 'LlamaServer']",
     holds: ({ gate, protocol }) => gate === undefined || reportsDigests(protocol),

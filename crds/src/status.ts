@@ -48,6 +48,8 @@ const backendReplica = replica.extend({
 });
 const modelReplica = replica.extend({
   digest: z.string().optional().describe('The digest that it reports for the model.'),
+  gpuPercent: z.int().optional().describe('How much of the model is in GPU memory. Absent unless it is loaded.'),
+  peakGpuPercent: z.int().optional().describe('The most that has been, in this generation. Absent if none.'),
 });
 
 const pinnedRuntime = z.string().optional().describe("The backend's spec.runtimeVersion.");

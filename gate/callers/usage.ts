@@ -43,7 +43,9 @@ export class Usage {
   }
 
   add(label: string, route: string, record: RequestRecord, outcome: Outcome): void {
-    if (this.isProbe(route) || label === OPERATOR) return;
+    // The operator asks for the loaded models too, and shows no token to a gate that admits anyone.
+    const onlyLooks = this.isProbe(route) || (route === 'GET /api/ps' && outcome === 'ok');
+    if (onlyLooks || label === OPERATOR) return;
     const { tokens, queueMs, serverMs } = record;
     const usage = this.#of(label);
     usage.requests.add(outcome);

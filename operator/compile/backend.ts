@@ -52,6 +52,7 @@ export function compileBackend({ metadata, spec: raw }: Resource, locate: Locato
     runtimeVersion: spec.runtimeVersion,
     concurrency: spec.concurrency,
     stallTimeoutMs: spec.stallTimeout === undefined ? undefined : parseDuration(spec.stallTimeout),
+    minGpuPercent: spec.minGpuPercent || undefined,
     placement: spec.placement,
     servingConfiguration: spec.servingConfiguration,
     query: spec.query,

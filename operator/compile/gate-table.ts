@@ -1,6 +1,7 @@
+import { requiredFeatures } from '../../core/table/features.ts';
 import type { GatePolicy } from '../../core/table/gate.ts';
 import { canonicalName } from '../../core/table/model-name.ts';
-import type { Address, Backend, Model } from '../../core/table/table.ts';
+import type { Address, Backend, ConditionalModel, Model, Refusal } from '../../core/table/table.ts';
 import { gateSpec } from '../../crds/src/gate.ts';
 import type { CompiledBackend } from './backend.ts';
 import { type GrantedClaim, resolveClaims } from './claims.ts';
@@ -43,10 +44,9 @@ export function compileGateTable(
   const gate: GatePolicy = { ...spec, ...(prune && { prune }), ...keys };
   if (operator && gate.callers === 'Authenticated') gate.operator = operator;
   const backends = served ? { [backendId]: served } : {};
-  const { contents, overflowed } = fit(
-    holdBackendNames([...grants, ...nameless]),
-    maxBytes - size(gate) - size(backends),
-  );
+  const claims = [...grants, ...nameless];
+  const { contents, overflowed } = fit(holdBackendNames(claims, backends), maxBytes - size(gate) - size(backends));
+  const conditional = conditionalEntries(contents.refusals, claims);
   contents.backends = backends;
   contents.gate = gate;
   // A pin that did not fit no longer guards its name on the backend, and must not pass for one that has gone.
@@ -58,9 +58,17 @@ export function compileGateTable(
     if (gate.callers === 'Authenticated') overflowed.push(...[...dropped].flatMap(({ resources }) => resources));
   }
   const deliveries = new Map(models.map((model) => [model.id, compileDelivery(model, backendId, sources)]));
-  const withoutDelivery = addDeliveries(contents.models, deliveries, maxBytes - size(contents));
+  const withoutDelivery = addDeliveries([...contents.models, ...conditional], deliveries, maxBytes - size(contents));
   Object.assign(gate, compileNeighbours(backendId, sources, maxBytes - size(contents)));
   return { ...serialize(contents), conflicts, overflowed, withoutDelivery };
+}
+
+/** The pins that only a newer gate serves. It knows their names on the backend from their targets, and holds no others. */
+function conditionalEntries(refusals: readonly (Refusal | ConditionalModel)[], claims: GrantedClaim[]): Model[] {
+  const granted = new Map(claims.map(({ claim }) => [claim.resource, claim.names]));
+  return refusals.flatMap((refusal) =>
+    'entry' in refusal ? Object.assign(refusal.entry, { names: granted.get(refusal.resource) ?? [] }) : [],
+  );
 }
 
 /** Deliveries are added last, so that a large one costs no pin its serving. Returns the pins that had no room. */
@@ -107,15 +115,18 @@ function narrow(model: CompiledModel, backendId: string, backend: Backend | unde
 }
 
 /** A refusal has no targets to show what the backend calls it, so it takes those names unless a pin has them. */
-function holdBackendNames(grants: GrantedClaim[]): GrantedClaim[] {
+function holdBackendNames(grants: GrantedClaim[], backends: Record<string, Backend>): GrantedClaim[] {
+  // To an older gate, a pin that needs a newer one is a refusal too.
+  const servedTargets = ({ model: { value }, claim }: GrantedClaim) =>
+    value && requiredFeatures({ ...claim, ...value }, backends, []).length === 0 ? value.targets : [];
   const held = new Set(
     grants
-      .flatMap(({ model, claim }) => [...claim.names, ...(model.value?.targets.map((target) => target.model) ?? [])])
+      .flatMap((grant) => [...grant.claim.names, ...servedTargets(grant).map((target) => target.model)])
       .map(canonicalName),
   );
   return grants.map(({ model, claim }) => {
     const names = [...claim.names];
-    for (const { model: name } of model.refs) {
+    for (const { model: name } of [...model.refs, ...(model.value?.targets ?? [])]) {
       if (name === undefined || held.has(canonicalName(name))) continue;
       held.add(canonicalName(name));
       names.push(name);

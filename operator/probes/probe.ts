@@ -21,6 +21,7 @@ import {
   type StoreFindings,
   type WantedDigests,
 } from './delivery.ts';
+import { readGpuPercents } from './placement.ts';
 import type { Replica } from './replicas.ts';
 import type { ProbeTokens } from './tokens.ts';
 
@@ -34,13 +35,25 @@ const FAILURES: Partial<Record<UpstreamErrorKind, Failure>> = {
   'certificate-untrusted': 'CertificateUntrusted',
 };
 
+interface Placed {
+  /** By digest, for the pinned models that are loaded. */
+  gpuPercents?: ReadonlyMap<string, number> | undefined;
+}
+
 export type ProbeResult = { name: string } & (
   | { state: 'NotProbed'; message?: string }
   | { state: 'Reachable' }
   /** A llama-server that answers by itself. It tells no digest, so it is not used. */
   | { state: 'NotGated' }
   | { state: Failure; message: string }
-  | ({ state: 'Listed'; runtime: string; tags: Tags; gated: boolean; gateRelease?: string | undefined } & StoreFindings)
+  | ({
+      state: 'Listed';
+      runtime: string;
+      tags: Tags;
+      gated: boolean;
+      gateRelease?: string | undefined;
+    } & StoreFindings &
+      Placed)
 );
 
 /** Trained lengths by digest. Undefined is an answer too: the model does not say. */
@@ -77,7 +90,7 @@ export interface ProbeContext {
 type RoundContext = ProbeContext & { access: Access };
 
 /** One replica's answers, up to its first failure. */
-interface Visit {
+interface Visit extends Placed {
   replica: Replica;
   runtime?: string;
   lacksGate?: boolean;
@@ -138,6 +151,8 @@ async function visit(seen: Visit, { backend, pins, wanted }: ProbePlan, context:
     const again = seen.gate && seen.tags.size < pinned.size;
     const { report } = (again ? await askGate(connection).catch(() => seen.gate) : seen.gate) ?? {};
     seen.findings = findingsOf(report, pinned);
+    // Last, as it may close the connection.
+    if (backend.protocol === 'Ollama') seen.gpuPercents = await readGpuPercents(connection, seen.tags);
   }
 
   /** A gate reports also while its server is down. Its 401 has shown it to be a gate, so the token goes next. */
@@ -161,7 +176,8 @@ function isRefusal(error: unknown): error is UpstreamError {
 
 type Explain = (error: UpstreamError) => UpstreamError;
 
-function resultOf({ replica, runtime, lacksGate, gate, tags, findings, error }: Visit, explain: Explain): ProbeResult {
+function resultOf(seen: Visit, explain: Explain): ProbeResult {
+  const { replica, runtime, lacksGate, gate, tags, findings, gpuPercents, error } = seen;
   const { name, url } = replica;
   if (url === undefined) return { name, state: 'NotProbed' };
   if (lacksGate) return { name, state: 'NotGated' };
@@ -171,7 +187,8 @@ function resultOf({ replica, runtime, lacksGate, gate, tags, findings, error }: 
     return { name, state: kind === 'credential-missing' ? 'NotProbed' : (FAILURES[kind] ?? 'BackendError'), message };
   }
   if (!runtime || !tags) return { name, state: 'Reachable' };
-  return { name, state: 'Listed', runtime, tags, gated: gate !== undefined, gateRelease: gate?.release, ...findings };
+  const gated = gate !== undefined;
+  return { name, state: 'Listed', runtime, tags, gated, gateRelease: gate?.release, gpuPercents, ...findings };
 }
 
 function deliveryOf({ replica, gate, error }: Visit, wanted: WantedDigests, explain: Explain): GateAnswer {

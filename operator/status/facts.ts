@@ -1,4 +1,5 @@
 import type { MeshName } from '../../core/table/mesh.ts';
+import type { ModelStatus } from '../../crds/src/status.ts';
 import type { CompiledModel } from '../compile/model.ts';
 import type { BackendProbe } from '../probes/probe.ts';
 import type { TablePresence } from '../tables/snapshot.ts';
@@ -17,6 +18,8 @@ export interface ModelFacts {
   /** In the order of `model.targets`. Undefined for one that did not compile. */
   targets: readonly (TargetFacts | undefined)[];
   delivery: TablePresence;
+  /** The last status, if it is of this generation. */
+  stored?: ModelStatus | undefined;
   /** The meshes that its consumers' namespaces are in. */
   meshes?: readonly MeshName[] | undefined;
   /** The pin's repositories that are outside allowedRegistries. */

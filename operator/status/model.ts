@@ -6,12 +6,13 @@ import { combine, commonStatus, deliveryHealth, isTerminal, pendingTable, type S
 import { convergenceOf, needsRestart, pendingReplicas, replicaDeliveries } from './convergence.ts';
 import type { ModelFacts, TargetFacts } from './facts.ts';
 import { backendHealth, countUsable, listReplicas, replicaStatus, unusable, usable } from './health.ts';
+import { withPlacement } from './placement.ts';
 import { describeClashes, warningsOf } from './warnings.ts';
 
 /** The status of a PinnedModel. The same facts give the same status, so a steady cluster needs no write. */
 export function summariseModel(facts: ModelFacts, context: StatusContext): ModelStatus {
   const { model, delivery } = facts;
-  const targets = model.targets.map((target, at) => targetStatus(model, target, facts.targets[at]));
+  const targets = model.targets.map((target, at) => targetStatus(model, target, facts.targets[at], facts.stored));
   const faults = targets.length === 0 && model.problem ? [model.problem] : targets.flatMap(faultsOf);
   const [clash] = describeClashes(
     delivery.clashes.filter(({ conflict }) => conflict.name && conflict.name === model.names[0]),
@@ -58,11 +59,14 @@ function targetStatus(
   model: CompiledModel,
   { name, value, problem }: CompiledTarget,
   facts: TargetFacts | undefined,
+  stored: ModelStatus | undefined,
 ): TargetStatus {
   if (problem) return { backend: name, ...unusable(problem) };
   const { target, backend } = value;
   const results = facts?.lastProbe.results ?? [];
-  const replicas = results.map((probeResult) => replicaStatus(probeResult, backend, target));
+  const replicas = results.map((result) =>
+    withPlacement(replicaStatus(result, backend, target), result, value, stored),
+  );
   const isDelivered = facts && model.delivery && target.digests && !backend.suspend;
   return {
     backend: name,

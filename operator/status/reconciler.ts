@@ -46,7 +46,8 @@ export async function reconcileModelStatus(context: StatusReconcilerContext, id:
   const keys = new Set(model.value?.targets.map((target) => deliveryKey(id, target.model)));
   const backends = backendIds(model).flatMap((backend) => context.caches.backends.get(backend) ?? []);
   const seen = observe([resource, ...backends].map(generationOf).join(), probes, (key) => keys.has(key));
-  return judge(context, PINNED_MODEL, resource, seen, (status) => summariseModel(facts, status));
+  const stored = resource.status?.observedGeneration === resource.metadata.generation ? resource.status : undefined;
+  return judge(context, PINNED_MODEL, resource, seen, (status) => summariseModel({ ...facts, stored }, status));
 }
 
 export async function reconcileBackendStatus(

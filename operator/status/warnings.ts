@@ -10,6 +10,7 @@ import { overflow } from './conditions.ts';
 import { deliveryWarnings } from './delivery-warnings.ts';
 import type { ModelFacts, TargetFacts } from './facts.ts';
 import { listed, MAX_LISTED, MAX_MESSAGE } from './health.ts';
+import { describeLeftGpu } from './placement.ts';
 
 export function warningsOf(facts: ModelFacts, targets: readonly TargetStatus[]): Warning[] {
   const { clashes, overflowedIn } = facts.delivery;
@@ -70,6 +71,8 @@ function* targetWarnings(
     yield ['MeshRefused', `meshed pods do not use it, as ${meshRefusal(mesh)}`];
   }
   if (backend.protocol !== 'Ollama') return;
+  const leftGpu = describeLeftGpu(status.replicas);
+  if (leftGpu) yield ['LeftGpu', leftGpu];
   yield* runnerWarnings(model.value, target, facts);
 
   const old = serving.flatMap(({ name, runtime }) =>

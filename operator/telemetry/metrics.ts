@@ -7,6 +7,7 @@ import { keyOf, namespaceOf } from '../kube/store.ts';
 import type { WorkQueue } from '../kube/work-queue.ts';
 import { holding } from '../status/conditions.ts';
 import { GATE_PROBLEMS } from '../status/gates.ts';
+import { BELOW_MIN_GPU } from '../status/placement.ts';
 
 const DRIFTS: Record<Drift['reason'], true> = {
   DigestMismatch: true,
@@ -106,9 +107,15 @@ function ofModels({ models }: Caches): string[] {
   );
   const each = (read: (status: ModelStatus) => number) =>
     judged.map(([model, status]): Sample => [{ model }, read(status)]);
-  const drifted = judged.flatMap(([model, { targets = [] }]) => {
-    const byBackend = Map.groupBy(targets, ({ backend }) => `${namespaceOf(model)}/${backend}`);
-    return [...byBackend].map(([backend, all]): Sample => [{ model, backend }, Math.max(...all.map(offPin))]);
+  const byBackend = judged.flatMap(([model, { targets = [] }]) =>
+    [...Map.groupBy(targets, ({ backend }) => `${namespaceOf(model)}/${backend}`)].map(
+      ([backend, all]) => [{ model, backend }, all] as const,
+    ),
+  );
+  const drifted = byBackend.map(([labels, all]): Sample => [labels, Math.max(...all.map(offPin))]);
+  const placed = byBackend.flatMap(([labels, all]): Sample[] => {
+    const percents = all.flatMap(({ replicas = [] }) => replicas.flatMap(({ gpuPercent }) => gpuPercent ?? []));
+    return percents.length > 0 ? [[labels, Math.min(...percents)]] : [];
   });
   const ready = each((status) => (holding(status, 'Ready') ? 1 : 0));
   return [
@@ -124,9 +131,14 @@ function ofModels({ models }: Caches): string[] {
       each(({ targets = [] }) => targets.filter(({ usable }) => usable).length),
     ),
     gauge('modelpin_operator_model_drifted_replicas', "A backend's replicas that are off a model's pin.", drifted),
+    gauge(
+      'modelpin_operator_model_gpu_percent',
+      "The least of a model in GPU memory among a backend's replicas.",
+      placed,
+    ),
   ];
 }
 
 function offPin({ replicas = [] }: TargetStatus): number {
-  return replicas.filter(({ reason }) => Object.hasOwn(DRIFTS, reason)).length;
+  return replicas.filter(({ reason }) => Object.hasOwn(DRIFTS, reason) || reason === BELOW_MIN_GPU).length;
 }

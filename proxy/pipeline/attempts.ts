@@ -155,7 +155,7 @@ export class Attempts {
     if (!this.request) return tries.length === 0;
     const { balanced } = endpoint.server;
     // A server that checks the pin itself reports drift in its reply, so retry as often as after a failed check.
-    if (balanced && tries.every(({ kind, details }) => kind === 'drift' && details?.code)) {
+    if (balanced && tries.every(({ kind, details }) => kind === 'drift' && (details?.code || details?.misplaced))) {
       return tries.length < BALANCED_DIALS;
     }
     if (balanced && tries.every(({ kind }) => kind && REPLICA_ERRORS.includes(kind))) {

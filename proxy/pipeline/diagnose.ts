@@ -17,7 +17,7 @@ const GENERATE: Inference = { kind: 'completion', stream: false, sampling: {}, p
 const EMBED: Inference = { kind: 'embedding', inputs: ['Hi'] };
 const RERANK: Inference = { kind: 'embedding', query: 'Hi', inputs: ['Hi'] };
 
-const SHORT_ANSWER: Meter = {
+export const SHORT_ANSWER: Meter = {
   count(_received, buffered) {
     if (buffered > 1024 * 1024) throw new UpstreamError('too-large', 'the answer to a short prompt is too large');
   },

@@ -44,6 +44,7 @@ export function provenance({ elapsedMs, failures }: RequestRecord, head: Head, r
     revision: head.route.revision,
     truncated_inputs: truncated?.length ? truncated : undefined,
     omitted_tools: request.kind === 'chat' ? request.omittedTools : undefined,
+    gpu_percent: head.check.gpuPercent ?? null,
     latency_ms: Math.round(elapsedMs),
     tokens_per_second: outputTokens && seconds > 0 ? Math.round((outputTokens / seconds) * 100) / 100 : null,
   });

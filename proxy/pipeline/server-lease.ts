@@ -11,6 +11,7 @@ import { embed } from './embeddings.ts';
 import { forceCall } from './forced-call.ts';
 import type { Answer, Emit, Lease } from './lease.ts';
 import type { Verifier } from './pinned-connection.ts';
+import { Placement } from './placement/placement.ts';
 import { receive } from './receive.ts';
 import { SharedRunner } from './shared-runner.ts';
 
@@ -20,6 +21,7 @@ export class ServerLease implements Lease {
   protected readonly attempt: Attempt;
   protected readonly request: Inference;
   readonly #verifier: Verifier;
+  readonly #placement: Placement;
   #runner: SharedRunner | undefined;
 
   /** `verifier` checks the pin for the short prompt that finds out whose fault an error is. */
@@ -28,6 +30,7 @@ export class ServerLease implements Lease {
     this.attempt = attempt;
     this.request = request;
     this.#verifier = verifier;
+    this.#placement = new Placement(attempt, request);
   }
 
   get head(): Head {
@@ -50,6 +53,7 @@ export class ServerLease implements Lease {
     const unwatch = state.stalls.watch(session.transport, endpoint.server, backend.stallTimeoutMs);
     try {
       const answer = await this.#send(plan, emit);
+      this.#placement.answered(answer.ending);
       span?.finished(answer.ending, check);
       return answer;
     } catch (error) {
@@ -64,6 +68,7 @@ export class ServerLease implements Lease {
     // The runner comes first, as it may be replaced at any moment.
     if (this.#runner) await this.#runner.confirm();
     await this.attempt.connection.confirm();
+    await this.#placement.confirm();
   }
 
   release(failure?: unknown): void {
@@ -79,7 +84,10 @@ export class ServerLease implements Lease {
     const attempt = this.attempt;
     const { connection, context } = attempt;
     const send = (request: Inference, terms = plan, to?: Emit) =>
-      receive(attempt, request, terms, to, (call) => connection.session.call(call, connection.check));
+      receive(attempt, request, terms, to, (call) =>
+        connection.session.call(this.#placement.watch(call), connection.check),
+      );
+    await this.#placement.admit(plan);
     const request = await fitToTemplate(this.request, (sample) =>
       context.state.modelInfo.render(connection, sample, plan),
     );

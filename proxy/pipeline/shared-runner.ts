@@ -136,7 +136,7 @@ export class SharedRunner implements RunnerUse {
 }
 
 /** Which template a tag gets depends on Ollama's version and environment. */
-function scopeOf({ backend, check }: PinnedConnection): string {
+export function scopeOf({ backend, check }: PinnedConnection): string {
   return `${backend.name} ${check.runtime}`;
 }
 

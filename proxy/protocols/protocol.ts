@@ -61,6 +61,8 @@ export interface PinCheck {
   template?: string;
   /** Whether the weights were hashed, or only the server's list was seen. */
   verified?: 'weights' | 'manifest' | undefined;
+  /** How much of the model is in GPU memory, once that has been measured. */
+  gpuPercent?: number | undefined;
 }
 
 /** What a server and its copy of the model can do. What is undefined is not known, and not held against it. */
@@ -116,6 +118,8 @@ export interface Call {
   backend: Backend;
   traceparent?: string | undefined;
   meter: Meter;
+  /** Output is wanted as it comes, also for a client that does not stream. */
+  streams?: boolean;
   /** Takes output as it comes, tool calls included. Nothing more is read until what it returns has settled. */
   write(outputs: Output[]): Promise<void> | undefined;
 }

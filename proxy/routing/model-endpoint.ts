@@ -3,6 +3,7 @@ import type { AttemptFailure } from '../errors.ts';
 import { hash32 } from './affinity.ts';
 import { CircuitBreaker } from './circuit-breaker.ts';
 import type { Endpoint } from './endpoint.ts';
+import { GpuState } from './gpu-state.ts';
 import { LoadState } from './load-state.ts';
 import type { RouteTarget } from './route-target.ts';
 
@@ -23,6 +24,7 @@ export class ModelEndpoint {
   readonly server: Endpoint;
   readonly breaker = new CircuitBreaker();
   readonly load = new LoadState();
+  readonly gpu = new GpuState();
   /** Names the server alike in every pod. */
   readonly identity: number;
   /** Its standing in the weighted rotation. */

@@ -15,6 +15,8 @@ export interface Route {
   revision: string;
   /** The prompt has to fit this too. The server keeps the model's window, since another would reload the model. */
   window?: number | undefined;
+  /** Holds besides the backend's own. */
+  minGpuPercent?: number | undefined;
 }
 
 /** One table, ready for look-ups. */

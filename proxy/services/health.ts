@@ -2,6 +2,7 @@ import { invalid, ProxyError } from '../errors.ts';
 import type { HttpApi } from '../listeners/http/api.ts';
 import type { Exchange } from '../listeners/http/exchange.ts';
 import { inspect } from '../pipeline/inspect.ts';
+import { checkPlacement } from '../pipeline/placement/health.ts';
 import { servingFacts } from '../pipeline/provenance.ts';
 
 export const health: HttpApi = {
@@ -21,7 +22,11 @@ export async function reportHealth({ context, reply }: Exchange): Promise<void> 
   // Also on a failure, so that a caller can go on to ask each by name.
   reply.headers['Modelpin-Backends'] = [...backends].join(', ');
   try {
-    reply.json({ status: 'ok', ...(await inspect(context, ({ head }) => servingFacts(head))) });
+    const facts = await inspect(context, async ({ head, connection }) => {
+      await checkPlacement(connection, context.state.launches);
+      return servingFacts(head);
+    });
+    reply.json({ status: 'ok', ...facts });
   } catch (error) {
     const backendErred = error instanceof ProxyError && error.code === 'backend_error';
     throw backendErred ? new ProxyError('backend_unavailable', error.message, error.failures) : error;

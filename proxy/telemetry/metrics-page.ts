@@ -3,6 +3,7 @@ import { counter, gauge, type Histogram, histogram, type Sample } from '../../co
 import type { Endpoint } from '../routing/endpoint.ts';
 import type { Route, RouteTable } from '../routing/route-table.ts';
 import type { RouteTarget } from '../routing/route-target.ts';
+import { gpuMetrics } from './gpu-metrics.ts';
 import { type Metrics, ModelCounts } from './metrics.ts';
 
 interface Observed {
@@ -19,6 +20,7 @@ export function metricsPage(state: Observed): string {
   return [
     ...ofRequests(routes, state.metrics),
     ...ofAttempts(routes),
+    gpuMetrics(routes, state.backends),
     ...ofCapacity(routes, state),
     ...ofTable(state),
     logMetrics(),

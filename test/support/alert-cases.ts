@@ -16,6 +16,8 @@ const QUEUED = `modelpin_gate_queue_seconds_total{${GATE},caller="key/laptop"}`;
 const CONVERGED = `modelpin_gate_delivery_converged{${GATE},model="qwen:latest",resource="ai/qwen"}`;
 const UNDELIVERED = `modelpin_gate_delivery_failures_total{${GATE},reason="DiskFull"}`;
 const MISMATCHES = `modelpin_pin_mismatches_total{${APP},${LEG}}`;
+const ON_GPU = `modelpin_gpu_percent{${APP},${LEG}}`;
+const PROBED_ON_GPU = `modelpin_operator_model_gpu_percent{${OPERATOR},${LEG}}`;
 const RELOADED = `modelpin_table_last_reload_successful{${APP}}`;
 const SYNCED = `modelpin_operator_caches_synced{${OPERATOR}}`;
 const READY = `modelpin_operator_model_ready{${OPERATOR},model="ai/qwen"}`;
@@ -106,6 +108,11 @@ export const ALERT_CASES = [
   ['no operator runs', ['ModelpinOperatorDown'], { [SYNCED]: absent, [READY]: absent, [delivered('one')]: absent }],
   ['a replica drifts', ['ModelpinPinMismatch'], { [DRIFTED]: changing(10, 0, 1) }],
   ['a sidecar meets one mismatch', ['ModelpinPinMismatch'], { [MISMATCHES]: changing(10, 0, 1) }],
+  ['a model has always run on the CPU', [], { [ON_GPU]: always(0), [PROBED_ON_GPU]: always(0) }],
+  ['a model that never fitted is split anew', [], { [ON_GPU]: changing(10, 63, 58) }],
+  ['a model is unloaded', [], { [PROBED_ON_GPU]: changing(10, 100, undefined) }],
+  ['a model no longer fits the GPU', ['ModelpinModelLeftGpu'], { [ON_GPU]: changing(10, 100, 80) }],
+  ['a split model falls to the CPU', ['ModelpinModelLeftGpu'], { [PROBED_ON_GPU]: changing(10, 63, 0) }],
   ['a new table never arrives', ['ModelpinTableStale'], NEW_TABLE],
   ['a sidecar refuses its table', ['ModelpinTableStale'], { [RELOADED]: changing(5, 1, 0) }],
   ['a table cannot be written', ['ModelpinReconcileErrors'], { [ERRORS]: perMinute(2) }],

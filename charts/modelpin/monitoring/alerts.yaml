@@ -105,6 +105,25 @@ groups:
             {{ $labels.backend }} was found off the pin of {{ $labels.model }}, and gets no prompt while it is.
             `modelpin status` shows what is pinned beside what each replica holds.
 
+      # Against the last day, and not by pod, so that it also fires for a server that came back with no GPU. A model
+      # that never fitted is split a little differently at each load, so it counts only once none of it is left.
+      - alert: ModelpinModelLeftGpu
+        expr: |
+          min by (model, backend) (modelpin_gpu_percent or modelpin_operator_model_gpu_percent) < 100
+          and
+          max by (model, backend) (max_over_time(modelpin_gpu_percent[1d]) or max_over_time(modelpin_operator_model_gpu_percent[1d])) == 100
+          or
+          min by (model, backend) (modelpin_gpu_percent or modelpin_operator_model_gpu_percent) == 0
+          and
+          max by (model, backend) (max_over_time(modelpin_gpu_percent[1d]) or max_over_time(modelpin_operator_model_gpu_percent[1d])) > 0
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: A model that was on the GPU no longer is.
+          description: >-
+            {{ $labels.backend }} has only {{ $value }}% of {{ $labels.model }} in GPU memory, and answers slowly.
+            Check the GPU and what else uses it, then unload the model. With minGpuPercent, requests fail over.
+
       # A long download alone is no failure. Failures have no label for the pin, so any on its gate counts. Retries back
       # off, so the window is long.
       - alert: ModelpinDeliveryFailing

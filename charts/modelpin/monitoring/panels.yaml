@@ -35,6 +35,11 @@ rows:
         queries:
           "{{model}} on {{backend}}: replicas": max by (model, backend) (modelpin_operator_model_drifted_replicas{MODELS})
           "{{model}} on {{backend}}: mismatches": sum by (model, backend) (rate(modelpin_pin_mismatches_total{APPS, MODELS}[$__rate_interval]))
+      - title: In GPU memory
+        unit: percent
+        description: The share of each loaded model, on the replica that has least. Only Ollama tells.
+        queries:
+          "{{model}} on {{backend}}": min by (model, backend) (modelpin_gpu_percent{APPS, MODELS} or modelpin_operator_model_gpu_percent{MODELS})
       - title: Failovers and failed attempts
         unit: ops
         description: Trouble that callers may never have seen.

@@ -124,6 +124,7 @@ export class Reply {
     if (model) headers['Modelpin-Model'] = model;
     if (head) headers['Modelpin-Backend'] = head.backend.name;
     if (head?.check.digest) headers['Modelpin-Digest'] = head.check.digest;
+    if (head?.check.gpuPercent !== undefined) headers['Modelpin-Gpu-Percent'] = String(head.check.gpuPercent);
     if (head?.check.runtime) headers['Modelpin-Runtime'] = head.check.runtime;
     if (ending?.truncated?.length) {
       const more = ending.truncated.length > MAX_LISTED_INPUTS ? ['...'] : [];
