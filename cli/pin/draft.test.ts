@@ -72,6 +72,11 @@ test.each([
   [{ trainedTokens: 512 }, {}, 512],
   [{ modelfileTokens: 16384 }, {}, 16384],
   [{ modelfileTokens: 65536 }, {}, 32768],
+  [{ loadedTokens: 16384 }, {}, 16384],
+  [{ loadedTokens: 2048 }, {}, 2048],
+  [{ loadedTokens: 262144 }, {}, 32768],
+  [{ loadedTokens: 2048, modelfileTokens: 8192 }, {}, 8192],
+  [{ loadedTokens: 16384, modelfileTokens: 8192 }, {}, 16384],
   [{ modelfileTokens: 16384 }, { context: 100 }, 100],
 ])('for %j and %j the window is %i', async (observed, options, tokens) => {
   expect((await readBack(observed, options)).model.spec.context.tokens).toBe(tokens);

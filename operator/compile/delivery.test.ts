@@ -122,3 +122,18 @@ test("neighbours and the blobs lent to them take only the room that a gate's own
   const tight = gateOf(gates, pins, text.length - 100);
   expect([tight.withoutDelivery, tight.gate.lends]).toEqual([[], undefined]);
 });
+
+test('minGpuPercent makes an older sidecar or gate refuse a pin under all its names, and costs a newer one nothing', () => {
+  const whole = backend('ai/gpu', { ...GPU.spec, minGpuPercent: 100 });
+  const spec = { digest: digestOf(NEW), delivery: { manifests: [NEW] }, backends: [{ name: 'gpu', model: 'inner' }] };
+  const pins = [pin('ai/a', spec)];
+  const gate = gateOf([whole], pins);
+  const refusal = { requires: ['minGpuPercent'], reason: expect.stringContaining('restart the pod') };
+  expect(JSON.parse(gate.text)).toMatchObject({ models: [], refusals: [{ ...refusal, names: ['a', 'inner'] }] });
+  expect(JSON.parse(compileTable(compile(OLLAMA, whole, ...pins)).text)).toMatchObject({
+    models: [],
+    refusals: [{ ...refusal, names: ['a'] }],
+  });
+  expect(gate).toMatchObject({ refusals: [], backends: { 'ai/gpu': { minGpuPercent: 100 } } });
+  expect(gate.models).toEqual(gateOf([GPU], pins).models);
+});

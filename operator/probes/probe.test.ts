@@ -39,7 +39,7 @@ test('one round serves every pin, and a digest is shown only once', async () => 
   expect(asked.splice(0).filter((path) => path === '/api/show')).toHaveLength(1);
 
   expect(await probe({ known: first.trainedTokens })).toEqual(first);
-  expect(asked).toEqual(['/api/version', '/api/tags']);
+  expect(asked).toEqual(['/api/version', '/api/tags', '/api/ps']);
 });
 
 test('a failing /api/show costs only the trained length', async () => {

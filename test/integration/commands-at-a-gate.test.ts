@@ -1,10 +1,13 @@
 // The commands, pointed at a gate that admits no strangers.
+
 import { join } from 'node:path';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import { tinyGguf } from '../../scripts/lab/gguf.ts';
 import { startOllama } from '../../scripts/lab/ollama.ts';
+import { waitFor } from '../../scripts/lab/wait.ts';
 import { startGateOn } from '../support/gate.ts';
 import { backendYaml, folderOf, modelpin, modelYaml, stream } from '../support/manifests.ts';
+import { clientOf } from '../support/sidecar.ts';
 
 let ollama;
 let digest;
@@ -60,4 +63,13 @@ test('a gate with no table is not taken for a server with no models', async () =
     code: 1,
     stderr: expect.stringContaining('its gate has no table yet'),
   });
+});
+
+test("pin takes the window of the gate's pin, and knows that the model has more", async () => {
+  const { url } = await startGateOn(ollama.url, { model: { digest, context: { tokens: 6000 } } });
+  // The gate lists the trained length once it has read the model's card.
+  await waitFor('the card', async () => (await clientOf(url).call('/api/tags')).body.models[0].trained_tokens);
+  const { stdout, stderr } = await modelpin(['pin', 'tiny', '--url', url]);
+  expect(stdout).toContain('tokens: 6000');
+  expect(stderr).toContain("as the gate's pin has it; --context sets another, up to 8192");
 });

@@ -1,4 +1,5 @@
 // A real Prometheus scrapes an operator on a real API server, a sidecar that serves the table it delivered, and a gate.
+
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
@@ -17,6 +18,7 @@ import { startGateOn } from '../support/gate.ts';
 import { scrape } from '../support/metrics.ts';
 import { eventually, reader } from '../support/operator.ts';
 import { backend, namespace, OTHER_DIGEST, object, pin } from '../support/operator-fixtures.ts';
+import { startScriptedGpu } from '../support/scripted-gpu.ts';
 import { startScripted } from '../support/scripted-ollama.ts';
 import { startProxy } from '../support/sidecar.ts';
 import { USAGE_QUERY } from '../support/usage-query.ts';
@@ -69,7 +71,7 @@ async function startCluster() {
   const kubernetes = await startKubernetes();
   onTestFinished(kubernetes.stop);
   await kubernetes.installCrds();
-  const [drifted, good] = [await startScripted(), await startScripted()];
+  const [drifted, good] = [await startScripted(), await startScriptedGpu(100)];
   drifted.listing.digest = OTHER_DIGEST;
   await kubernetes.apply([
     namespace(NAMESPACE),
@@ -94,7 +96,7 @@ async function injectOnePod(kubernetes, url) {
 
 /** It has met one mismatch and cannot deliver a second pin, so that it has counts of failures too. */
 async function startMismatchedGate(adminPort) {
-  const { url, listing } = await startScripted();
+  const { url, listing } = (await startScriptedGpu(100)).ollama;
   const gate = await startGateOn(url, { models: [{}, { model: 'lost', delivery: {} }] }, { adminPort });
   const { digest } = listing;
   listing.digest = OTHER_DIGEST;
@@ -147,6 +149,12 @@ test('the operator reports its work, and all that the dashboard, alerts and docs
     empty = empty.filter((_, index) => results[index].every(({ value }) => value[1] === 'NaN'));
     return empty;
   }).toEqual([]);
+
+  await eventually(() => scrape(leader)).toMatchObject({
+    'modelpin_operator_model_gpu_percent{model="ai/tiny",backend="ai/good"}': 100,
+  });
+  await waitFor('its scrape', async () => (await prometheus.query('modelpin_operator_model_gpu_percent')).length > 0);
+  await waitFor('both roles', async () => (await prometheus.query('modelpin_gpu_percent')).length === 2);
 
   for (const [side, pod] of [
     [SIDES.sidecars, 'app'],

@@ -6,6 +6,8 @@ import { startKubernetes } from '../../scripts/lab/kubernetes.ts';
 import { startOllama } from '../../scripts/lab/ollama.ts';
 import { createAccount, eventually, reader, runOperator } from '../support/operator.ts';
 import { backend, conditions, namespace, object, pin, service } from '../support/operator-fixtures.ts';
+import { startScriptedGpu } from '../support/scripted-gpu.ts';
+import { DIGEST } from '../support/sidecar.ts';
 
 let kubernetes;
 let first;
@@ -136,6 +138,25 @@ test('neither a steady cluster nor a restart of the operator causes a write', as
   operator = await start();
   await operator.probed(`127.0.0.1:${first.port}`);
   expect(operator.writes).toEqual([]);
+});
+
+test('a model that has left the GPU draws a warning, though the operator restarted meanwhile', async () => {
+  const gpu = await startScriptedGpu(100);
+  const status = () => read.modelStatus('ai/placed');
+  gpu.runner = { name: 'tiny:latest', digest: DIGEST, size: 1000, size_vram: 1000 };
+  await kubernetes.apply([backend('ai/gpu', { url: gpu.url }), pin('ai/placed', { model: 'tiny' })]);
+  await eventually(status).toMatchObject({ targets: [{ replicas: [{ gpuPercent: 100 }] }] });
+
+  await operator.stop();
+  gpu.runner.size_vram = 0;
+  operator = await start();
+  await eventually(status).toMatchObject({
+    warnings: [{ reason: 'LeftGpu' }],
+    targets: [{ usable: true, replicas: [{ gpuPercent: 0, peakGpuPercent: 100 }] }],
+  });
+  await kubernetes.apply(backend('ai/gpu', { url: gpu.url, minGpuPercent: 100 }));
+  await eventually(() => model('ai/placed')).toMatchObject({ Ready: 'False BelowMinGpu' });
+  await read.kubectl('delete', 'pinnedmodel/placed', 'inferencebackend/gpu', '-n=ai');
 });
 
 test("probes each of a Service's ready pods as soon as they change, and names the one that drifted", async () => {

@@ -1,9 +1,11 @@
-import { afterAll, beforeAll, describe, expect, test } from 'vitest';
+import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
 import { compileFiles } from '../../cli/manifests/table.ts';
+import { observe } from '../../cli/pin/server.ts';
 import { parseTable } from '../../core/table/table.ts';
 import { tinyGguf } from '../../scripts/lab/gguf.ts';
 import { OLLAMA_VERSIONS, startOllama } from '../../scripts/lab/ollama.ts';
 import { folderOf, modelpin } from '../support/manifests.ts';
+import { clientOf } from '../support/sidecar.ts';
 
 const tableOf = async (files) => parseTable(await compileFiles([folderOf(files)]));
 
@@ -43,6 +45,15 @@ describe.each(OLLAMA_VERSIONS)('pin against Ollama %s', (version) => {
     expect(all).toEqual(named);
     expect(kinds(bare)).toEqual(['PinnedModel']);
     expect(bare.stdout).toContain('- name: gpu\n');
+  });
+
+  test('takes the window of a model that is loaded', async () => {
+    await ollama.create('plain', { gguf: tinyGguf({ contextLength: 16384 }) });
+    onTestFinished(() => clientOf(ollama.url).call('/api/delete', { model: 'plain' }, { method: 'DELETE' }));
+    const window = async () => (await observe({ url: ollama.url }, 'plain')).loadedTokens;
+    expect(await window()).toBeUndefined();
+    await clientOf(ollama.url).generate({ model: 'plain', prompt: '', options: { num_ctx: 8192 } });
+    expect(await window()).toBe(8192);
   });
 
   test('lists what is there when the model is not', async () => {

@@ -1,4 +1,5 @@
 // Pinned: no prompt goes to a server seen off its pin, and no answer completes unless the pin held before and after.
+
 import { copyFile, cp } from 'node:fs/promises';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
@@ -8,6 +9,7 @@ import { OLLAMA_VERSIONS, startOllama } from '../../scripts/lab/ollama.ts';
 import { isAtLeast, runsLlamaServer } from '../../scripts/lab/ollama-versions.ts';
 import { waitFor } from '../../scripts/lab/wait.ts';
 import { startBalancer } from '../support/balancer.ts';
+import { stopClock } from '../support/scripted-gpu.ts';
 import { done, hold, startScripted, token } from '../support/scripted-ollama.ts';
 import { clientOf, DIGEST, inParallel, OTHER_DIGEST, startProxy, tally } from '../support/sidecar.ts';
 
@@ -59,6 +61,7 @@ describe.each(OLLAMA_VERSIONS)('on Ollama %s', (version) => {
       admission: version === '0.11.11' ? 'Conservative' : 'Exact',
       verified: 'manifest',
       revision: proxy.state.revision,
+      gpu_percent: 0,
       latency_ms: expect.any(Number),
       tokens_per_second: expect.any(Number),
     });
@@ -177,6 +180,7 @@ describe('against a scripted server', () => {
   const proxyFor = ({ url }, model) => startProxy({ backends: { gpu: { url } }, model });
 
   test('the checks travel on the connection of the prompt, before and after it', async () => {
+    stopClock();
     const ollama = await startScripted();
     const proxy = await proxyFor(ollama);
     await proxy.generate();
@@ -185,6 +189,7 @@ describe('against a scripted server', () => {
     expect(ollama.requests.map(({ connection, path }) => `${connection} ${path}`)).toEqual([
       '1 /api/version',
       ...exchange,
+      '1 /api/ps',
       ...exchange,
     ]);
   });
@@ -211,13 +216,18 @@ describe('against a scripted server', () => {
     const ollama = await startScripted({ answer: (exchange) => held.push(exchange) });
     const proxy = await startProxy({ backends: { gpu: { url: ollama.url, concurrency: 1 } } });
     const finishNext = async () => (await waitFor('a prompt', () => held.shift())).end(done());
+    // The first answer also has its placement measured.
+    const pass = stopClock();
+    await Promise.all([proxy.generate(), finishNext()]);
+    ollama.requests.length = 0;
     const answers = Promise.all([proxy.generate(), proxy.generate()]);
     await waitFor('the second to wait', () => proxy.state.backends.waiting === 1);
+    pass(1);
     await finishNext();
     await finishNext();
     await answers;
     const paths = ollama.requests.map(({ path }) => path.slice('/api/'.length));
-    expect(paths).toEqual(['version', 'tags', 'generate', 'tags', 'generate', 'tags']);
+    expect(paths).toEqual(['tags', 'generate', 'tags', 'generate', 'tags']);
 
     ollama.listing = { ...ollama.listing, digest: OTHER_DIGEST };
     expect((await proxy.generate()).code).toBe('pin_mismatch');

@@ -1,10 +1,12 @@
 // From Ollama 0.30, tags on one weights file share a runner. A pin is still rendered with its own template.
+
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { versionName } from '../../delivery/ollama/names.ts';
 import { OLLAMA_VERSIONS } from '../../scripts/lab/ollama.ts';
 import { runsLlamaServer } from '../../scripts/lab/ollama-versions.ts';
 import { waitFor } from '../../scripts/lab/wait.ts';
 import { startGateOn } from '../support/gate.ts';
+import { stopClock } from '../support/scripted-gpu.ts';
 import { startScripted } from '../support/scripted-ollama.ts';
 import { startRealRunners, startScriptedRunners } from '../support/shared-runners.ts';
 import { clientOf, DIGEST, inParallel, startProxy, tally } from '../support/sidecar.ts';
@@ -191,6 +193,7 @@ test.each([
 });
 
 test('only a pin with a Jinja template pays for more calls, and a card is read once', async () => {
+  stopClock();
   const { ollama, pins, sidecarFor } = await start(startScriptedRunners);
   const sidecar = await sidecarFor(ollama, pins(['jinja', 'go']));
   const callsFor = async (model) => {

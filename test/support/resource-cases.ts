@@ -56,6 +56,7 @@ export const ACCEPTED = {
     delivery: "{repositories: [hf.co/Org/Repo-GGUF, 'http://registry.ai.svc:5000/a', '[fd00::1]/a/b'], keep: 0}",
   }),
   'a commit on Hugging Face': model({ delivery: `{repositories: ['hf://Org/Repo-1.5_GGUF@${DIGEST.slice(0, 40)}']}` }),
+  'a minimum in GPU memory': backend({ minGpuPercent: '100' }),
   'a llama-server with no gate': backend({ protocol: 'LlamaServer' }),
   'a llama-server with a gate': backend({ ...llama, runtimeVersion: "'>=9222'", presetOptions: "{flash-attn: 'on'}" }),
   'preset options for one model': model({ backends: "[{name: a, presetOptions: {n-gpu-layers: '99'}}]" }),
@@ -219,6 +220,12 @@ export const REFUSED = {
     'spec.runtimeVersion',
     'only for protocol Ollama',
   ],
+  'a minimum in GPU memory for llama-server': [
+    backend({ ...llama, minGpuPercent: '1' }),
+    'spec.minGpuPercent',
+    'no other server tells how much of a model is in GPU memory',
+  ],
+  'a minimum over 100 percent': [backend({ minGpuPercent: '101' }), 'spec.minGpuPercent', '100'],
   'runner options for OpenAI': [
     backend({ protocol: 'OpenAI', runnerOptions: '{num_gpu: 0}' }),
     'spec.runnerOptions',

@@ -14,7 +14,7 @@ const FRESH_MS = 2000;
 /** `load_duration` also counts Ollama's set-up of each request, which takes up to 200 ms with a large vocabulary. */
 const LOAD_NS = 250e6;
 /** From 0.32.4, Ollama lists its runners only once none is loading, and a finished answer must not wait for that. */
-const BRIEFLY = { timeoutMs: 500 };
+const BRIEFLY = { timeoutMs: 1000 };
 const RETRY_MS = 10_000;
 
 /** The placement of an answer. It may close the attempt's connection, so the pin has to be confirmed first. */
