@@ -18,7 +18,7 @@ import type { PinnedConnection } from './pinned-connection.ts';
 
 const POLL_MS = { first: 10, most: 250 };
 /** From 0.32.4, Ollama lists its runners only once none is loading. The stall detector notices a dead server. */
-const UNTIL_LOADED = { timeoutMs: Number.POSITIVE_INFINITY };
+export const UNTIL_LOADED = { timeoutMs: Number.POSITIVE_INFINITY };
 /** The longest that Ollama is taken to need between expiring a runner and dating its reply. */
 const EXPIRY_SLACK_MS = 1000;
 

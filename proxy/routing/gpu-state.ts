@@ -13,6 +13,8 @@ export interface Measurement {
   digest: string | undefined;
   percent: number | undefined;
   freshUntil: number;
+  /** The server did not answer, so `percent` is an earlier one. */
+  failed?: boolean;
 }
 
 /** How much of a model one server has had in GPU memory. */

@@ -103,7 +103,7 @@ describe('the gate of release 0.2', () => {
   });
 });
 
-test('no field of today needs a newer sidecar than that of release 0.2', async () => {
+test('only minGpuPercent needs a newer sidecar than that of release 0.2', async () => {
   // Use each new field here. If a sidecar of 0.2 would serve wrongly without it, list it in core/table/features.ts.
   const presetOptions = { parallel: '2' };
   const added = [
@@ -111,10 +111,13 @@ test('no field of today needs a newer sidecar than that of release 0.2', async (
     // A sidecar of 0.2 cannot read a backend with this protocol, and so sends it nothing.
     backend('ai/router', { protocol: 'LlamaServer', service: { name: 'llama' }, gate: {}, presetOptions }),
     pin('ai/routed', { model: 'routed', backends: [{ name: 'router', presetOptions }] }),
+    backend('ai/whole', { service: { name: 'ollama' }, minGpuPercent: 100 }),
+    pin('ai/on-gpu', { backends: [{ name: 'whole' }] }),
   ];
   const all = [...RELEASE_0_2.resources, ...added];
   expect(unusedFields(ROOT, all)).toEqual([]);
   const file = scratch().write('all.yaml', all.map((each) => JSON.stringify(each)).join('\n---\n'));
   const { models, refusals } = JSON.parse(await compileFiles([file]));
-  expect([models.length, refusals]).toEqual([all.filter(({ kind }) => kind === 'PinnedModel').length, []]);
+  expect(refusals).toMatchObject([{ resource: 'ai/on-gpu', requires: ['minGpuPercent'] }]);
+  expect(models).toHaveLength(all.filter(({ kind }) => kind === 'PinnedModel').length - 1);
 });

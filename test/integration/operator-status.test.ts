@@ -143,8 +143,9 @@ test('neither a steady cluster nor a restart of the operator causes a write', as
 test('a model that has left the GPU draws a warning, though the operator restarted meanwhile', async () => {
   const gpu = await startScriptedGpu(100);
   const status = () => read.modelStatus('ai/placed');
-  gpu.runner = { name: 'tiny:latest', digest: DIGEST, size: 1000, size_vram: 1000 };
-  await kubernetes.apply([backend('ai/gpu', { url: gpu.url }), pin('ai/placed', { model: 'tiny' })]);
+  gpu.ollama.listing.name = 'placed:latest';
+  gpu.runner = { name: 'placed:latest', digest: DIGEST, size: 1000, size_vram: 1000 };
+  await kubernetes.apply([backend('ai/gpu', { url: gpu.url }), pin('ai/placed')]);
   await eventually(status).toMatchObject({ targets: [{ replicas: [{ gpuPercent: 100 }] }] });
 
   await operator.stop();

@@ -144,6 +144,8 @@ test('a server that does not tell gives null, and fails a minimum', async () => 
 test('with no minimum, an answer outlasts a list of runners that never comes', async () => {
   const gpu = await startScriptedGpu(100, { routes: { '/api/ps': () => {} } });
   const proxy = await startProxy({ backends: { gpu: { url: gpu.url } } });
+  stopClock();
+  gpu.afterPrompt = () => Object.assign(gpu, { runner: undefined });
   expect([percentOf(await proxy.generate()), percentOf(await proxy.generate()), gpu.looks()]).toEqual([null, null, 1]);
 });
 

@@ -1,4 +1,5 @@
 // Holds one attempt to `minGpuPercent`. A model's placement is known only while it is loaded.
+
 import { setTimeout as sleep } from 'node:timers/promises';
 import { Connection } from '../../../core/upstream/connection.ts';
 import { UpstreamError } from '../../../core/upstream/error.ts';
@@ -8,11 +9,10 @@ import { type Ending, type Inference, keepAliveMs } from '../../inference.ts';
 import type { Call, Plan, Session } from '../../protocols/protocol.ts';
 import type { Attempt } from '../attempt.ts';
 import { SHORT_ANSWER } from '../diagnose.ts';
+import { UNTIL_LOADED } from '../shared-runner.ts';
 import { recordGpuPercent } from './record.ts';
 import { findRunners, type Runners } from './runners.ts';
 
-/** From 0.32.4, Ollama lists its runners only once none is loading. The stall detector notices a dead server. */
-const UNTIL_LOADED = { timeoutMs: Number.POSITIVE_INFINITY };
 /** A runner goes only once its answers have ended, and failover does not wait for those. */
 const UNLOAD_WAIT_MS = 2000;
 const POLL_MS = 50;
@@ -127,9 +127,7 @@ export class PlacementGuard {
     const { context, connection } = this.#attempt;
     const { launches, stalls } = context.state;
     const client = this.#connectionOf(session);
-    return findRunners(client, connection, launches, UNTIL_LOADED).finally(
-      stalls.watch(client, connection.endpoint.server),
-    );
+    return findRunners(client, connection, launches).finally(stalls.watch(client, connection.endpoint.server));
   }
 
   #connectionOf({ transport }: Session): Connection {

@@ -2,9 +2,9 @@ import type { Launches } from '../../../core/upstream/launches.ts';
 import { type LoadedModel, readLoaded, readTags } from '../../../core/upstream/ollama-api.ts';
 import { rowsOf } from '../../../core/upstream/pin.ts';
 import { launchedBy } from '../../../core/upstream/placement.ts';
-import type { HttpClient, ReplyLimits } from '../../../core/upstream/short-reply.ts';
+import type { HttpClient } from '../../../core/upstream/short-reply.ts';
 import type { PinnedConnection } from '../pinned-connection.ts';
-import { scopeOf } from '../shared-runner.ts';
+import { scopeOf, UNTIL_LOADED } from '../shared-runner.ts';
 
 export interface Runners {
   /** Those that hold the model's weights. */
@@ -13,16 +13,11 @@ export interface Runners {
   untagged: LoadedModel[];
 }
 
-/** Ollama finds a runner by its weights, and lists it as whichever model launched it. */
-export async function findRunners(
-  client: HttpClient,
-  pinned: PinnedConnection,
-  launches: Launches,
-  limits: ReplyLimits,
-): Promise<Runners> {
+/** Ollama finds a runner by its weights, and lists it as whichever model launched it. The caller limits the time. */
+export async function findRunners(client: HttpClient, pinned: PinnedConnection, launches: Launches): Promise<Runners> {
   const { listing } = pinned.check;
   if (!listing) return { own: [], untagged: [] };
-  const loaded = await readLoaded(client, limits);
+  const loaded = await readLoaded(client, UNTIL_LOADED);
   const own = launchedBy(listing, loaded);
   if (own.length > 0 || loaded.length === 0) return { own, untagged: [] };
 
