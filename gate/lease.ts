@@ -32,6 +32,8 @@ export class LocalLease extends ServerLease {
   }
 
   protected override async diagnose(failure: UpstreamError, plan: Plan): Promise<UpstreamError> {
+    // Another request has crashed the runner, and its control prompt must not be shared with this one.
+    if (failure.details.runnerGone) return failure.with({ inputOnly: true });
     if (!failure.details.crashed) return super.diagnose(failure, plan);
     const { crashes, turn, isReplay } = this.#blame;
     const { context, connection } = this.attempt;

@@ -45,6 +45,8 @@ interface Details {
   dropped?: boolean;
   /** The server or its runner died under the call. */
   crashed?: boolean | undefined;
+  /** The runner had died before it got the request. The next try starts another. */
+  runnerGone?: boolean;
   /** The model went on to answer another prompt, so the error says nothing against the server. */
   inputOnly?: boolean | undefined;
   /** Another tag launched the runner during the call. The next try has it unloaded. */

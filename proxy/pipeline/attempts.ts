@@ -13,6 +13,7 @@ import { refusal } from './refusal.ts';
 /** A ClusterIP stands for several replicas, and the death of one should not use it up. */
 const BALANCED_TRIES = 3;
 const WRONG_RUNNER_TRIES = 3;
+const DEAD_RUNNER_TRIES = 3;
 const REPLICA_ERRORS: readonly UpstreamErrorKind[] = ['unreachable', 'stalled', 'overloaded', 'error'];
 const NO_ADDRESS = 'DNS lists no ready address';
 
@@ -151,8 +152,10 @@ export class Attempts {
   }
 
   #mayTry(endpoint: ModelEndpoint): boolean {
-    const tries = this.#tried.filter((entry) => entry.endpoint === endpoint);
-    if (!this.request) return tries.length === 0;
+    const all = this.#tried.filter((entry) => entry.endpoint === endpoint);
+    if (!this.request) return all.length === 0;
+    const tries = all.filter(({ details }) => !details?.runnerGone);
+    if (all.length - tries.length >= DEAD_RUNNER_TRIES) return false;
     const { balanced } = endpoint.server;
     // A server that checks the pin itself reports drift in its reply, so retry as often as after a failed check.
     if (balanced && tries.every(({ kind, details }) => kind === 'drift' && details?.code)) {

@@ -350,6 +350,18 @@ describe('a runner that dies', () => {
     for (const prompt of 'abcdefg') expect((await gate.generate({ prompt }, heavy)).code).toBe('backend_error');
   });
 
+  test.each(['connection refused', 'health resp: Get "/health": EOF', 'llama runner process no longer running: 2'])(
+    'just before a request, which is then told "%s", costs that request up to two more tries',
+    async (words) => {
+      let failures = 2;
+      const answer = ({ fail, end }) => (failures-- > 0 ? fail(500, words) : end(done()));
+      const { gate } = await start({}, { answer });
+      expect((await gate.generate({}, light)).status).toBe(200);
+      failures = 3;
+      expect([(await gate.generate({}, light)).code, failures]).toEqual(['backend_error', 0]);
+    },
+  );
+
   test('once, from outside, costs its request a second try and nothing else', async () => {
     let calls = 0;
     const answer = ({ body, fail, end }) => (!isControl(body) && calls++ % 2 === 0 ? fail(500, DIED) : end(done()));

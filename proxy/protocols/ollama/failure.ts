@@ -20,6 +20,10 @@ const RUNNER_AT_FAULT = /\b(embedding request|runner|server status|EOF)\b/i;
 export const RUNNER_DIED =
   /\b(runner has unexpectedly stopped|encountered while running the model|embedding request.*\bEOF)\b/i;
 
+/** Ollama asks the runner for its health before it hands over a request. These are the ways in which a dead one fails that. */
+const RUNNER_GONE =
+  /^(connection refused$|health resp: |read health (request|response): |llama(-server| runner) process no longer running)/;
+
 /** The error behind an error status, or behind an error line in a 200. */
 export function failure(status: number, path: string, error: unknown, request: Inference, plan: Plan): UpstreamError {
   const { words, type } = unwrap(error);
@@ -39,7 +43,7 @@ export function failure(status: number, path: string, error: unknown, request: I
     status === 200
       ? new UpstreamError('error', 'the answer broke off with an error', { quote })
       : statusError(status, path, quote);
-  return broken.with({ crashed: said(RUNNER_DIED) });
+  return broken.with({ crashed: said(RUNNER_DIED), runnerGone: said(RUNNER_GONE) });
 }
 
 /** From 0.30, Ollama passes on llama-server's whole error object as the text of its own. */
