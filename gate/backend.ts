@@ -2,19 +2,24 @@ import type { Dialer } from '../core/upstream/dialer.ts';
 import { UpstreamError } from '../core/upstream/error.ts';
 import { invalid } from '../proxy/errors.ts';
 import type { Inference } from '../proxy/inference.ts';
+import { isLoad } from '../proxy/inference.ts';
 import { Attempt } from '../proxy/pipeline/attempt.ts';
 import type { Attempts } from '../proxy/pipeline/attempts.ts';
 import type { RequestContext } from '../proxy/pipeline/context.ts';
 import type { Backends, Lease } from '../proxy/pipeline/lease.ts';
+import { TakenBack } from '../proxy/pipeline/lease.ts';
 import { mostTokens, promptBytes } from '../proxy/pipeline/prompt-size.ts';
 import { SharedRunner } from '../proxy/pipeline/shared-runner.ts';
 import { Endpoint } from '../proxy/routing/endpoint.ts';
 import type { ModelEndpoint } from '../proxy/routing/model-endpoint.ts';
+import type { RouteTarget } from '../proxy/routing/route-target.ts';
 import { callerOf } from './callers/caller.ts';
 import type { Crashes } from './callers/crashes.ts';
+import type { Capacity } from './capacity.ts';
 import { LocalLease } from './lease.ts';
-import type { Claim, FairQueue, Turn } from './queue/fair-queue.ts';
+import type { FairQueue } from './queue/fair-queue.ts';
 import { chooseTarget } from './queue/target.ts';
+import { type Claim, History, type Turn } from './queue/turn.ts';
 import type { Checker, GatedServer } from './server.ts';
 import { NotReady } from './server.ts';
 
@@ -27,6 +32,7 @@ export interface LocalBackendOptions {
   dial: Dialer;
   queue: FairQueue;
   crashes: Crashes;
+  capacity: Capacity;
 }
 
 /** The gate's own server. A request waits in one queue for its slot, its hashes and its tag together. */
@@ -35,8 +41,11 @@ export class LocalBackend implements Backends<RequestContext> {
   readonly #crashes: Crashes;
   readonly #server: GatedServer;
   readonly #endpoints: [Endpoint];
+  readonly #capacity: Capacity;
+  readonly #histories = new WeakMap<Attempts, History>();
 
-  constructor({ url, dial, queue, crashes, server }: LocalBackendOptions) {
+  constructor({ url, dial, queue, crashes, server, capacity }: LocalBackendOptions) {
+    this.#capacity = capacity;
     this.#crashes = crashes;
     this.#queue = queue;
     this.#server = server;
@@ -55,25 +64,32 @@ export class LocalBackend implements Backends<RequestContext> {
     return this.#endpoints;
   }
 
+  slotsOf({ serverName }: RouteTarget): number {
+    return Math.min(this.#capacity.slots(serverName) + 1, this.#capacity.concurrency());
+  }
+
   async acquire(context: RequestContext, attempts: Attempts, request: Inference): Promise<Lease> {
     // The table may name another protocol than the server's.
     const unfit = this.#server.protocol.cannotServe(request);
     if (unfit) throw invalid(unfit);
     const { accepted } = callerOf(context).asked;
     const checker = this.#server.checker(accepted, 'prompt');
-    const again: Pick<Claim, 'arrivedAt' | 'runner' | 'tokens'> = {
-      arrivedAt: performance.now(),
+    const history = this.#histories.get(attempts) ?? new History();
+    this.#histories.set(attempts, history);
+    const again: Partial<Claim> = {
+      history,
+      // Loading and unloading take effect as soon as the server has them.
+      waitsForSlot: isLoad(request),
+      yieldsUntil: yieldsUntil(context, attempts),
+      messages:
+        request.kind === 'chat' && this.#server.losesCache(this.#endpoints[0].runtime) ? request.messages : undefined,
       tokens: this.#server.limits.fits && mostTokens(request, attempts.route.model),
     };
     for (;;) {
       const { endpoint, turn } = await this.#wait(context, attempts, checker, again);
       if (!turn) continue;
-      const vacate = endpoint.occupy();
-      const release = (): void => {
-        vacate();
-        turn.release();
-      };
-      const attempt = new Attempt(context, attempts, endpoint, { release, isWanted: turn.isWanted });
+      const attempt = new Attempt(context, attempts, endpoint, turn);
+      turn.onRelease = settle(context, turn, endpoint.occupy());
       try {
         this.#checkCaller(context, attempts, endpoint);
         await attempt.verify(checker.verify);
@@ -93,12 +109,12 @@ export class LocalBackend implements Backends<RequestContext> {
 
   async inspect(context: RequestContext, attempts: Attempts): Promise<Attempt> {
     const checker = this.#server.checker(callerOf(context).asked.accepted, 'question');
-    const arrivedAt = performance.now();
+    const history = new History();
     for (;;) {
       const endpoint = chooseTarget(context, attempts);
       if (!endpoint) throw attempts.exhausted();
       if (checker.isBlocked(endpoint.target)) {
-        await this.#wait(context, attempts, checker, { arrivedAt, slotless: true });
+        await this.#wait(context, attempts, checker, { history, slotless: true });
         continue;
       }
       const attempt = new Attempt(context, attempts, endpoint);
@@ -131,6 +147,7 @@ export class LocalBackend implements Backends<RequestContext> {
     const { background } = context.options;
     const hasElsewhere = caller.asked.terms?.wait === false;
     const graceMs = hasElsewhere && !checker.waits ? GRACE_MS.elsewhere : GRACE_MS.otherwise;
+    const mayWait = !hasElsewhere && (queue.size > 0 || background);
     const isBlocked = () => checker.isBlocked(endpoint.target);
     const claim: Claim = {
       caller,
@@ -139,7 +156,7 @@ export class LocalBackend implements Backends<RequestContext> {
       signal: context.signal,
       background,
       retrying: attempts.begun,
-      graceMs: hasElsewhere || (queue.size === 0 && !background) ? graceMs : undefined,
+      graceMs: mayWait || more.history?.yields ? undefined : graceMs,
       isBlocked,
       follow: () => {
         this.#checkCaller(context, attempts, endpoint);
@@ -169,6 +186,23 @@ export class LocalBackend implements Backends<RequestContext> {
       return;
     }
     attempt.release(error);
-    if (!(error instanceof UpstreamError)) throw error;
+    if (!(error instanceof UpstreamError || error instanceof TakenBack)) throw error;
   }
+}
+
+/** A preemptible request keeps half of its timeout for running again. That of background work starts anew. */
+function yieldsUntil(context: RequestContext, { route }: Attempts): number | undefined {
+  if (context.options.background) return Number.POSITIVE_INFINITY;
+  return callerOf(context).preemptible ? context.startedAt + route.model.timeoutMs / 2 : undefined;
+}
+
+/** What is left to do when an attempt gives back its turn. */
+function settle(context: RequestContext, turn: Turn, vacate: () => void): () => void {
+  return () => {
+    vacate();
+    context.queueMs += turn.aheadMs;
+    if (turn.lostMs === undefined) return;
+    callerOf(context).yielded(turn.lostMs);
+    if (context.options.background) context.clearDeadline();
+  };
 }

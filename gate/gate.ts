@@ -20,6 +20,7 @@ import { identify } from './callers/identify.ts';
 import type { Keys } from './callers/keys.ts';
 import { limitCallers, MAX_CONNECTIONS } from './callers/limits.ts';
 import { Usage } from './callers/usage.ts';
+import { Capacity } from './capacity.ts';
 import type { DeliveryOptions } from './delivery/options.ts';
 import { preload } from './delivery/turns.ts';
 import { Drain, type DrainOptions } from './drain.ts';
@@ -41,8 +42,8 @@ export interface GateOptions extends ProxyOptions, Partial<Omit<Network, 'dial'>
   store?: string | undefined;
   /** Where hashes are remembered between runs. */
   stateDir?: string | undefined;
-  /** Ollama's OLLAMA_NUM_PARALLEL. */
-  parallel: number;
+  /** Ollama's OLLAMA_NUM_PARALLEL, if the gate is told it. */
+  parallel?: number | undefined;
   keys?: Keys | undefined;
   certificate?: (() => SecureContext) | undefined;
   drain?: DrainOptions | undefined;
@@ -72,19 +73,22 @@ export async function startGate(options: GateOptions): Promise<RunningProxy & { 
     times: options.deliveryTimes,
     downloadTimes: options.downloadTimes,
   };
-  const server = options.llama ? new GatedLlamaServer(parts, options.llama) : gatedOllama(parts, options.parallel);
+  const server = options.llama ? new GatedLlamaServer(parts, options.llama) : gatedOllama(parts);
+  const capacity = new Capacity(server, options.llama ? undefined : options.parallel, log);
   const usage: Usage = new Usage(server.routes);
   const queue: FairQueue = new FairQueue({
     ...server.limits,
-    concurrency: () => Object.values(state.loaded?.spec.backends ?? {})[0]?.concurrency ?? 1,
+    slots: capacity.slots,
+    concurrency: capacity.concurrency,
     loaded: async () => (await server.loaded()).map(({ name }) => name),
     keepsApart: (a, b) => crashes.keepsApart(a, b),
   });
-  const backend = new LocalBackend({ url: options.upstream, dial, queue, crashes, server });
+  const backend = new LocalBackend({ url: options.upstream, dial, queue, crashes, server, capacity });
   const state: ProxyState = new SharedState('gate', backend, options);
   const drain = options.drain && new Drain(options.drain, log);
 
   const load = (table: Table): void => {
+    capacity.load(table);
     state.load(withoutSuspend(table));
     server.load(table);
   };

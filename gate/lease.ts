@@ -7,7 +7,7 @@ import { ServerLease } from '../proxy/pipeline/server-lease.ts';
 import type { Plan } from '../proxy/protocols/protocol.ts';
 import { callerOf } from './callers/caller.ts';
 import type { Crashes } from './callers/crashes.ts';
-import type { Turn } from './queue/fair-queue.ts';
+import type { Turn } from './queue/turn.ts';
 
 export interface Blame {
   crashes: Crashes;
@@ -26,12 +26,21 @@ export class LocalLease extends ServerLease {
   }
 
   override async call(emit: Emit | undefined): Promise<Answer> {
-    const answer = await super.call(emit);
+    const { turn } = this.#blame;
+    const answer = await super.call(emit).catch((error: unknown) => Promise.reject(turn.signal.reason ?? error));
+    turn.promptMs = (answer.ending.timings.prompt ?? 0) / 1e6;
     if (this.#blame.isReplay) this.#blame.crashes.clear(callerOf(this.attempt.context).name, this.target.serverName);
     return answer;
   }
 
+  protected override startDeadline(): void {
+    const { turn } = this.#blame;
+    if (turn.state === 'ahead') turn.onStart = () => super.startDeadline();
+    else super.startDeadline();
+  }
+
   protected override async diagnose(failure: UpstreamError, plan: Plan): Promise<UpstreamError> {
+    this.#blame.turn.commit();
     // Another request has crashed the runner, and its control prompt must not be shared with this one.
     if (failure.details.runnerGone) return failure.with({ inputOnly: true });
     if (!failure.details.crashed) return super.diagnose(failure, plan);

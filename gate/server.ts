@@ -20,14 +20,17 @@ export interface GatedServer {
   /** For messages. */
   readonly name: string;
   readonly protocol: Protocol;
-  /** How many requests it can run at once. */
-  readonly limits: Omit<QueueLimits, 'concurrency' | 'keepsApart' | 'loaded'>;
+  readonly limits: Pick<QueueLimits, 'fits' | 'sendsAhead'>;
   /** Routes of its own, which replace any shared ones. */
   readonly routes: HttpApi['routes'];
   /** Wraps every route. */
   readonly middleware?: Middleware;
   /** Whether each delivered pin has held or has failed for good. */
   readonly settled: boolean;
+  /** How many requests it runs at once for a model, by canonical name. Undefined if that cannot be learnt. */
+  slots(model: string): number | undefined;
+  /** Whether this version forgets a conversation's prompt when another request takes its slot. */
+  losesCache(runtime: string | undefined): boolean;
   /** Fails with an UpstreamError while the server is down. */
   version(): Promise<string>;
   /** The models that it has, as they would answer a caller who accepts these digests. */

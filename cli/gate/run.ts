@@ -22,7 +22,7 @@ export interface GateFlags extends ServeFlags, RegistryFlags {
   upstream: string;
   store?: string;
   stateDir?: string;
-  parallel: number;
+  parallel?: number;
   protocol?: 'Ollama' | 'LlamaServer';
   serverRoot?: string;
   serverDir?: string;
@@ -51,7 +51,7 @@ export function withGateFlags(command: Command): Command {
     .option('--server-dir <folder>', "llama-server's working directory, for relative paths")
     .argument('[server...]', "after --, llama-server's command line, if the gate cannot see that process")
     .option('--state-dir <folder>', 'where to remember those hashes between runs (default: ~/.local/state/modelpin)')
-    .option('--parallel <count>', "Ollama's OLLAMA_NUM_PARALLEL", upTo(1024), 1)
+    .option('--parallel <count>', "Ollama's OLLAMA_NUM_PARALLEL, if the gate cannot see that process", upTo(1024))
     .option('--keys-dir <folder>', 'holds one file for each caller, named for it, with its key')
     .option('--tls-cert <file>', 'with --tls-key, the port takes HTTPS too')
     .option('--tls-key <file>', "the certificate's private key")

@@ -26,7 +26,11 @@ export const gatePolicy = z.object({
   callers: z.enum(GATE_CALLERS),
   unpinned: z.enum(GATE_UNPINNED),
   /** The first match wins. */
-  priorities: z.array(z.object({ priority: z.int(), namespaces: names, keys: names })),
+  priorities: z.array(
+    z.object({ priority: z.int(), namespaces: names, keys: names, preemptible: z.boolean().optional() }),
+  ),
+  /** The backend's `concurrency` is only the default, so the gate goes by the server's slots. */
+  concurrencyUnset: z.boolean().optional(),
   /** Absent unless true, as are the next two unless they have entries. */
   prune: z.boolean().optional(),
   /** The namespace's other gates, which are asked for blobs after a pin's own peers. */

@@ -17,6 +17,8 @@ export const OVERFLOW_ERRORS = ['Http413', 'Native'] as const;
 const count = z.int().min(1);
 /** The longest delay that a timer takes. */
 const milliseconds = z.number().positive().max(0x7fffffff);
+export const DEFAULT_CONCURRENCY = 8;
+
 export const headerSafe = z.string().regex(/^[!-~]+$/);
 
 export const backend = z.object({

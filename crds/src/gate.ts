@@ -10,6 +10,10 @@ const callerPriority = withRules(
     priority: priority.describe('Lower goes first.'),
     namespaces: names.describe('The namespaces whose sidecars get it.'),
     keys: names.describe('The keys that get it, by the names of their files.'),
+    preemptible: z
+      .boolean()
+      .optional()
+      .describe('If true, a request of theirs is stopped for a better one, and runs again later.'),
   }),
   {
     cel: 'size(self.namespaces) + size(self.keys) > 0',

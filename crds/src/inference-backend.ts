@@ -70,8 +70,10 @@ const fields = z.object({
       "Ollama's version or llama-server's build, exact or a range. A server on another is off its pin. Unset: any.",
     ),
   concurrency: integer(1)
-    .default(8)
-    .describe('Requests at once, per address and over all its models: per sidecar, or behind a gate in all.'),
+    .optional()
+    .describe(
+      "Requests at once, per address and over all its models: per sidecar, or behind a gate in all. Unset: 8, or at a gate the server's slots.",
+    ),
   gate: gateSpec
     .optional()
     .describe("The rules of the gate in each pod labelled modelpin.dev/gate with this backend's name."),

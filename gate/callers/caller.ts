@@ -12,6 +12,7 @@ export class GateCaller implements Caller, Identity, Asker {
   readonly name: string;
   readonly label: string;
   readonly priority: number;
+  readonly preemptible: boolean | undefined;
   readonly namespace: string | undefined;
   readonly asked: Asked;
   /** Throws if the gate would no longer let it in, as when its key has been removed. */
@@ -19,13 +20,14 @@ export class GateCaller implements Caller, Identity, Asker {
   readonly #usage: Usage;
 
   constructor(
-    { name, label, priority, namespace }: Identity & { namespace?: string | undefined },
+    { name, label, priority, preemptible, namespace }: Identity & { namespace?: string | undefined },
     asked: Asked,
     usage: Usage,
   ) {
     this.name = name;
     this.label = label;
     this.priority = priority;
+    this.preemptible = preemptible;
     this.namespace = namespace;
     this.asked = asked;
     this.#usage = usage;
@@ -42,6 +44,10 @@ export class GateCaller implements Caller, Identity, Asker {
 
   mayUse(table: RouteTable, route: Route): boolean {
     return mayUse(table, route, this);
+  }
+
+  yielded(lostMs: number): void {
+    this.#usage.yielded(this.label, lostMs);
   }
 
   ended(route: string, record: RequestRecord, outcome: Outcome): void {

@@ -79,7 +79,13 @@ function identityOf({ kind, name }: Extract<Login, { kind: string }>, { prioriti
     kind === 'operator' ? OPERATOR : `${kind}/${name}`,
     rule?.priority ?? DEFAULT_CALLER_PRIORITY,
   ];
-  return { name: label, label, priority, namespace: kind === 'namespace' ? name : undefined };
+  return {
+    name: label,
+    label,
+    priority,
+    preemptible: rule?.preemptible,
+    namespace: kind === 'namespace' ? name : undefined,
+  };
 }
 
 function askedBy(headers: IncomingHttpHeaders): Asked {

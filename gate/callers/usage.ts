@@ -24,6 +24,8 @@ class CallerUsage {
   readonly tokens = new Tally<'prompt' | 'output'>(['prompt', 'output']);
   queueSeconds = 0;
   serverSeconds = 0;
+  yields = 0;
+  yieldedSeconds = 0;
 }
 
 /** What each caller has used of the server. */
@@ -53,6 +55,12 @@ export class Usage {
     usage.serverSeconds += serverMs / 1000;
   }
 
+  yielded(label: string, lostMs: number): void {
+    const usage = this.#of(label);
+    usage.yields += 1;
+    usage.yieldedSeconds += lostMs / 1000;
+  }
+
   /** `waiting` has the requests in the queue now, by their caller's label. */
   metrics(waiting: Iterable<readonly [string, number]>): string {
     const queued = new Tally<string>([...this.#callers.keys()]);
@@ -79,6 +87,16 @@ export class Usage {
         'modelpin_gate_server_seconds_total',
         'Time spent holding a slot.',
         each(({ serverSeconds }) => serverSeconds),
+      ),
+      counter(
+        'modelpin_gate_yields_total',
+        'Times that a request was stopped for a better one, to run again later.',
+        each(({ yields }) => yields),
+      ),
+      counter(
+        'modelpin_gate_yielded_seconds_total',
+        'Time on a slot that those requests lost.',
+        each(({ yieldedSeconds }) => yieldedSeconds),
       ),
       gauge('modelpin_gate_waiting', 'Requests that wait for a slot.', queued.samples('caller')),
     ].join('');

@@ -1,14 +1,14 @@
-import type { ServerArguments } from '../../core/llama/arguments.ts';
+import { ServerArguments } from '../../core/llama/arguments.ts';
 import { isLoopback } from '../../core/upstream/address-guard.ts';
 import type { ConnectionPool } from '../../core/upstream/connection-pool.ts';
 import { hostAndPort } from '../../core/upstream/dialer.ts';
 import type { HttpClient } from '../../core/upstream/short-reply.ts';
+import { bootedAt, findProcess, type LocalProcess } from '../local-process.ts';
 import type { FairQueue } from '../queue/fair-queue.ts';
 import type { Work } from '../queue/next.ts';
 import type { Props } from './api.ts';
 import type { FactCache } from './fact-cache.ts';
 import type { Instance, Start } from './instance.ts';
-import { bootedAt, serverOn } from './local-process.ts';
 import type { Place } from './place.ts';
 import type { Problem } from './served-model.ts';
 import type { LlamaTransport } from './transport.ts';
@@ -48,10 +48,12 @@ export interface LauncherOptions {
 export function startOn(port: number, { client, view }: LauncherOptions): Start {
   const { host } = hostAndPort(client.url);
   if (host !== 'localhost' && !isLoopback(host)) return { since: 0, args: undefined, view };
-  const found = serverOn(port);
+  const argsOf = ({ command, variables }: LocalProcess) => new ServerArguments(command, variables);
+  const listens = (each: LocalProcess) => Number(argsOf(each).get('port') ?? (each.variables && '8080')) === port;
+  const found = findProcess('llama-server', listens);
   return {
     since: found?.startedAt ?? bootedAt(),
-    args: found?.args,
+    args: found && argsOf(found),
     view: { ...view, folder: view.folder ?? found?.folder },
   };
 }

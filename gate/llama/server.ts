@@ -49,12 +49,21 @@ export class GatedLlamaServer implements GatedServer {
         ? new StartedHost({ ...common, args, queue, log })
         : new RouterHost({ ...parts, ...common, store });
     this.#host = host;
-    this.limits = { parallel: (model) => host.slots(model), fits: (next, running) => host.fits(next, running) };
+    this.limits = { fits: (next, running) => host.fits(next, running) };
     this.routes = ownRoutes(this.#client, host);
   }
 
   get settled(): boolean {
     return this.#host.settled;
+  }
+
+  slots(model: string): number {
+    return this.#host.slots(model);
+  }
+
+  /** It keeps the prompts that leave a slot in a cache of its own. */
+  losesCache(): boolean {
+    return false;
   }
 
   version(): Promise<string> {

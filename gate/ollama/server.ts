@@ -1,6 +1,7 @@
 import { asListed, lookUp } from '../../core/store/manifests.ts';
 import { canonicalName } from '../../core/table/model-name.ts';
 import { OllamaClient } from '../../core/upstream/ollama-client.ts';
+import { runtimeMatches } from '../../core/upstream/pin.ts';
 import { OllamaAdmin } from '../../delivery/ollama/ollama-admin.ts';
 import { ManagedOllama } from '../../delivery/ollama/server.ts';
 import { folderStore } from '../../delivery/ollama/store.ts';
@@ -14,9 +15,9 @@ import { Weights } from '../store/weights.ts';
 import { PinChecker } from './check.ts';
 import { installedOn, reportOf } from './models.ts';
 import { passUnpinned } from './pass.ts';
+import { localSlots } from './slots.ts';
 
-/** `parallel` is Ollama's OLLAMA_NUM_PARALLEL. */
-export function gatedOllama(around: ServerParts, parallel: number): GatedServer {
+export function gatedOllama(around: ServerParts): GatedServer {
   const { url, dial, crashes, store, stateDir, state, queue, ...shared } = around;
   const { log } = shared;
   const ollama = new OllamaClient(url, dial);
@@ -35,7 +36,10 @@ export function gatedOllama(around: ServerParts, parallel: number): GatedServer 
   return {
     name: 'Ollama',
     protocol: answersOnly(faults ? ollamaByTag : byDigest),
-    limits: { parallel },
+    limits: { sendsAhead: true },
+    slots: localSlots(url),
+    // From 0.30 its runner is llama-server.
+    losesCache: (runtime) => runtime !== undefined && !runtimeMatches(runtime, '>=0.30.0-0'),
     routes: {},
     middleware: passUnpinned(parts),
     get settled() {

@@ -26,7 +26,7 @@ function start({ concurrency = 1, parallel = 4, queue = { timeout: '1h' }, room 
     surveys: 0,
   };
   const loaded = async () => ++world.surveys && world.loaded;
-  const fair = new FairQueue({ parallel, concurrency: () => world.concurrency, loaded });
+  const fair = new FairQueue({ slots: () => parallel, concurrency: () => world.concurrency, loaded });
   const [started, refused, served] = [[], [], []];
   const endpoints = [idleEndpoint()];
   const state = { backends: { endpointsOf: () => endpoints }, conversations: { of: () => undefined } };
@@ -252,10 +252,10 @@ describe('order', () => {
     shares.arrived(work('steady'), 0);
     for (let n = 0; n < 3000; n++) {
       shares.arrived(work(`anonymous/${n}`), n);
-      shares.left(work(`anonymous/${n}`), 'waiting', n);
+      shares.left(work(`anonymous/${n}`), n);
     }
     expect(shares.size).toBe(1025);
-    shares.left(work('steady'), 'waiting', 3000);
+    shares.left(work('steady'), 3000);
     expect(shares.size).toBe(0);
   });
 });

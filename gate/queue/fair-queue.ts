@@ -1,56 +1,25 @@
 import { clash, type RunnerUse } from '../../core/upstream/launch.ts';
-import type { Signal } from '../../core/util/abort.ts';
+import { startTimeout } from '../../core/util/wait.ts';
 import { WaitingList } from '../../core/util/waiting-list.ts';
 import { ProxyError, queueDeadline, queueIsFull } from '../../proxy/errors.ts';
-import type { Slot } from '../../proxy/pipeline/lease.ts';
-import { type InLine, Lines } from './lines.ts';
+import { TakenBack } from '../../proxy/pipeline/lease.ts';
+import { chooseAhead } from './ahead.ts';
+import { type Chat, Conversations, type Ended, mayKeep } from './conversations.ts';
+import { type Line, Lines } from './lines.ts';
 import { LoadedModels } from './loaded-models.ts';
-import { BACKGROUND, chooseNext, chooseShed, type Identity, type Load, passedOverAfter } from './next.ts';
+import { BACKGROUND, chooseNext, chooseShed, isStarved, type Load, passedOverAfter } from './next.ts';
 import { Shares } from './shares.ts';
+import { type Claim, Turn, type TurnOwner } from './turn.ts';
+import { chooseEvicted, chooseYielding } from './yielding.ts';
 
 /** No PinnedModel has an empty name. */
 export const UNPINNED_QUEUE = { name: '', size: 64, timeoutMs: 5 * 60_000 };
 
-export interface QueueLimits extends Pick<Load, 'parallel' | 'fits' | 'keepsApart'> {
-  /** Requests at once in all. */
-  concurrency(): number;
+export interface QueueLimits extends Pick<Load, 'slots' | 'concurrency' | 'fits' | 'keepsApart'> {
+  /** The server prepares a request while it waits for a slot, and drops it at once if it is withdrawn. */
+  sendsAhead?: boolean | undefined;
   /** The names in the server's /api/ps. Without it, no model goes first for being loaded. */
   loaded?: (() => Promise<string[]>) | undefined;
-}
-
-export interface Claim {
-  caller: Identity;
-  /** The canonical name on the server. */
-  model: string;
-  /** Requests with the same `name` fill the same queue. */
-  queue: { name: string; size: number; timeoutMs: number };
-  signal: Signal;
-  background?: boolean | undefined;
-  retrying?: boolean;
-  /** For one that has been in the queue before, and keeps its timeout. */
-  arrivedAt?: number;
-  runner?: RunnerUse | undefined;
-  tokens?: number | undefined;
-  /** True while its model is being hashed, moved or repaired. It then holds up no other model. */
-  isBlocked?(): boolean;
-  /** Set if it is not to wait for a slot: how long it still waits while it is blocked. */
-  graceMs?: number | undefined;
-  /** It wants no slot, and only waits until `follow` lets it go. */
-  slotless?: boolean;
-  /** The model that it wants by the newest table. Undefined takes it out of the queue, and so does throwing. */
-  follow?(): string | undefined;
-}
-
-export interface Turn extends Slot {
-  /** The models of the requests that have run at the same time. */
-  beside: Set<string>;
-  /** Says how the request uses its runner. If false, it has to give up the slot and queue again with that `runner`. */
-  share(runner: RunnerUse): boolean;
-}
-
-interface Waiter extends InLine {
-  claim: Claim;
-  turn?: Turn;
 }
 
 /** The gate's one queue: a server's slots, shared among callers by priority and then by time used. */
@@ -58,12 +27,26 @@ export class FairQueue {
   readonly #limits: QueueLimits;
   readonly #shares = new Shares();
   readonly #models: LoadedModels;
-  readonly #lines = new Lines<Waiter>();
-  readonly #list = new WaitingList<Waiter, Turn | undefined>({
+  readonly #conversations = new Conversations();
+  readonly #lines = new Lines<Turn>();
+  readonly #list = new WaitingList<Turn, Turn | undefined>({
     recheck: () => this.recheck(),
-    refused: (waiter) => this.#leave(waiter),
+    refused: (turn) => this.#leave(turn),
   });
-  #running: Waiter[] = [];
+  readonly #owner: TurnOwner = {
+    release: (turn) => this.#release(turn),
+    share: (turn, runner) => this.#share(turn, runner),
+    answered: (turn) => this.#answered(turn),
+    isWanted: () => this.#startable().some(({ priority }) => priority !== BACKGROUND),
+  };
+  /** The slots that wait for a conversation's next turn. */
+  readonly #kept = new Map<Ended, Turn>();
+  /** What ends the `take` of each request that waits, if it is sent ahead. */
+  readonly #sendAhead = new WeakMap<Turn, (turn: Turn) => void>();
+  #running: Turn[] = [];
+  /** It is at the server, and still waits in its line. */
+  #ahead: { turn: Turn; lastArrival: number } | undefined;
+  #aheadTimer: NodeJS.Timeout | undefined;
   #arrivals = 0;
 
   constructor(limits: QueueLimits) {
@@ -87,45 +70,41 @@ export class FairQueue {
     return turn;
   }
 
-  /** Resolves with undefined if `follow` said so. Rejects with `busy` if the queue is full or the wait too long. */
+  /**
+   * Resolves when the request may go to the server, or with undefined if `follow` said so. Rejects with `busy` if the
+   * queue is full or the wait too long. Where that happens after it was sent ahead, the turn's signal has the error.
+   */
   async take(claim: Claim): Promise<Turn | undefined> {
-    const { caller, model, queue, background, retrying = false, runner, slotless, signal } = claim;
-    signal.throwIfAborted();
+    claim.signal.throwIfAborted();
     const now = performance.now();
-    const waiter: Waiter = {
-      claim,
-      caller,
-      model,
-      runner,
-      tokens: claim.tokens,
-      retrying,
-      group: `${queue.name} ${slotless}`,
-      priority: background ? BACKGROUND : caller.priority,
-      order: ++this.#arrivals,
-      arrivedAt: claim.arrivedAt ?? now,
-      timeoutMs: background ? Number.POSITIVE_INFINITY : queue.timeoutMs,
-    };
-    this.#shares.arrived(waiter, now);
-    this.#lines.add(waiter);
+    const turn = new Turn(claim, ++this.#arrivals, this.#owner);
+    this.#shares.arrived(turn, now);
+    this.#lines.add(turn, turn.history.passedOver);
+    turn.history.passedOver = 0;
+    this.#resume(turn, now);
     this.#dispatch();
-    return waiter.turn ?? (await this.#wait(waiter, now));
+    if (turn.state !== 'waiting') return turn;
+    return new Promise((resolve, reject) => {
+      this.#sendAhead.set(turn, resolve);
+      this.#wait(turn, now).then(resolve, (error: Error) => {
+        turn.takeBack(error);
+        reject(error);
+      });
+      this.#chooseAhead();
+    });
   }
 
   /** Looks again at all that wait, as after a new table. */
   recheck(): void {
-    for (const waiter of this.#list.waiters()) {
+    for (const turn of this.#list.waiters()) {
       try {
-        const model = waiter.claim.follow ? waiter.claim.follow() : waiter.model;
-        if (model === waiter.model) continue;
-        if (model === undefined) {
-          this.#leave(waiter);
-          this.#list.grant(waiter, undefined);
-        } else {
-          this.#lines.remove(waiter);
-          this.#lines.add(Object.assign(waiter, { model }));
-        }
+        const model = turn.claim.follow ? turn.claim.follow() : turn.model;
+        if (model === turn.model) continue;
+        if (turn.state === 'ahead') this.#withdraw();
+        else if (model === undefined) this.#dismiss(turn);
+        else this.#lines.change(turn, { model });
       } catch (error) {
-        this.#list.refuse(waiter, error);
+        this.#list.refuse(turn, error);
       }
     }
     this.#dispatch();
@@ -133,18 +112,19 @@ export class FairQueue {
     for (const request of this.#running) this.#survey(request);
   }
 
-  #wait(waiter: Waiter, now: number): Promise<Turn | undefined> {
-    const { queue, background, graceMs, signal } = waiter.claim;
+  #wait(turn: Turn, now: number): Promise<Turn | undefined> {
+    const { queue, graceMs, signal } = turn.claim;
     if (graceMs !== undefined) {
-      const blocked = waiter.claim.isBlocked?.();
+      const blocked = turn.claim.isBlocked?.();
       const error = () =>
         new ProxyError('busy', blocked ? "the model's weights are being hashed or changed" : 'every slot is taken');
-      const waiting = this.#list.wait(waiter, signal, { ms: graceMs, error });
-      if (!blocked) this.#list.refuse(waiter, error());
+      const waiting = this.#list.wait(turn, signal, { ms: graceMs, error });
+      if (!blocked) this.#list.refuse(turn, error());
       return waiting;
     }
-    if (background) return this.#list.wait(waiter, signal, undefined);
-    const waiting = this.#list.wait(waiter, signal, queueDeadline(queue.timeoutMs, now - waiter.arrivedAt));
+    if (turn.timeoutMs === Number.POSITIVE_INFINITY) return this.#list.wait(turn, signal, undefined);
+
+    const waiting = this.#list.wait(turn, signal, queueDeadline(queue.timeoutMs, now - turn.arrivedAt));
     const lines = this.#lines
       .all()
       .filter(({ waiters: [{ claim }] }) => !claim.background && claim.queue.name === queue.name);
@@ -156,65 +136,206 @@ export class FairQueue {
   }
 
   #dispatch(): void {
-    const concurrency = this.#limits.concurrency();
-    while (this.#running.length < concurrency && !this.#lines.isEmpty) {
-      const now = performance.now();
-      const choice = chooseNext(this.#startable(), {
-        now,
-        parallel: this.#limits.parallel,
-        fits: this.#limits.fits,
-        running: this.#running,
-        usedMs: (work) => this.#shares.usedMs(work, now),
-        keepsApart: this.#limits.keepsApart,
-        models: this.#models,
-      });
-      if (!choice) return;
-      for (const line of choice.startable) line.passedOver = passedOverAfter(line, choice.next);
-      const [next] = choice.next.waiters;
-      this.#lines.remove(next);
-      const beside = new Set(this.#running.map(({ model }) => model));
-      for (const { turn } of this.#running) turn?.beside.add(next.model);
-      this.#running.push(next);
-      this.#shares.started(next, now);
-      this.#models.started(next.model, now);
-      next.turn = {
-        beside,
-        release: () => this.#release(next),
-        share: (runner) => this.#share(next, runner),
-        isWanted: () => this.#startable().some(({ priority }) => priority !== BACKGROUND),
-      };
-      this.#list.grant(next, next.turn);
+    const stopped: Turn[] = [];
+    while (!this.#lines.isEmpty) {
+      const [waiting, load] = [this.#startable(), this.#load()];
+      const choice = chooseNext(waiting, load);
+      const yielding = choice ? chooseEvicted(choice.next, load) : chooseYielding(waiting, load);
+      if (!choice && yielding.length === 0) break;
+      for (const turn of yielding) {
+        if (!turn.isIdle) stopped.push(turn);
+        this.#end(turn, !turn.isIdle);
+      }
+      if (choice) this.#start(choice.next.waiters[0], choice.startable);
     }
+    // First, or the server would give it the slot of one that is stopped.
+    this.#chooseAhead();
+    for (const turn of stopped) turn.takeBack(new TakenBack());
   }
 
-  #startable() {
-    return this.#lines.all().filter(({ waiters: [{ claim }] }) => !claim.slotless && !claim.isBlocked?.());
+  /** `rivals` could have started in its place. */
+  #start(turn: Turn, rivals = this.#startable().filter(({ model }) => model === turn.model)): void {
+    const now = performance.now();
+    // Its turn against better priorities would be no turn if it then yielded to them.
+    turn.committed ||= isStarved(this.#lines.of(turn));
+    for (const line of rivals) line.passedOver = passedOverAfter(line, turn);
+    if (turn.state === 'ahead') this.#ahead = undefined;
+    else this.#send(turn, now);
+    const chat = chatOf(turn);
+    turn.expectsNext = chat !== undefined && this.#conversations.isExpected(chat);
+    turn.state = 'running';
+    turn.startedAt = now;
+    this.#lines.remove(turn);
+    this.#running.push(turn);
+    this.#shares.started(turn, now, turn.follows !== undefined);
+    this.#models.started(turn.model, now);
+    this.#list.grant(turn, turn);
+    turn.onStart?.();
   }
 
-  #share(own: Waiter, runner: RunnerUse): boolean {
+  #send(turn: Turn, now: number): void {
+    for (const other of this.#running.filter(({ isIdle }) => !isIdle)) {
+      turn.beside.add(other.model);
+      other.beside.add(turn.model);
+    }
+    turn.loaded = this.#models.isWarm(turn.model, now);
+    turn.send(now);
+  }
+
+  #chooseAhead(): void {
+    if (!this.#limits.sendsAhead || this.#lines.isEmpty) return;
+    const [load, ahead] = [this.#load(), this.#ahead];
+    const sent = ahead && !ahead.turn.claim.isBlocked?.() ? this.#asSent(ahead) : undefined;
+    const next = chooseAhead<Line<Turn>>(this.#startable(), sent, load)?.waiters[0];
+    if (ahead && next === ahead.turn) return;
+    if (ahead) this.#withdraw();
+
+    const resolve = next?.mayGoAhead && this.#sendAhead.get(next);
+    if (resolve) {
+      next.state = 'ahead';
+      this.#ahead = { turn: next, lastArrival: this.#arrivals };
+      this.#send(next, load.now);
+      next.loaded = true;
+      resolve(next);
+      return;
+    }
+    const ms = Math.max(...this.#running.map(({ aheadFrom }) => aheadFrom)) - load.now;
+    clearTimeout(this.#aheadTimer);
+    if (ms > 0 && Number.isFinite(ms)) this.#aheadTimer = startTimeout(() => this.#chooseAhead(), Math.ceil(ms));
+  }
+
+  #asSent({ turn, lastArrival }: { turn: Turn; lastArrival: number }) {
+    const { order, history } = turn;
+    const waiters: [Turn] = [turn];
+    return { ...this.#lines.of(turn), order, waiters, lastArrival, withdrawals: history.withdrawals };
+  }
+
+  /** Takes back the request that was sent ahead. It queues again, in its old place. */
+  #withdraw(): void {
+    const turn = this.#ahead?.turn;
+    if (!turn) return;
+    turn.history.withdrawals += 1;
+    turn.history.passedOver = this.#lines.of(turn).passedOver;
+    this.#dismiss(turn);
+    turn.takeBack(new TakenBack());
+  }
+
+  /** A conversation's next turn takes the slot that waited for it. */
+  #resume(turn: Turn, now: number): void {
+    const chat = chatOf(turn);
+    const last = chat && this.#conversations.arrived(chat, now);
+    const idle = last && this.#kept.get(last);
+    if (!idle) return;
+    this.#end(idle);
+    if (turn.priority !== idle.priority || turn.claim.isBlocked?.()) return;
+    if (!chooseNext([this.#lines.of(turn)], this.#load())) return;
+    turn.follows = last;
+    this.#start(turn);
+  }
+
+  #share(own: Turn, runner: RunnerUse): boolean {
+    if (own.signal.aborted) return false;
     // One that has waited with this use has had its turn against those that wait still.
     const rivals = [...this.#running, ...(own.runner ? [] : this.#lines.all())];
     if (rivals.some((other) => other !== own && clash(other.runner, runner))) return false;
-    own.runner = runner;
+    if (own.state === 'ahead') this.#lines.change(own, { runner });
+    else own.runner = runner;
     return true;
   }
 
-  #release(ended: Waiter): void {
-    if (!this.#running.includes(ended)) return;
-    const now = performance.now();
-    this.#running = this.#running.filter((other) => other !== ended);
-    this.#shares.left(ended, 'running', now);
-    this.#models.ended(ended.model, now);
+  #answered(turn: Turn): void {
+    turn.answered = true;
+    this.#models.answered(turn.model, performance.now());
+    for (const other of [turn, ...this.#running]) other.loaded ||= other.model === turn.model;
+    // The server has found it a slot, before the gate has seen the end of the request that had it.
+    if (turn.state === 'ahead') this.#start(turn);
     this.#dispatch();
-    this.#survey(ended);
   }
 
-  #survey({ model }: Waiter): void {
+  #release(turn: Turn): void {
+    if (turn.state === 'ahead') this.#dismiss(turn);
+    else if (turn.state !== 'running') return;
+    else if (!this.#keep(turn)) {
+      this.#end(turn);
+      // The server does so whatever the gate would choose now.
+      const next = this.#ahead?.turn;
+      if (next && this.#running.length < this.#limits.slots(next.model)) this.#start(next);
+    }
+    this.#dispatch();
+    this.#survey(turn);
+  }
+
+  /** Leaves the slot with a chat that has been answered, if its next turn is worth waiting for. */
+  #keep(turn: Turn): boolean {
+    const { promptMs, follows, startedAt } = turn;
+    const chat = chatOf(turn);
+    if (!chat || promptMs === undefined) return false;
+    const kept = this.#conversations.ended(chat, {
+      at: performance.now(),
+      promptMs: promptMs + (follows?.promptMs ?? 0),
+      keptSince: follows?.keptSince ?? startedAt,
+    });
+    if (!kept || this.#ahead || !mayKeep(turn, kept.turn, this.#startable(), this.#load())) return false;
+    turn.state = 'idle';
+    this.#kept.set(kept.turn, turn);
+    startTimeout(() => {
+      this.#kept.delete(kept.turn);
+      this.#end(turn);
+      this.#dispatch();
+    }, kept.waitMs);
+    return true;
+  }
+
+  #end(turn: Turn, yields = false): void {
+    if (turn.state === 'ended') return;
+    const now = performance.now();
+    if (yields) {
+      turn.lostMs = now - turn.startedAt;
+      turn.history.yields += 1;
+    }
+    turn.state = 'ended';
+    this.#running = this.#running.filter((other) => other !== turn);
+    this.#shares.ended(turn, now - turn.startedAt, { yielded: yields, outOfTurn: turn.follows !== undefined }, now);
+    this.#models.ended(turn.model, now);
+  }
+
+  #dismiss(turn: Turn): void {
+    this.#leave(turn);
+    this.#list.grant(turn, undefined);
+  }
+
+  #leave(turn: Turn): void {
+    if (turn === this.#ahead?.turn) this.#ahead = undefined;
+    turn.state = 'ended';
+    this.#lines.remove(turn);
+    this.#shares.left(turn, performance.now());
+  }
+
+  #startable(): Line<Turn>[] {
+    return this.#lines.all().filter(({ waiters: [{ claim }] }) => !claim.slotless && !claim.isBlocked?.());
+  }
+
+  #load(): Load<Turn> {
+    const { slots, concurrency, fits, keepsApart } = this.#limits;
+    const [now, running, shares] = [performance.now(), this.#running, this.#shares];
+    return {
+      now,
+      slots,
+      concurrency,
+      fits,
+      keepsApart,
+      running,
+      models: this.#models,
+      usedMs: (work) => shares.usedMs(work, now),
+      expectedMs: (work) => shares.expectedMs(work, running, now),
+    };
+  }
+
+  #survey({ model }: Turn): void {
     void this.#models.survey(model, (name) => this.#running.some((other) => other.model === name));
   }
+}
 
-  #leave(waiter: Waiter): void {
-    this.#lines.remove(waiter);
-    this.#shares.left(waiter, 'waiting', performance.now());
-  }
+function chatOf({ caller, model, priority, claim: { messages } }: Turn): Chat | undefined {
+  return messages && { caller, model, priority, messages };
 }

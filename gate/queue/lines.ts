@@ -22,7 +22,21 @@ export class Lines<W extends InLine> {
     return [...this.#lines.values()];
   }
 
-  add(waiter: W): void {
+  of(waiter: W): Line<W> {
+    const line = this.#lines.get(keyOf(waiter));
+    if (!line) throw new Error(`${waiter.caller.name} has no such request in the queue`);
+    return line;
+  }
+
+  /** Moves a request to the line that these fields put it in. */
+  change(waiter: W, fields: Partial<Pick<InLine, 'model' | 'runner'>>): void {
+    const { passedOver } = this.of(waiter);
+    this.remove(waiter);
+    this.add(Object.assign(waiter, fields), passedOver);
+  }
+
+  /** `passedOver` is for a new line that has no other of its priority and model to go by. */
+  add(waiter: W, passedOver = 0): void {
     const key = keyOf(waiter);
     const line = this.#lines.get(key);
     if (line) {
@@ -31,8 +45,7 @@ export class Lines<W extends InLine> {
       return;
     }
     const { caller, model, priority, runner, retrying, order, arrivedAt, timeoutMs, tokens } = waiter;
-    const passedOver =
-      this.all().find((other) => other.priority === priority && other.model === model)?.passedOver ?? 0;
+    const alike = this.all().find((other) => other.priority === priority && other.model === model);
     this.#lines.set(key, {
       caller,
       model,
@@ -43,7 +56,7 @@ export class Lines<W extends InLine> {
       arrivedAt,
       timeoutMs,
       tokens,
-      passedOver,
+      passedOver: alike?.passedOver ?? passedOver,
       waiters: [waiter],
     });
   }

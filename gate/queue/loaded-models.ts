@@ -16,6 +16,7 @@ interface Use {
   at: number;
   /** When the request that loaded it started. */
   loadedAt: number;
+  answeredAt?: number;
   evicts: Set<string>;
 }
 
@@ -36,8 +37,17 @@ export class LoadedModels {
     return this.#uses.get(model)?.loaded ?? false;
   }
 
+  /** Whether it has answered so lately that it is sure to be in memory. */
+  isWarm(model: string, now: number): boolean {
+    const { loaded, answeredAt } = this.#uses.get(model) ?? {};
+    return Boolean(loaded) && answeredAt !== undefined && now - answeredAt < RECENT_MS;
+  }
+
+  /** Whichever of two models was seen to unload the other, there is no room for both. */
   evictedBy(model: string): Iterable<string> {
-    return this.#uses.get(model)?.evicts ?? [];
+    const evicted = new Set(this.#uses.get(model)?.evicts);
+    for (const [name, { value }] of this.#uses.items) if (value.evicts.has(model)) evicted.add(name);
+    return evicted;
   }
 
   servingSince(model: string): number | undefined {
@@ -53,6 +63,11 @@ export class LoadedModels {
     this.#uses.set(model, use);
     for (const [name, { value: other }] of this.#uses.items)
       if (evicts.has(name) || other.evicts.has(model)) other.loaded = false;
+  }
+
+  answered(model: string, now: number): void {
+    const use = this.#uses.get(model);
+    if (use) use.answeredAt = now;
   }
 
   ended(model: string, now: number): void {

@@ -15,6 +15,8 @@ export interface Identity {
   label: string;
   /** Lower goes first. */
   priority: number;
+  /** Its requests yield to a better priority, as background work does. */
+  preemptible?: boolean | undefined;
 }
 
 export interface Work {
@@ -38,15 +40,31 @@ export interface Waiting extends Work {
   passedOver: number;
 }
 
-export interface Load {
+export interface Running extends Work {
+  startedAt: number;
+  /** The server has produced output for it. */
+  answered: boolean;
+  /** Its model is known to be in memory. */
+  loaded: boolean;
+  /** It has been answered, and its slot waits for its conversation's next turn. */
+  isIdle: boolean;
+  aheadFrom: number;
+  mayYield(): boolean;
+}
+
+export interface Load<R extends Running = Running> {
   now: number;
   /** Requests at once for one model. */
-  parallel: number | ((model: string) => number);
+  slots(model: string): number;
+  /** Requests at once in all. */
+  concurrency(): number;
   /** Whether the server has the memory for a request beside these. If it is the next, all wait until there is. */
   fits?: ((next: Work, running: readonly Work[]) => boolean) | undefined;
-  running: readonly Work[];
+  running: readonly R[];
   /** The server time that its caller has had, running requests included. */
   usedMs(work: Work): number;
+  /** What that will be when its running requests have ended, if they take as long as its last. */
+  expectedMs(work: Work): number;
   /** Whether two requests may not run together, whatever their runners. */
   keepsApart?: ((a: Work, b: Work) => boolean) | undefined;
   models: {
@@ -58,18 +76,17 @@ export interface Load {
   };
 }
 
-/** For a server with a free slot: the request to start, and those that could have started in its place. */
+/** The request to start, and those that could have started in its place. */
 export function chooseNext<W extends Waiting>(
   waiting: readonly W[],
   load: Load,
 ): { next: W; startable: W[] } | undefined {
-  const { running, parallel, keepsApart, fits } = load;
-  const slots = (model: string) => (typeof parallel === 'number' ? parallel : parallel(model));
+  const { running, keepsApart, fits } = load;
   const conflict = (a: Work, b: Work) => clash(a.runner, b.runner) || keepsApart?.(a, b);
-  const hasSlot = ({ model }: W) => running.filter((other) => other.model === model).length < slots(model);
   const wanted = new Map<string, number>();
   for (const { model, priority } of waiting) wanted.set(model, Math.min(priority, wanted.get(model) ?? BACKGROUND));
-  const startable = waiting.filter((request) => hasSlot(request) && !isHeld(request, wanted, load));
+  const startable = waiting.filter((request) => hasSlot(request, load) && !isHeld(request, wanted, load));
+  if (running.length >= load.concurrency()) return undefined;
   for (let left = startable; ; ) {
     const next = first(left, load);
     if (!next || (running.length > 0 && fits?.(next, running) === false)) return undefined;
@@ -79,8 +96,16 @@ export function chooseNext<W extends Waiting>(
   }
 }
 
+export function hasSlot({ model }: Work, { running, slots }: Load): boolean {
+  return running.filter((other) => other.model === model).length < slots(model);
+}
+
+export function isStarved({ passedOver }: Waiting): boolean {
+  return passedOver >= MAX_PASSED_OVER;
+}
+
 function first<W extends Waiting>(requests: readonly W[], { usedMs }: Load): W | undefined {
-  const starved = requests.filter(({ passedOver }) => passedOver >= MAX_PASSED_OVER);
+  const starved = requests.filter(isStarved);
   const equals = least(starved.length > 0 ? starved : requests, ({ priority }) => priority);
   const lightest = least(equals, usedMs).sort((a, b) => a.order - b.order);
   return lightest.find(({ retrying }) => retrying) ?? lightest[0];

@@ -1,5 +1,5 @@
 import { LruMap } from 'toad-cache';
-import type { Work } from './next.ts';
+import type { Running, Work } from './next.ts';
 
 /** Callers with nothing running or waiting, whose use is remembered. Forgetting one only forgives it. */
 const MAX_IDLE_CALLERS = 1024;
@@ -9,6 +9,10 @@ const MAX_CREDIT_MS = 60_000;
 class Account {
   waiting = 0;
   running = 0;
+  /** How long its last request ran. */
+  lastMs = 0;
+  /** The part of its lead that it took out of turn. Others keep their claim to that, even while they ask for nothing. */
+  borrowedMs = 0;
   #usedMs = 0;
   #at = 0;
 
@@ -20,6 +24,10 @@ class Account {
   settle(now: number, floor = 0): void {
     this.#usedMs = Math.max(this.usedMs(now), floor);
     this.#at = now;
+  }
+
+  refund(ms: number): void {
+    this.#usedMs -= ms;
   }
 }
 
@@ -43,6 +51,14 @@ export class Shares {
     return this.#byPriority.get(priority)?.active.get(caller.name)?.usedMs(now) ?? 0;
   }
 
+  expectedMs(work: Work, running: readonly Running[], now: number): number {
+    const { priority, caller } = work;
+    const lastMs = this.#byPriority.get(priority)?.active.get(caller.name)?.lastMs ?? 0;
+    return running
+      .filter((other) => other.priority === priority && other.caller.name === caller.name)
+      .reduce((sum, { startedAt }) => sum + Math.max(0, lastMs - (now - startedAt)), this.usedMs(work, now));
+  }
+
   /** A caller that was not waiting starts level with the others, so that time it did not ask for earns it nothing. */
   arrived({ priority, caller: { name } }: Work, now: number): void {
     const equals: Equals = this.#byPriority.get(priority) ?? {
@@ -54,7 +70,7 @@ export class Shares {
     const { active, idle, virtualMs } = equals;
     const account = active.get(name) ?? idle.get(name) ?? new Account();
     if (account.waiting === 0) {
-      const used = [...active.values()].map((other) => other.usedMs(now));
+      const used = [...active.values()].map((other) => other.usedMs(now) - other.borrowedMs);
       account.settle(now, Math.max(virtualMs, used.length > 0 ? Math.min(...used) : 0));
     }
     account.waiting += 1;
@@ -62,19 +78,40 @@ export class Shares {
     active.set(name, account);
   }
 
-  started(work: Work, now: number): void {
+  started(work: Work, now: number, outOfTurn = false): void {
     this.#change(work, now, (account, equals) => {
       account.waiting -= 1;
       account.running += 1;
-      equals.virtualMs = Math.max(equals.virtualMs, account.usedMs(now));
+      if (outOfTurn) return;
+      const others = [...equals.active.values()].filter((other) => other !== account);
+      const lead = account.usedMs(now) - Math.min(...others.map((other) => other.usedMs(now)));
+      if (others.length > 0) account.borrowedMs = Math.max(0, Math.min(account.borrowedMs, lead));
+      equals.virtualMs = Math.max(equals.virtualMs, account.usedMs(now) - account.borrowedMs);
       for (const other of equals.active.values()) other.settle(now, equals.virtualMs - MAX_CREDIT_MS);
     });
   }
 
-  /** It has ended, or left the queue without a turn. */
-  left(work: Work, from: 'waiting' | 'running', now: number): void {
-    this.#change(work, now, (account, { active, idle }) => {
-      account[from] -= 1;
+  /** It has run for `ms`. Time that it lost by yielding is not charged. */
+  ended(work: Work, ms: number, how: { yielded: boolean; outOfTurn: boolean }, now: number): void {
+    this.#leave(work, now, (account, { active }) => {
+      account.running -= 1;
+      if (how.outOfTurn && !how.yielded && active.size > 1) account.borrowedMs += ms;
+      if (how.yielded) account.refund(ms);
+      else account.lastMs = ms;
+    });
+  }
+
+  /** It has left the queue without a turn. */
+  left(work: Work, now: number): void {
+    this.#leave(work, now, (account) => {
+      account.waiting -= 1;
+    });
+  }
+
+  #leave(work: Work, now: number, change: (account: Account, equals: Equals) => void): void {
+    this.#change(work, now, (account, equals) => {
+      const { active, idle } = equals;
+      change(account, equals);
       if (account.waiting + account.running > 0) return;
       active.delete(work.caller.name);
       idle.set(work.caller.name, account);

@@ -2,6 +2,7 @@ import { X509Certificate } from 'node:crypto';
 import type { PresetOptions } from '../../core/llama/preset-options.ts';
 import { credentialKey, type Tls } from '../../core/table/access.ts';
 import type { RunnerOptions } from '../../core/table/runner-options.ts';
+import { DEFAULT_CONCURRENCY } from '../../core/table/schema.ts';
 import type { Address, Backend } from '../../core/table/table.ts';
 import { parseDuration } from '../../core/util/duration.ts';
 import { describeIssues } from '../../core/util/json.ts';
@@ -21,8 +22,9 @@ export interface CompiledBackend {
   runnerOptions?: RunnerOptions | undefined;
   presetOptions?: PresetOptions | undefined;
   gate?: GateSpec | undefined;
-  /** As the resource has it. */
+  /** These two are as the resource has them. */
   protocol: BackendSpec['protocol'];
+  concurrency?: number | undefined;
 }
 
 export function compileBackend({ metadata, spec: raw }: Resource, locate: Locator): Resolved<CompiledBackend> {
@@ -50,15 +52,15 @@ export function compileBackend({ metadata, spec: raw }: Resource, locate: Locato
     ...(spec.gate && spec.service && address.kind !== 'host' && { gate: true }),
     suspend: spec.suspend,
     runtimeVersion: spec.runtimeVersion,
-    concurrency: spec.concurrency,
+    concurrency: spec.concurrency ?? DEFAULT_CONCURRENCY,
     stallTimeoutMs: spec.stallTimeout === undefined ? undefined : parseDuration(spec.stallTimeout),
     placement: spec.placement,
     servingConfiguration: spec.servingConfiguration,
     query: spec.query,
     refusesOverflow: isBare || spec.refusesOverflow,
   };
-  const { protocol, priority, weight, runnerOptions, presetOptions, gate } = spec;
-  return { value: { backend, protocol, priority, weight, runnerOptions, presetOptions, gate } };
+  const { protocol, priority, weight, runnerOptions, presetOptions, gate, concurrency } = spec;
+  return { value: { backend, protocol, priority, weight, runnerOptions, presetOptions, gate, concurrency } };
 }
 
 export function presetProblem(options: PresetOptions = {}): string | undefined {

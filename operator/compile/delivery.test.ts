@@ -101,7 +101,7 @@ test.each(['https://registry.lan', 'registry.lan/models'])('allowedRegistries re
 test('prune is written only when it is set, and not when a pin had no room', () => {
   const written = (gate, pins = [], maxBytes = undefined) =>
     JSON.parse(gateOf([backend('ai/gpu', { ...GPU.spec, gate })], pins, maxBytes).text).gate;
-  expect(written({})).toEqual({ callers: 'Anyone', unpinned: 'Refuse', priorities: [] });
+  expect(written({})).toEqual({ callers: 'Anyone', unpinned: 'Refuse', priorities: [], concurrencyUnset: true });
   expect(written({ prune: true }).prune).toBe(true);
   expect(written({ prune: true }, [pin('ai/a')], 400)).not.toHaveProperty('prune');
 });

@@ -41,6 +41,7 @@ export function compileGateTable(
   const { consumers, operator, ...keys } = cluster ?? {};
   const { prune, ...spec } = backend?.gate ?? gateSpec.parse({});
   const gate: GatePolicy = { ...spec, ...(prune && { prune }), ...keys };
+  if (backend && backend.concurrency === undefined) gate.concurrencyUnset = true;
   if (operator && gate.callers === 'Authenticated') gate.operator = operator;
   const backends = served ? { [backendId]: served } : {};
   const { contents, overflowed } = fit(

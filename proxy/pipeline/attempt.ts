@@ -26,10 +26,15 @@ export class Attempt {
   constructor(context: RequestContext, attempts: Attempts, endpoint: ModelEndpoint, slot?: Slot) {
     this.context = context;
     this.route = attempts.route;
-    this.connection = new PinnedConnection(endpoint, context.signal);
+    this.connection = new PinnedConnection(endpoint, slot?.signal ?? context.signal);
     this.span = attempts.request && context.trace?.attempt(this.connection, attempts.request);
     this.#attempts = attempts;
     context.slot = slot;
+  }
+
+  /** Leaves out the time for which a request that was sent ahead waited inside the server. */
+  get serverMs(): number {
+    return this.context.slot?.heldMs ?? performance.now() - this.connection.startedAt;
   }
 
   get head(): Head {
@@ -52,11 +57,13 @@ export class Attempt {
   /** The model has produced output. */
   answered(): void {
     this.connection.endpoint.answered(this.connection.startedAt);
+    this.context.slot?.output?.();
   }
 
   /** Pieces of the answer are about to go to the client, which ends failover. */
   streamed(pieces: number): void {
-    if (this.context.streamedTokens === 0) this.#stats().firstToken.observe(this.#seconds());
+    this.context.slot?.commit?.();
+    if (this.context.streamedTokens === 0) this.#stats().firstToken.observe(this.serverMs / 1000);
     this.context.streamed(this.head, pieces);
   }
 
@@ -69,22 +76,23 @@ export class Attempt {
         bytes: totalBytes(request, plan),
         promptTokens,
         outputTokens,
-        ms,
+        ms: Math.min(ms, this.serverMs),
       });
   }
 
   /** Estimates the tokens of a call that broke off after `pieces` of output. */
   brokeOff(request: Inference, plan: Plan, pieces: number, ms: number): void {
     const { server, target } = this.connection.endpoint;
-    // It may only have waited in the server's own queue.
-    if (server.queues && pieces === 0) return;
+    // It may only have waited in the server's own queue. One that yielded is counted when it runs again.
+    if ((server.queues && pieces === 0) || this.serverMs === 0) return;
     const { rates } = target.stats;
     const isEmbedding = request.kind === 'embedding';
     const prompt = Math.min(
       rates.promptTokens(totalBytes(request, plan)),
       plan.window * (isEmbedding ? request.inputs.length : 1),
     );
-    const unseen = isEmbedding || request.stream ? 0 : Math.min(rates.outputTokens(ms), plan.outputTokens);
+    const unseen =
+      isEmbedding || request.stream ? 0 : Math.min(rates.outputTokens(Math.min(ms, this.serverMs)), plan.outputTokens);
     this.#spend(prompt, pieces || unseen);
   }
 
@@ -95,7 +103,7 @@ export class Attempt {
     else if (failure === undefined && this.#attempts.request) {
       const { outcomes, duration } = this.#stats();
       outcomes.add('ok');
-      duration.observe(this.#seconds());
+      duration.observe(this.serverMs / 1000);
     }
     this.abandon();
   }
@@ -106,7 +114,7 @@ export class Attempt {
     const { slot } = context;
     this.span?.end();
     connection.close();
-    if (slot) context.serverMs += performance.now() - connection.startedAt;
+    if (slot) context.serverMs += this.serverMs;
     context.slot = undefined;
     slot?.release();
   }
@@ -136,9 +144,5 @@ export class Attempt {
   #stats(): DigestStats {
     const { stats, spec } = this.connection.endpoint.target;
     return stats.of(this.#head?.check.digest ?? spec.digests?.[0] ?? '');
-  }
-
-  #seconds(): number {
-    return (performance.now() - this.connection.startedAt) / 1000;
   }
 }

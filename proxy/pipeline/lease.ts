@@ -1,4 +1,5 @@
 // All that the pipeline needs of a role: a way to get hold of a server.
+import type { Signal } from '../../core/util/abort.ts';
 import type { Inference, Output } from '../inference.ts';
 import type { CallResult, Plan } from '../protocols/protocol.ts';
 import type { Endpoint } from '../routing/endpoint.ts';
@@ -15,6 +16,8 @@ export interface Backends<Context> {
   /** Takes effect for every attempt that has not begun, those of waiting requests too. */
   load(table: RouteTable): void;
   endpointsOf(target: RouteTarget): readonly Endpoint[];
+  /** How many requests keep a target busy, if that is not its backend's `concurrency`. */
+  slotsOf?(target: RouteTarget): number;
   /** Looks up the targets' addresses if they may have changed. Undefined when there is nothing to wait for. */
   refresh?(targets: readonly RouteTarget[]): Promise<unknown> | undefined;
   /** Waits for a server that may have the request. Throws a ProxyError when `attempts` has used up all of them. */
@@ -53,4 +56,23 @@ export interface Slot {
   /** Whether another request waits for it. */
   isWanted(): boolean;
   release(): void;
+
+  // The rest is for a queue that sends a request before it has its slot, or takes it back.
+  /** Stands in for the request's own signal. */
+  readonly signal?: Signal;
+  /** For how long it has had the slot. */
+  readonly heldMs?: number;
+  /** The server is to stream its answer, even if the client wants it whole. */
+  readonly needsProgress?: boolean;
+  /** The server has produced output. */
+  output?(): void;
+  /** The request can no longer be taken back. Throws if it has been. */
+  commit?(): void;
+}
+
+/** A queue has taken a request back from its server, before the client had any output. It is simply sent again. */
+export class TakenBack extends Error {
+  constructor() {
+    super('the request gave way to another');
+  }
 }

@@ -6,6 +6,7 @@ import { Attempts } from './attempts.ts';
 import type { RequestContext } from './context.ts';
 import { checkCalled } from './forced-call.ts';
 import type { Emit } from './lease.ts';
+import { TakenBack } from './lease.ts';
 import { type Provenance, provenance } from './provenance.ts';
 
 /** A whole answer, whose pin held before and after it. */
@@ -49,6 +50,7 @@ export async function infer(context: RequestContext, request: Inference, emit?: 
         return result;
       } catch (error) {
         lease.release(error);
+        if (error instanceof TakenBack) continue;
         if (!(error instanceof UpstreamError)) throw error;
         // The client has part of this answer, and another server's would not continue it.
         if (context.streamedTokens > 0) throw attempts.lastError();

@@ -54,7 +54,11 @@ export async function receive(
 
   try {
     const { traceparent } = span ?? context.options;
-    const result = await send({ request, plan, backend: connection.backend, traceparent, meter: buffer, write });
+    const { backend } = connection;
+    // An unstreamed call is silent until it ends, which would pass for a stall.
+    const watched = backend.stallTimeoutMs !== undefined || context.slot?.needsProgress;
+    const result = await send({ request, plan, backend, traceparent, watched, meter: buffer, write });
+    context.slot?.commit?.();
     attempt.answered();
     attempt.ended(result.ending, request, plan, performance.now() - startedAt);
     ended = true;

@@ -39,7 +39,7 @@ export class ServerLease implements Lease {
     const { context, connection, route, span } = this.attempt;
     const { state } = context;
     const { endpoint, session, backend, check } = connection;
-    context.startDeadline();
+    this.startDeadline();
     const plan = admit(request, route, await state.modelInfo.capacity(connection, request), this.target.spec);
     const runner = await SharedRunner.of(state, connection, request);
     if (runner?.guarded) {
@@ -47,7 +47,7 @@ export class ServerLease implements Lease {
       this.#runner = runner;
     }
 
-    const unwatch = state.stalls.watch(session.transport, endpoint.server, backend.stallTimeoutMs);
+    const unwatch = state.stalls.watch(session.transport, endpoint.server, backend.stallTimeoutMs, context.slot);
     try {
       const answer = await this.#send(plan, emit);
       span?.finished(answer.ending, check);
@@ -68,6 +68,11 @@ export class ServerLease implements Lease {
 
   release(failure?: unknown): void {
     this.attempt.release(failure);
+  }
+
+  /** The timeout of background work starts with its slot. */
+  protected startDeadline(): void {
+    this.attempt.context.startDeadline();
   }
 
   protected diagnose(error: UpstreamError, plan: Plan): Promise<UpstreamError> {

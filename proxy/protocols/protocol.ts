@@ -115,6 +115,8 @@ export interface Call {
   plan: Plan;
   backend: Backend;
   traceparent?: string | undefined;
+  /** Output is wanted as it comes, even for a request that is not streamed. */
+  watched?: boolean | undefined;
   meter: Meter;
   /** Takes output as it comes, tool calls included. Nothing more is read until what it returns has settled. */
   write(outputs: Output[]): Promise<void> | undefined;

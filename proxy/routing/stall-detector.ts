@@ -19,7 +19,12 @@ export class StallDetector {
   readonly #probes = new WeakMap<Endpoint, { alive: Promise<boolean>; staleAt: number }>();
 
   /** Closes the transport if its call stalls or its server stops answering. Returns what ends the watch. */
-  watch(transport: Transport, server: Endpoint, stallTimeoutMs = Number.POSITIVE_INFINITY): () => void {
+  watch(
+    transport: Transport,
+    server: Endpoint,
+    stallTimeoutMs = Number.POSITIVE_INFINITY,
+    slot?: { heldMs?: number },
+  ): () => void {
     let watching = true;
     const probe = async (): Promise<void> => {
       const alive = await this.#isAlive(server);
@@ -28,7 +33,9 @@ export class StallDetector {
     };
     const look = (): void => {
       const { silentMs } = transport;
-      if (silentMs >= stallTimeoutMs) {
+      // A request that was sent ahead is silent until it has its slot.
+      const stalledMs = Math.min(silentMs, slot?.heldMs ?? silentMs);
+      if (stalledMs >= stallTimeoutMs) {
         transport.close(
           new UpstreamError('stalled', `silent for its stallTimeout of ${formatDuration(stallTimeoutMs)}`),
         );
@@ -36,7 +43,7 @@ export class StallDetector {
       }
       if (silentMs >= QUIET_MS) void probe();
       const untilQuiet = silentMs < QUIET_MS ? QUIET_MS - silentMs : QUIET_MS;
-      timer = startTimeout(look, Math.min(untilQuiet, stallTimeoutMs - silentMs));
+      timer = startTimeout(look, Math.min(untilQuiet, stallTimeoutMs - stalledMs));
     };
     let timer = startTimeout(look, Math.min(QUIET_MS, stallTimeoutMs));
     return () => {

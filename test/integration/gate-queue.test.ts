@@ -25,9 +25,9 @@ async function start(concurrency) {
     const { status } = await gate.generate({ model }, { headers: { authorization: `Bearer ${keys[caller]}` } });
     ended.push(`${caller} ${model} ${status}`);
   }
-  /** Takes a slot as a long answer would, and returns what frees it. */
+  /** Takes a slot as a long answer would, and returns what frees it. Nothing is sent ahead of a better priority. */
   async function occupy() {
-    const caller = { name: 'test', label: 'test', priority: 100 };
+    const caller = { name: 'test', label: 'test', priority: 10 };
     return (await gate.queue.turn({ caller, model: 'tiny:latest', signal: new AbortController().signal })).release;
   }
   const waiting = (count) => vi.waitFor(() => expect(gate.state.backends.waiting).toBe(count), 10_000);

@@ -198,7 +198,7 @@ test("the gate's resources are its own setting and its pod's annotations, not th
 });
 
 test.each([
-  [{ env: env({ OLLAMA_NUM_PARALLEL: hidden }) }, 'one request at a time'],
+  [{ env: env({ OLLAMA_NUM_PARALLEL: '$(SLOTS)' }) }, "set the backend's concurrency"],
   [{ env: env({ OLLAMA_ORIGINS: 'not an origin' }) }, 'modelpin.dev/allow-origin'],
   [{ envFrom, env: env({ OLLAMA_HOST: '0.0.0.0' }) }, 'repeat it in env'],
   [{ livenessProbe: { tcpSocket: { port: 11434 } } }, 'use httpGet'],
@@ -208,11 +208,25 @@ test.each([
   ],
 ])('%j draws a warning', (container, text) => {
   const { warnings, flags } = gated(pod(container));
-  expect([warnings, flags.parallel, flags['allow-origin']]).toEqual([
-    [expect.stringContaining(text)],
-    undefined,
-    undefined,
-  ]);
+  expect([warnings, flags['allow-origin']]).toEqual([[expect.stringContaining(text)], undefined]);
+});
+
+test.each([
+  [{}, '1'],
+  [{ env: env({ OLLAMA_NUM_PARALLEL: '16' }) }, '16'],
+  [{ env: env({ OLLAMA_NUM_PARALLEL: '0' }) }, '1'],
+  [{ env: env({ OLLAMA_NUM_PARALLEL: '$(SLOTS)' }) }, undefined],
+  [{ envFrom, env: env({ OLLAMA_HOST: '0.0.0.0' }) }, undefined],
+  [{ image: 'own', command: ['ollama', 'serve'] }, undefined],
+  [{ command: ['sh', '-c', 'OLLAMA_NUM_PARALLEL=4 ollama serve'] }, undefined],
+])('the slots of %j are %s to its gate', (container, slots) => {
+  expect(gated(pod(container)).flags.parallel).toBe(slots);
+});
+
+test('a number of slots that comes from a ConfigMap is given to the gate in the same way', () => {
+  const entries = env({ OLLAMA_NUM_PARALLEL: hidden });
+  const { gate, flags, warnings } = gated(pod({ env: entries }));
+  expect([gate.env, flags.parallel, warnings]).toEqual([expect.arrayContaining(entries), undefined, []]);
 });
 
 describe("the server's preStop", () => {

@@ -24,7 +24,6 @@ export function encodeRequest(
     keep_alive,
     truncate: false,
     shift: false,
-    // An unstreamed call is silent until it ends, which would pass for a stall.
     stream: request.stream || watched,
     format: plan.format,
     think: plan.think,

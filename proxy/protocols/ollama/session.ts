@@ -89,7 +89,7 @@ export class OllamaSession implements Session {
 
   async call(call: Call, check: PinCheck): Promise<CallResult> {
     const { request, plan } = call;
-    const { path, options, body } = encodeRequest({ request, plan, check }, call.backend.stallTimeoutMs !== undefined);
+    const { path, options, body } = encodeRequest({ request, plan, check }, call.watched);
     const { response, model } = await this.#send(call, check, path, body);
     const answer = await readAnswer(response, call, ({ error }) => failure(200, path, error, request, plan));
     const named = answer.model === model ? check.model : answer.model;

@@ -162,7 +162,9 @@ async function slotsOf(work: Work, name: string | undefined): Promise<number> {
   const targets = routeOf(work, name)?.targets ?? [];
   await backends.refresh?.(targets);
   const slots = targets.reduce(
-    (total, target) => total + target.backend.concurrency * Math.max(1, backends.endpointsOf(target).length),
+    (total, target) =>
+      total +
+      (backends.slotsOf?.(target) ?? target.backend.concurrency) * Math.max(1, backends.endpointsOf(target).length),
     0,
   );
   return Math.min(Math.max(1, slots), MAX_WIDTH);

@@ -179,8 +179,7 @@ spec:
                     - rule: self.matches(r'^(v?(0|[1-9][0-9]{0,5})(\.(0|[1-9][0-9]{0,5})(\.(0|[1-9][0-9]{0,5})(-[A-Za-z][0-9A-Za-z-]*)?|\.[xX*])?|\.[xX*])? - v?(0|[1-9][0-9]{0,5})(\.(0|[1-9][0-9]{0,5})(\.(0|[1-9][0-9]{0,5})(-[A-Za-z][0-9A-Za-z-]*)?|\.[xX*])?|\.[xX*])?|([<>]=? ?|[=~^])?v?(0|[1-9][0-9]{0,5})(\.(0|[1-9][0-9]{0,5})(\.(0|[1-9][0-9]{0,5})(-[A-Za-z][0-9A-Za-z-]*)?|\.[xX*])?|\.[xX*])?( +([<>]=? ?|[=~^])?v?(0|[1-9][0-9]{0,5})(\.(0|[1-9][0-9]{0,5})(\.(0|[1-9][0-9]{0,5})(-[A-Za-z][0-9A-Za-z-]*)?|\.[xX*])?|\.[xX*])?)*)( *\|\| *(v?(0|[1-9][0-9]{0,5})(\.(0|[1-9][0-9]{0,5})(\.(0|[1-9][0-9]{0,5})(-[A-Za-z][0-9A-Za-z-]*)?|\.[xX*])?|\.[xX*])? - v?(0|[1-9][0-9]{0,5})(\.(0|[1-9][0-9]{0,5})(\.(0|[1-9][0-9]{0,5})(-[A-Za-z][0-9A-Za-z-]*)?|\.[xX*])?|\.[xX*])?|([<>]=? ?|[=~^])?v?(0|[1-9][0-9]{0,5})(\.(0|[1-9][0-9]{0,5})(\.(0|[1-9][0-9]{0,5})(-[A-Za-z][0-9A-Za-z-]*)?|\.[xX*])?|\.[xX*])?( +([<>]=? ?|[=~^])?v?(0|[1-9][0-9]{0,5})(\.(0|[1-9][0-9]{0,5})(\.(0|[1-9][0-9]{0,5})(-[A-Za-z][0-9A-Za-z-]*)?|\.[xX*])?|\.[xX*])?)*))*$')
                       message: must be a version such as '0.13.5', or a range such as '0.13.x' or '>=0.13.0 <0.25.0'
                 concurrency:
-                  default: 8
-                  description: "Requests at once, per address and over all its models: per sidecar, or behind a gate in all."
+                  description: "Requests at once, per address and over all its models: per sidecar, or behind a gate in all. Unset: 8, or at a gate the server's slots."
                   type: integer
                   minimum: 1
                   maximum: 2147483647
@@ -237,6 +236,9 @@ spec:
                               type: string
                               minLength: 1
                               maxLength: 63
+                          preemptible:
+                            description: If true, a request of theirs is stopped for a better one, and runs again later.
+                            type: boolean
                         required:
                           - priority
                         x-kubernetes-validations:

@@ -42,7 +42,7 @@ export function gateOllama(subject: Subject): Resolved<GatedServer> {
         flags: { store: store?.path, 'state-dir': store && STATE_MOUNT.mountPath, parallel: shared.parallel },
         origins: shared.origins,
         mounts: store ? [store.mount, STATE_MOUNT] : [],
-        env: store?.env ?? [],
+        env: [...(store?.env ?? []), ...shared.env],
       },
       warnings: [...warnings, ...shared.warnings, ...probeWarnings('Ollama', container, port, PROBE_PATHS)],
       conflicts: [...cleaners(pod), ...sharedClaim(subject, store?.mount), ...unusedProxy('Ollama', subject)],

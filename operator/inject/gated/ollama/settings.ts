@@ -1,6 +1,7 @@
 import { ORIGIN_PATTERN } from '../../../../core/pod/allow-list.ts';
 import { splitList } from '../../../../core/util/text.ts';
-import { unquote, variable } from '../../command.ts';
+import { commandLine, unquote, variable } from '../../command.ts';
+import { isOllamaImage } from '../../ollama.ts';
 import type { Container } from '../../pod.ts';
 
 const MAX_PARALLEL = 1024;
@@ -8,12 +9,11 @@ const MAX_PARALLEL = 1024;
 /** The settings of Ollama's that the gate has to share, as it now answers in Ollama's place. */
 export function sharedSettings(container: Container) {
   const warnings: string[] = [];
-  const count = literal(container, 'OLLAMA_NUM_PARALLEL');
-  const isCount = count !== undefined && /^\d*$/.test(count);
-  if (!isCount)
-    warnings.push(
-      'OLLAMA_NUM_PARALLEL is not written as a number, so the gate runs one request at a time for each model',
-    );
+  const parallel = slotsOf(container);
+  const entry = parallel === undefined ? variable(container, 'OLLAMA_NUM_PARALLEL') : undefined;
+  const env = entry?.valueFrom ? [entry] : [];
+  if (entry && !entry.valueFrom)
+    warnings.push("OLLAMA_NUM_PARALLEL is not written as a number, so set the backend's concurrency to it");
 
   const written = literal(container, 'OLLAMA_ORIGINS');
   const all = splitList(written ?? '');
@@ -28,7 +28,16 @@ export function sharedSettings(container: Container) {
   );
   if (container.envFrom?.length && unseen.length > 0)
     warnings.push(`the gate cannot see what envFrom sets: if that includes ${unseen.join(' or ')}, repeat it in env`);
-  return { parallel: (isCount && Math.min(Number(count), MAX_PARALLEL)) || undefined, origins, warnings };
+  return { parallel, env, origins, warnings };
+}
+
+/** Undefined where the pod does not show it: `envFrom`, a script or another image may set it unseen. */
+function slotsOf(container: Container): number | undefined {
+  const name = 'OLLAMA_NUM_PARALLEL';
+  const isHidden = container.envFrom?.length || !isOllamaImage(container.image ?? '');
+  if (commandLine(container).includes(name) || (isHidden && !variable(container, name))) return undefined;
+  const count = literal(container, name);
+  return count !== undefined && /^\d*$/.test(count) ? Math.min(Number(count), MAX_PARALLEL) || 1 : undefined;
 }
 
 /** A variable as Ollama will read it: empty if `env` does not set it, and undefined if it hides the value. */
