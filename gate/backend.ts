@@ -57,7 +57,7 @@ export class LocalBackend implements Backends<RequestContext> {
   }
 
   load(): void {
-    this.#queue.recheck();
+    this.#queue.tableChanged();
   }
 
   endpointsOf(): readonly Endpoint[] {

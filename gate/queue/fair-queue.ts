@@ -94,7 +94,13 @@ export class FairQueue {
     });
   }
 
-  /** Looks again at all that wait, as after a new table. */
+  /** The request that was sent ahead has not begun, so it too has to go by the new table. */
+  tableChanged(): void {
+    this.#withdraw();
+    this.recheck();
+  }
+
+  /** Looks again at all that wait. */
   recheck(): void {
     for (const turn of this.#list.waiters()) {
       try {

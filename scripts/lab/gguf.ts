@@ -16,6 +16,8 @@ export interface TinyGgufOptions {
   template?: string;
   /** Adds `GAP_TOKENS`, for filling in the middle. */
   infill?: boolean;
+  /** Adds tokens that are never written, and a merge for each, up to this many. */
+  vocabulary?: number;
 }
 
 export const GAP_TOKENS = ['<|fim_prefix|>', '<|fim_suffix|>', '<|fim_middle|>'];
@@ -87,5 +89,18 @@ function tinyLlama(options: TinyGgufOptions): Llama {
     return noise(`${seed} out ${token}`, 0.3).map((n, i) => (i === 0 ? bias(token) : n - 0.3 * (own[i] ?? 0)));
   };
   const layer = (matrix: string, row: number): number[] => noise(`${seed} ${matrix} ${row}`, 0.12);
-  return { tokens: [...BASE_TOKENS, ...markers], markers, contextLength, embedding, template, embed, unembed, layer };
+  const merges = fillerMerges((options.vocabulary ?? 0) - BASE_TOKENS.length - markers.length);
+  const tokens = [...BASE_TOKENS, ...markers, ...merges.map((pair) => pair.replace(' ', ''))];
+  return { tokens, merges, markers, contextLength, embedding, template, embed, unembed, layer };
+}
+
+/** Each adds a capital to a word of capitals, so the words of a prompt in lower case stay as they are. */
+function fillerMerges(count: number): string[] {
+  const capitals = [...'ABCDEFGHIJKLMNOPQRSTUVWXYZ'];
+  const merges: string[] = [];
+  for (let at = 0, words = [...capitals]; merges.length < count; at++) {
+    merges.push(...capitals.map((letter) => `${words[at]} ${letter}`));
+    words.push(...capitals.map((letter) => words[at] + letter));
+  }
+  return merges.slice(0, Math.max(0, count));
 }

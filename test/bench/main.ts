@@ -2,7 +2,7 @@
 import { statSync, writeFileSync } from 'node:fs';
 import { availableParallelism, cpus } from 'node:os';
 import { resolve } from 'node:path';
-import { Argument, Command, InvalidArgumentError } from 'commander';
+import { Argument, Command, InvalidArgumentError, Option } from 'commander';
 import { upTo } from '../../cli/values.ts';
 import { measureDownload, measureLayers, measurePins } from './download.ts';
 import { measureGate } from './gate.ts';
@@ -12,6 +12,7 @@ import { watchSteal } from './measure.ts';
 import { measureOperator } from './operator.ts';
 import { measureProxies, measureStreams, OWN_SUBJECTS, whyUnfit } from './proxies.ts';
 import { chart, markdown } from './report.ts';
+import { measureSlots } from './slots.ts';
 import { measureStart } from './start.ts';
 
 const PARTS = {
@@ -21,6 +22,7 @@ const PARTS = {
   firstToken: measureFirstToken,
   affinity: measureAffinity,
   gate: measureGate,
+  slots: measureSlots,
   download: measureDownload,
   layers: measureLayers,
   pins: measurePins,
@@ -36,7 +38,7 @@ function peer(text, earlier) {
   return [...earlier, { name, url }];
 }
 
-function bundle(text) {
+function existingFile(text) {
   const file = resolve(process.env.INIT_CWD ?? '', text);
   if (!statSync(file, { throwIfNoEntry: false })?.isFile()) throw new InvalidArgumentError(`${file} is not a file.`);
   return file;
@@ -48,6 +50,9 @@ const program = new Command('npm run bench --')
   .option('--rounds <count>', 'how many to take the median of', upTo(100), 5)
   .option('--seconds <count>', 'of each run of wrk', upTo(600), 4)
   .option('--file-mb <count>', 'the size of the file that the part "llama" delivers', upTo(100_000), 2000)
+  .option('--model <file>', 'a GGUF for the part "slots", in place of the small ones', existingFile)
+  .option('--agent-words <count>', 'the length of each prompt of its agents', upTo(3000), 500)
+  .addOption(new Option('--server <name>', 'the one server for that part').choices(['ollama', 'llama-server']))
   .option('--no-peers', 'install and run neither Portkey nor LiteLLM')
   .option(
     '--peer <name=url>',
@@ -55,7 +60,7 @@ const program = new Command('npm run bench --')
     peer,
     [],
   )
-  .option('--baseline <file>', 'also load dist/sidecar.js of another checkout', bundle)
+  .option('--baseline <file>', 'also load dist/sidecar.js of another checkout', existingFile)
   .option('--chart <file>', 'draw the proxies as an SVG')
   .parse();
 const options = program.opts();

@@ -1,7 +1,20 @@
 const figure = (value) => (value === undefined ? '' : Number(value.toPrecision(3)).toLocaleString('en'));
 
 /** Each as `[measure, value]`, for the parts that were run. */
-function measures({ proxies, streams, start, firstToken, affinity, gate, download, layers, pins, llama, operator }) {
+function measures({
+  proxies,
+  streams,
+  start,
+  firstToken,
+  affinity,
+  gate,
+  slots,
+  download,
+  layers,
+  pins,
+  llama,
+  operator,
+}) {
   const rows = [];
   const ratio = (part, base, key, own = 'modelpin') => part[own][key] / part[base][key];
   for (const base of ['nginx', 'baseline', 'baseline, same flags'].filter((name) => proxies?.[name])) {
@@ -48,6 +61,21 @@ function measures({ proxies, streams, start, firstToken, affinity, gate, downloa
       ['First token through sidecar and gate, over a direct call', ratio(firstToken, 'direct', 'ms')],
       ["Hashing, over `sha256sum`'s time", ratio(hashing, 'sha256sum', 'ms')],
       ["The gate's memory when idle, MiB", idleMib],
+    );
+  }
+  for (const [server, { atOnce, idle, firstToken, background, agents }] of Object.entries(slots ?? {})) {
+    const slower = ({ behindMs, idleMs }) => behindMs / idleMs;
+    rows.push(
+      [`${server}: requests at once on 16 slots`, atOnce.modelpin.count],
+      [`${server}: idle time between queued requests, ms`, idle.modelpin.ms],
+      [`${server}: the same, bare`, idle.direct.ms],
+      [`${server}: a chat's first token behind background answers, over idle`, slower(firstToken.modelpin)],
+      [`${server}: the same, bare`, slower(firstToken.direct)],
+      [
+        `${server}: background rate with a chat every ten answers`,
+        background.modelpin.aloneMs / background.modelpin.withChatsMs,
+      ],
+      [`${server}: prompt tokens evaluated for four agents, over bare`, ratio(agents, 'direct', 'tokens')],
     );
   }
   if (download) {

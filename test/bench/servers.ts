@@ -152,7 +152,8 @@ export async function startGate(server, resources, callers = [], { core, paralle
   mkdirSync(keys);
   for (const name of callers) writeFileSync(join(keys, name), name);
   const listeners = ['--listen=127.0.0.1', `--port=${port}`, '--admin-port=0'];
-  const flags = [`--table=${table}`, `--upstream=${server.url}`, `--keys-dir=${keys}`, `--parallel=${parallel}`];
+  const flags = [`--table=${table}`, `--upstream=${server.url}`, `--keys-dir=${keys}`];
+  if (parallel) flags.push(`--parallel=${parallel}`);
   flags.push(`--state-dir=${path}`, ...(server.store ? [`--store=${server.store}`] : []));
   const command = [process.execPath, ...sidecarNodeFlags(), join(ROOT, 'dist/gate.js'), ...listeners, ...flags];
   return {
