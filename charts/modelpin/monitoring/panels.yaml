@@ -95,6 +95,11 @@ rows:
         description: Requests in the queue.
         queries:
           "{{caller}} on {{namespace}}/{{gate}}": sum by (namespace, gate, caller) (modelpin_gate_waiting)
+      - title: Work lost by yielding
+        unit: short
+        description: Slots that ran requests which were then stopped for better ones, on average.
+        queries:
+          "{{caller}} on {{namespace}}/{{gate}}": sum by (namespace, gate, caller) (rate(modelpin_gate_yielded_seconds_total[$__rate_interval])) > 0
       - title: Wait for each answer
         unit: s
         description: The mean. Counted when a request ends.
