@@ -47,7 +47,10 @@ test("a gate's table is of the one Ollama backend, or of the one that is named",
   };
   const spare = backendYaml('spare', {}, ai);
   const sole = await gate(undefined, backendYaml('vllm', { protocol: 'OpenAI' }, ai));
-  expect([sole.models.length, sole.gate]).toEqual([1, { callers: 'Anyone', unpinned: 'Refuse', priorities: [] }]);
+  expect([sole.models.length, sole.gate]).toEqual([
+    1,
+    { callers: 'Anyone', unpinned: 'Refuse', priorities: [], concurrencyUnset: true },
+  ]);
   expect(Object.keys((await gate('spare', spare)).backends)).toEqual(['ai/spare']);
   await expect(gate(undefined, spare)).rejects.toThrow('give --backend one of ai/gpu, ai/spare');
   await expect(gate('cpu')).rejects.toThrow('no backend named cpu');

@@ -107,6 +107,10 @@ test('no field of today needs a newer sidecar than that of release 0.2', async (
   // Use each new field here. If a sidecar of 0.2 would serve wrongly without it, list it in core/table/features.ts.
   const presetOptions = { parallel: '2' };
   const added = [
+    backend('ai/nights', {
+      service: { name: 'ollama' },
+      gate: { priorities: [{ priority: 200, keys: ['k'], preemptible: true }] },
+    }),
     backend('ai/pruned', { service: { name: 'ollama' }, gate: { prune: true } }),
     // A sidecar of 0.2 cannot read a backend with this protocol, and so sends it nothing.
     backend('ai/router', { protocol: 'LlamaServer', service: { name: 'llama' }, gate: {}, presetOptions }),
