@@ -45,6 +45,8 @@ interface Details {
   dropped?: boolean;
   /** The server or its runner died under the call. */
   crashed?: boolean | undefined;
+  /** The runner had died before it got the request. The next try starts another. */
+  runnerGone?: boolean;
   /** The model went on to answer another prompt, so the error says nothing against the server. */
   inputOnly?: boolean | undefined;
   /** The runner changed during the call, as when another tag launched it. The next try may find the right one. */

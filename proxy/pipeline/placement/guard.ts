@@ -61,7 +61,7 @@ export class PlacementGuard {
       first = false;
       return this.#checkAnswering().then(() => call.write(outputs));
     };
-    return { ...call, write, streams: true };
+    return { ...call, write, watched: true };
   }
 
   /** After a whole answer. Fails unless its runner is known to have been well placed. */
