@@ -104,7 +104,7 @@ rows:
         unit: short
         description: Slots that ran requests which were then stopped for better ones, on average.
         queries:
-          "{{caller}} on {{namespace}}/{{gate}}": sum by (namespace, gate, caller) (rate(modelpin_gate_yielded_seconds_total[$__rate_interval])) > 0
+          "{{caller}} on {{namespace}}/{{gate}}": sum by (namespace, gate, caller) (rate(modelpin_gate_yielded_seconds_total[$__rate_interval]))
       - title: Wait for each answer
         unit: s
         description: The mean. Counted when a request ends.
