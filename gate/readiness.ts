@@ -4,6 +4,7 @@ import { GATE_LABEL } from '../core/table/gate.ts';
 import { runtimeDrift, serverName } from '../core/upstream/pin.ts';
 import { type AdminRoutes, sendJson } from '../proxy/listeners/http/admin.ts';
 import type { ProxyState } from '../proxy/pipeline/context.ts';
+import { describeStuck } from '../proxy/runners/recoveries.ts';
 import type { GatedServer } from './server.ts';
 
 export function serverReadiness(state: ProxyState, server: GatedServer): AdminRoutes[string] {
@@ -21,6 +22,8 @@ export function serverReadiness(state: ProxyState, server: GatedServer): AdminRo
   async function check(): Promise<string> {
     const runtime = await server.version().catch(() => undefined);
     if (runtime === undefined) return server.name === 'Ollama' ? 'no_ollama' : 'no_server';
+    const [stuck] = state.runners.recoveries.stuck;
+    if (stuck) return refuse('runner_stuck', describeStuck(stuck));
     if (runtime === passed) return 'ok';
     if (!state.loaded) return 'delivering';
     const [backend] = Object.values(state.loaded.spec.backends);

@@ -124,6 +124,8 @@ export const deliveryReport = z.object({
   /** The pinned names, locked or not, that Ollama has but the gate refuses because of their files. */
   refused: z.array(problem.extend({ model: z.string() })).optional(),
   unpinned: z.array(unpinnedModel).optional(),
+  /** A sentence on each faulty runner that could not be replaced. */
+  stuck: z.array(words).optional(),
 });
 
 /** A whole path, at least two deep, with nothing that a shell reads and no part that leads upwards. */

@@ -1,5 +1,7 @@
+import type { Socket } from 'node:net';
 import Client from 'undici/lib/dispatcher/client.js';
 import { GATE_HEADER, GATE_PROTOCOL } from '../table/gate.ts';
+import { AbandonedStream } from './abandoned-stream.ts';
 import type { Credential } from './credential.ts';
 import type { Dialer, ServerAddress } from './dialer.ts';
 import { UpstreamError } from './error.ts';
@@ -18,6 +20,8 @@ export class Connection implements HttpClient {
   readonly credential: Credential | undefined;
   /** A gate has replied on it. Behind a balancer of requests, others may too. */
   isGate = false;
+  /** Set while Ollama streams on it. A close then ends the stream with care, and says here whether its slot came free. */
+  onAbandoned: ((released: Promise<boolean>, hadBegun: boolean) => void) | undefined;
   readonly #gateToken: ServerAddress['gateToken'];
   readonly #client: Client;
   readonly #host: string | undefined;
@@ -25,6 +29,8 @@ export class Connection implements HttpClient {
   #dialled = false;
   #closedBy: Error | undefined;
   #response: ResponseReader | undefined;
+  #socket: Socket | undefined;
+  #abandoned: AbandonedStream | undefined;
 
   constructor(dial: Dialer, address: ServerAddress) {
     const url = new URL('url' in address ? address.url : 'http://localhost');
@@ -46,7 +52,10 @@ export class Connection implements HttpClient {
         const opening = this.#dialled ? Promise.reject(closedByServer()) : openSocket(dial, address);
         this.#dialled = true;
         opening.then(
-          (socket) => done(null, socket),
+          (socket) => {
+            this.#socket = socket;
+            done(null, socket);
+          },
           (error: Error) => done(error, null),
         );
       },
@@ -63,6 +72,11 @@ export class Connection implements HttpClient {
     return this.#response !== undefined;
   }
 
+  /** The reply that is being read has begun, and is no error. */
+  get isAnswering(): boolean {
+    return this.#response?.status === 200;
+  }
+
   get silentMs(): number {
     return this.#response?.silentMs ?? 0;
   }
@@ -71,8 +85,18 @@ export class Connection implements HttpClient {
   close(reason: Error = new UpstreamError('unreachable', 'connection closed')): void {
     if (this.#closedBy) return;
     this.#closedBy = reason;
-    this.#response?.fail(reason);
-    this.#client.destroy(reason, () => {});
+    const [response, socket] = [this.#response, this.#socket];
+    const destroy = (): void => this.#client.destroy(reason, () => {});
+    response?.fail(reason);
+    if (!response || !socket || !this.onAbandoned) {
+      destroy();
+      return;
+    }
+    this.#abandoned = new AbandonedStream(socket, response.status);
+    void this.#abandoned.released.then(destroy);
+    this.onAbandoned(this.#abandoned.released, this.isAnswering);
+    // Not within undici's parser, from which this may be called.
+    setImmediate(() => response.resume());
   }
 
   /** For questions about a model. A gate that holds several versions then answers of one of these. */
@@ -108,12 +132,12 @@ export class Connection implements HttpClient {
         onRequestStart: () => {},
         onResponseStart: (_controller, status, received) => {
           this.isGate ||= received[GATE_HEADER] === GATE_PROTOCOL;
-          response.start(status, received);
+          (this.#abandoned ?? response).start(status, received);
         },
-        onResponseData: (controller, chunk) => response.push(chunk, controller),
+        onResponseData: (controller, chunk) => (this.#abandoned ?? response).push(chunk, controller),
         onResponseEnd: () => {
           this.#response = undefined;
-          response.end();
+          (this.#abandoned ?? response).end();
           // undici ends the connection after these, and says so only when the next request may already have it.
           if (response.last || method === 'HEAD' || method === 'DELETE') this.close(closedByServer());
         },

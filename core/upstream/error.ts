@@ -51,6 +51,10 @@ interface Details {
   wrongRunner?: boolean;
   /** The runner died, and the request is to be tried once more, alone. */
   runsAgain?: boolean;
+  /** The runner froze under the call, and is being replaced. */
+  frozen?: boolean;
+  /** The call was taken back before any output, and does not count as a try. */
+  withdrawn?: boolean;
   overflow?: Overflow | undefined;
   /** A gate's own error code, which the client gets too. */
   code?: string | undefined;

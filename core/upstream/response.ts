@@ -46,7 +46,7 @@ export class ResponseReader {
     while (this.#unread.length === 0) {
       if (this.ended) return undefined;
       // In the next turn, so that a server which writes at full speed cannot keep the event loop to itself.
-      if (this.#paused) setImmediate(() => this.#resume());
+      if (this.#paused) setImmediate(() => this.resume());
       await this.#change();
     }
     return this.#slice(this.#unread.take(), maxBytes);
@@ -92,7 +92,7 @@ export class ResponseReader {
    * Takes all that the socket has buffered. Each resume makes it read more from the kernel, so a pause partway would
    * let its buffer grow to the size of the reply, and undici copies that buffer at every resume.
    */
-  #resume(): void {
+  resume(): void {
     const paused = this.#paused;
     this.#paused = undefined;
     this.#heardAt = performance.now();

@@ -1,4 +1,5 @@
 import { hash } from 'node:crypto';
+import type { Target } from '../../core/table/table.ts';
 import { UpstreamError } from '../../core/upstream/error.ts';
 import { LLAMA_SERVER, runtimeDrift } from '../../core/upstream/pin.ts';
 import type { Verified } from '../../proxy/pipeline/pinned-connection.ts';
@@ -7,6 +8,7 @@ import type { RouteTarget } from '../../proxy/routing/route-target.ts';
 import type { Accepted, Purpose } from '../server.ts';
 import { Checker } from '../server.ts';
 import { versionOf } from './api.ts';
+import type { ChildUse, ChildWatch } from './frozen.ts';
 import type { Hold, Host } from './host.ts';
 import { driftOf, modelOf } from './host.ts';
 import type { ServedModel } from './served-model.ts';
@@ -19,12 +21,14 @@ const WATCH_MS = 250;
 /** The checks of one request before llama-server. */
 export class LlamaChecker extends Checker {
   readonly #host: Host;
+  readonly #children: ChildWatch;
   readonly #accepted: Accepted;
   readonly #purpose: Purpose;
 
-  constructor(host: Host, accepted: Accepted, purpose: Purpose) {
+  constructor(host: Host, children: ChildWatch, accepted: Accepted, purpose: Purpose) {
     super();
     this.#host = host;
+    this.#children = children;
     this.#accepted = accepted;
     this.#purpose = purpose;
   }
@@ -36,10 +40,7 @@ export class LlamaChecker extends Checker {
   protected async check(session: Session, { spec, backend }: RouteTarget): Promise<Verified> {
     if (!(session instanceof LlamaSession)) throw new Error('the session is not with llama-server');
     const [host, accepted] = [this.#host, this.#accepted];
-    const hold =
-      this.#purpose === 'question'
-        ? undefined
-        : await host.take(session.transport, spec, accepted, this.#purpose === 'control');
+    const hold = this.#purpose === 'question' ? undefined : await this.#take(session, spec);
     const watch = hold && setInterval(() => endIfChanged(hold, session), WATCH_MS).unref();
     const release = (): void => {
       clearInterval(watch);
@@ -54,6 +55,23 @@ export class LlamaChecker extends Checker {
       return { check: checkOf(spec.model, model, runtime), confirm: async () => hold?.confirm(), release };
     } catch (error) {
       release();
+      throw error;
+    }
+  }
+
+  async #take({ transport }: LlamaSession, target: Target): Promise<Hold> {
+    const use: ChildUse = { target, transport };
+    const unwatch = this.#children.watch(use);
+    try {
+      const hold = await this.#host.take(transport, target, this.#accepted, this.#purpose === 'control');
+      use.child = hold.instance.address.model;
+      const release = (): void => {
+        unwatch();
+        hold.release?.();
+      };
+      return { ...hold, release };
+    } catch (error) {
+      unwatch();
       throw error;
     }
   }

@@ -7,6 +7,7 @@ import type { Work } from '../queue/next.ts';
 import type { Accepted } from '../server.ts';
 import { NotReady } from '../server.ts';
 import type { Props } from './api.ts';
+import type { Child } from './frozen.ts';
 import type { Instance } from './instance.ts';
 import { identityOf } from './instance.ts';
 import type { ServedModel, Standing } from './served-model.ts';
@@ -29,6 +30,8 @@ export interface Host {
   take(transport: LlamaTransport, target: Target, accepted: Accepted, isControl: boolean): Promise<Hold>;
   /** The process that has this model in memory now. */
   running(target: Target): Instance | undefined;
+  /** The child processes that have loaded this model. Fails if their parent does not answer. */
+  children(target: Target): Promise<Child[]>;
   reports(): PinReport[];
   unpinned?(): UnpinnedModel[];
   blob(digest: string): Stamp | undefined;

@@ -1,12 +1,14 @@
 import type { ServerArguments } from '../../core/llama/arguments.ts';
 import { isLoopback } from '../../core/upstream/address-guard.ts';
 import type { ConnectionPool } from '../../core/upstream/connection-pool.ts';
+import type { Dialer } from '../../core/upstream/dialer.ts';
 import { hostAndPort } from '../../core/upstream/dialer.ts';
 import type { HttpClient } from '../../core/upstream/short-reply.ts';
 import type { FairQueue } from '../queue/fair-queue.ts';
 import type { Work } from '../queue/next.ts';
 import type { Props } from './api.ts';
 import type { FactCache } from './fact-cache.ts';
+import type { Child } from './frozen.ts';
 import type { Instance, Start } from './instance.ts';
 import { bootedAt, serverOn } from './local-process.ts';
 import type { Place } from './place.ts';
@@ -28,6 +30,8 @@ export interface Launcher {
   recheck(client: HttpClient, instance: Instance): Promise<Props | undefined>;
   /** Those of the running requests that share a process with this one. Undefined if it may not start beside them. */
   sharing(next: Work, running: readonly Work[]): readonly Work[] | undefined;
+  /** The child process that has loaded this model, if there is one. */
+  children?(model: string): Promise<Child[]>;
   /** Why this model could not be started. */
   failure?(model: string): Problem | undefined;
   /** Finds out the files of those models that it has not run yet. */
@@ -36,6 +40,7 @@ export interface Launcher {
 
 export interface LauncherOptions {
   client: ConnectionPool<LlamaTransport>;
+  dial: Dialer;
   facts: FactCache;
   view: View;
   /** The server's own, if the gate was told them. */
@@ -44,10 +49,14 @@ export interface LauncherOptions {
   closed: AbortSignal;
 }
 
+export function isLocal(url: string): boolean {
+  const { host } = hostAndPort(url);
+  return host === 'localhost' || isLoopback(host);
+}
+
 /** How the process on this port was started. With nothing better known, one on this machine began after the machine. */
 export function startOn(port: number, { client, view }: LauncherOptions): Start {
-  const { host } = hostAndPort(client.url);
-  if (host !== 'localhost' && !isLoopback(host)) return { since: 0, args: undefined, view };
+  if (!isLocal(client.url)) return { since: 0, args: undefined, view };
   const found = serverOn(port);
   return {
     since: found?.startedAt ?? bootedAt(),

@@ -12,6 +12,7 @@ import type { RouteTable } from '../../proxy/routing/route-table.ts';
 import type { Accepted, Checker, GatedServer, Installed, Purpose, ServerParts } from '../server.ts';
 import { LlamaChecker } from './check.ts';
 import { FactCache } from './fact-cache.ts';
+import { ChildWatch } from './frozen.ts';
 import type { Host } from './host.ts';
 import { RouterHost } from './router/host.ts';
 import { ownRoutes } from './routes.ts';
@@ -37,6 +38,7 @@ export class GatedLlamaServer implements GatedServer {
   readonly #client: ConnectionPool<LlamaTransport>;
   readonly #facts: FactCache;
   readonly #host: Host;
+  readonly #children: ChildWatch;
   #targets: Target[] = [];
 
   constructor(parts: ServerParts, { root = '/', folder, args }: LlamaOptions) {
@@ -46,9 +48,13 @@ export class GatedLlamaServer implements GatedServer {
     const common = { client: this.#client, facts: this.#facts, view: { root, folder } };
     const host =
       store === undefined
-        ? new StartedHost({ ...common, args, queue, log })
+        ? new StartedHost({ ...common, args, dial, queue, log })
         : new RouterHost({ ...parts, ...common, store });
     this.#host = host;
+    this.#children = new ChildWatch(
+      () => parts.state().runners,
+      (target) => host.children(target),
+    );
     this.limits = { parallel: (model) => host.slots(model), fits: (next, running) => host.fits(next, running) };
     this.routes = ownRoutes(this.#client, host);
   }
@@ -78,7 +84,7 @@ export class GatedLlamaServer implements GatedServer {
   }
 
   checker(accepted: Accepted, purpose: Purpose): Checker {
-    return new LlamaChecker(this.#host, accepted, purpose);
+    return new LlamaChecker(this.#host, this.#children, accepted, purpose);
   }
 
   async report(): Promise<DeliveryReport> {

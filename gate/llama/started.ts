@@ -14,6 +14,7 @@ import type { Work } from '../queue/next.ts';
 import type { Accepted } from '../server.ts';
 import { allows } from '../server.ts';
 import { isRefused, StatusError, versionOf } from './api.ts';
+import type { Child } from './frozen.ts';
 import type { Hold, Host } from './host.ts';
 import { confirmSame, modelOf } from './host.ts';
 import type { Instance } from './instance.ts';
@@ -95,6 +96,10 @@ export class StartedHost implements Host {
   running(target: Target): Instance | undefined {
     const { isRunning, instance } = this.#placeOf(target);
     return isRunning ? instance : undefined;
+  }
+
+  async children({ model }: Target): Promise<Child[]> {
+    return this.#launcher.children?.(model) ?? [];
   }
 
   reports(): PinReport[] {

@@ -7,11 +7,13 @@ import { ownIdentity } from '../callers/caller.ts';
 import type { Work } from '../queue/next.ts';
 import type { Props } from './api.ts';
 import { askFor, readProps, StatusError, UNTIMED } from './api.ts';
+import type { Child } from './frozen.ts';
 import type { Instance, Start } from './instance.ts';
 import type { Launcher, LauncherOptions } from './launcher.ts';
 import { startOn } from './launcher.ts';
 import { Place } from './place.ts';
 import type { Problem } from './served-model.ts';
+import { swapChildren } from './swap-children.ts';
 
 const running = z.object({
   running: z.array(z.object({ model: z.string(), cmd: z.string().optional() })).nullable(),
@@ -110,6 +112,10 @@ export class Swap implements Launcher {
 
   async recheck(client: HttpClient, { address }: Instance): Promise<Props | undefined> {
     return (await this.survey(client)).has(address.model) ? readProps(client, address, UNTIMED) : undefined;
+  }
+
+  children(model: string): Promise<Child[]> {
+    return swapChildren(this.#options, (name) => name === model || !this.#ownNames.has(model));
   }
 
   /** It tells a model's files only while that runs, so each is started once, behind all requests. */

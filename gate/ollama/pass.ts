@@ -14,7 +14,8 @@ import { isConsumer, isPinned, passes } from '../resolve.ts';
 import { decide, leavesServer, type Passage, type RouteRule, RULES } from './decide.ts';
 import { checkTokenIds, guardUnpinned } from './guard-unpinned.ts';
 import type { OllamaParts } from './parts.ts';
-import { relay, upload } from './relay.ts';
+import { relay, relayPrompt, upload } from './relay.ts';
+import { unpinnedRunner } from './runner-terms.ts';
 import { unpinnedUse } from './runner-use.ts';
 import { TokenCount } from './token-count.ts';
 
@@ -83,7 +84,7 @@ function passNamed(
       if (!stillPasses()) return false;
       checkConsumer(exchange);
       follow();
-      await relay(exchange, ollama, request, count);
+      await relayPrompt(exchange, ollama, request, unpinnedRunner(ollama, path, passage, tags), count);
       return true;
     } finally {
       const { promptTokens, outputTokens } = count.ending;

@@ -10,30 +10,61 @@ import { BODY_SILENCE_MS } from '../../proxy/listeners/http/body.ts';
 import type { Exchange } from '../../proxy/listeners/http/exchange.ts';
 import { JSON_TYPE } from '../../proxy/listeners/http/reply.ts';
 import { waitForReader } from '../../proxy/listeners/http/slow-reader.ts';
+import type { UnpinnedRunner } from './runner-terms.ts';
 import type { TokenCount } from './token-count.ts';
 
 const MAX_ERROR_BYTES = 1024 * 1024;
 const TIMEOUT_MS = 20 * 60_000;
 const WATCH_MS = 500;
 
-/** Sends one request to Ollama, and its answer to the client as it comes. `count` is for one that holds a slot. */
-export function relay(exchange: Exchange, ollama: OllamaClient, request: HttpRequest, count?: TokenCount) {
-  const { context, reply } = exchange;
-  return ollama.use(async (connection) => {
-    const watch = count && watchDeadlines(exchange, connection);
+/** Sends one request to Ollama, and its answer to the client as it comes. */
+export function relay(exchange: Exchange, ollama: OllamaClient, request: HttpRequest): Promise<void> {
+  return ollama.use((connection) => forward(exchange, connection, request), exchange.context.signal);
+}
+
+/** As `relay`, for a request that holds a slot. It is sent again if its runner failed it before any output. */
+export async function relayPrompt(
+  exchange: Exchange,
+  ollama: OllamaClient,
+  request: HttpRequest,
+  { terms, streams }: UnpinnedRunner,
+  count: TokenCount,
+): Promise<void> {
+  const { state, context, reply } = exchange;
+  function send(connection: Connection): Promise<void> {
+    const call = { connection, streams, terms: () => terms };
+    const deadlines = watchDeadlines(exchange, connection);
+    const isAnswer = () => Boolean(count.pieces || count.ending.promptTokens);
+    return state.runners
+      .of(ollama.url, terms.model)
+      .run(call, context.signal, () => forward(exchange, connection, request, count), isAnswer)
+      .finally(() => clearInterval(deadlines));
+  }
+
+  for (let freezes = 0; ; ) {
     try {
-      const response = await connection.send(request);
-      await (response.status === 200 ? stream(exchange, response, count) : sendWhole(exchange, response, count));
+      return await ollama.use(send, context.signal);
     } catch (error) {
-      // A stream that ended in good order would pass for a whole answer.
-      if (reply.status) reply.destroy();
-      throw context.signal.reason ?? error;
-    } finally {
-      clearInterval(watch);
-      // Ollama may have answered before it had read the whole body.
-      if (typeof request.body !== 'string') connection.close();
+      if (reply.status || !(error instanceof UpstreamError)) throw error;
+      const { withdrawn, frozen } = error.details;
+      if (!withdrawn && (!frozen || ++freezes > 1)) throw error;
     }
-  }, context.signal);
+  }
+}
+
+async function forward(exchange: Exchange, connection: Connection, request: HttpRequest, count?: TokenCount) {
+  const { context, reply } = exchange;
+  try {
+    const response = await connection.send(request);
+    await (response.status === 200 ? stream(exchange, response, count) : sendWhole(exchange, response, count));
+  } catch (error) {
+    // A stream that ended in good order would pass for a whole answer.
+    if (reply.status) reply.destroy();
+    throw context.signal.reason ?? error;
+  } finally {
+    // Ollama may have answered before it had read the whole body.
+    if (typeof request.body !== 'string') connection.close();
+  }
 }
 
 /** A slot is held no longer than a pin's would be by default, and the backend's stallTimeout holds too. */

@@ -13,6 +13,7 @@ import { invalid, ProxyError } from '../../proxy/errors.ts';
 import type { Handler, HttpApi } from '../../proxy/listeners/http/api.ts';
 import type { Exchange } from '../../proxy/listeners/http/exchange.ts';
 import type { Route, RouteTable } from '../../proxy/routing/route-table.ts';
+import { describeStuck } from '../../proxy/runners/recoveries.ts';
 import { callerOf, type GateCaller } from '../callers/caller.ts';
 import { checkName } from '../ollama/decide.ts';
 import { checkConsumer } from '../ollama/pass.ts';
@@ -32,11 +33,12 @@ export function deliveryRoutes(server: GatedServer): HttpApi['routes'] {
   };
 }
 
-function report({ state: { loaded }, context }: Exchange, server: GatedServer): Promise<DeliveryReport> {
+async function report({ state: { loaded, runners }, context }: Exchange, server: GatedServer): Promise<DeliveryReport> {
   if (loaded?.spec.gate?.callers === 'Authenticated' && callerOf(context).namespace !== undefined) {
     throw new ProxyError('forbidden', 'the report names every model, so it needs a key');
   }
-  return server.report(loaded);
+  const stuck = [...runners.recoveries.stuck].map(describeStuck);
+  return { ...(await server.report(loaded)), stuck: stuck.length > 0 ? stuck : undefined };
 }
 
 function sendBlob(server: GatedServer): Handler {

@@ -113,6 +113,12 @@ export function findingsOf(report: GateReply['report'] | undefined, pinned: Read
   return { refused: new Map(problems), unpinned: keptStatus(strays, MAX_UNPINNED) };
 }
 
+/** The first runner that a gate has failed to replace. */
+export function stuckOf(gate: GateReply | undefined): string | undefined {
+  const [first] = gate && !(gate.report instanceof Error) ? (gate.report.stuck ?? []) : [];
+  return first && plain(first, MAX_ERROR / 2);
+}
+
 function keptStatus(models: readonly UnpinnedModel[], max = MAX_KEPT): KeptStatus[] {
   return models
     .filter(({ name, secondName = name }) => PLAIN_NAME.test(name) && PLAIN_NAME.test(secondName))

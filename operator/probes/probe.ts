@@ -19,6 +19,7 @@ import {
   hasGate,
   progressOf,
   type StoreFindings,
+  stuckOf,
   type WantedDigests,
 } from './delivery.ts';
 import type { Replica } from './replicas.ts';
@@ -51,6 +52,8 @@ export interface BackendProbe {
   results: ProbeResult[];
   /** The others, with the server's version where a gate told it. */
   notReady?: { name: string; runtime: string | undefined }[];
+  /** The replicas, ready or not, whose gate has failed to replace a runner. */
+  stuck?: { name: string; message: string }[] | undefined;
   trainedTokens: TrainedTokens;
   /** Of all replicas, if a pin has `delivery`. */
   deliveries?: DeliveryProbe[];
@@ -106,7 +109,12 @@ export async function probeBackend(plan: ProbePlan, shared: ProbeContext): Promi
   const deliveries = wanted?.size
     ? visits.map((each) => ({ name: each.replica.name, ...deliveryOf(each, wanted, explain) }))
     : undefined;
-  return { results, notReady, trainedTokens: await readTrainedTokens(plan, visits, context), deliveries };
+  const stuck = visits.flatMap(({ replica: { name }, gate }) => {
+    const message = stuckOf(gate);
+    return message ? { name, message } : [];
+  });
+  const trainedTokens = await readTrainedTokens(plan, visits, context);
+  return { results, notReady, stuck: stuck.length > 0 ? stuck : undefined, trainedTokens, deliveries };
 }
 
 async function visitAll(plan: ProbePlan, context: RoundContext): Promise<Visit[]> {
@@ -119,8 +127,8 @@ async function visitAll(plan: ProbePlan, context: RoundContext): Promise<Visit[]
 async function visit(seen: Visit, { backend, pins, wanted }: ProbePlan, context: RoundContext): Promise<void> {
   const { url, notReady } = seen.replica;
   const lists = reportsDigests(backend.protocol);
-  // A gate is not Ready while it delivers, or if it is new and its server is outside `runtimeVersion`.
-  if (url === undefined || (notReady && !(lists && (backend.runtimeVersion || wanted?.size)))) return;
+  // A gate is not Ready while it delivers or a runner is stuck, or if it is new and its server is outside `runtimeVersion`.
+  if (url === undefined || (notReady && !(lists && (backend.gate || backend.runtimeVersion || wanted?.size)))) return;
 
   async function askForList(connection: Connection): Promise<void> {
     if (backend.protocol === 'LlamaServer') seen.lacksGate = !(await hasGate(connection));

@@ -31,6 +31,7 @@ export interface BackendFacts {
   compiled: Resolved<CompiledBackend>;
   results: BackendProbe['results'];
   notReady?: BackendProbe['notReady'];
+  stuck?: BackendProbe['stuck'];
   gateLabels?: GateLabels;
   /** The presence of each model that names this backend. */
   deliveries: readonly Presence[];
@@ -40,13 +41,13 @@ export interface BackendFacts {
 
 /** The status of an InferenceBackend: whether its servers answer, on the pinned runtime. Digests are its models'. */
 export function summariseBackend(
-  { compiled, results, notReady, gateLabels = new Map(), deliveries, gateWrite }: BackendFacts,
+  { compiled, results, notReady, stuck, gateLabels = new Map(), deliveries, gateWrite }: BackendFacts,
   context: StatusContext,
 ): BackendStatus {
   const backend = compiled.value?.backend;
   const replicas = backend ? results.map((probeResult) => replicaStatus(probeResult, backend)) : [];
   const ready = compiled.problem ? unusable(compiled.problem) : backendHealth(replicas, compiled.value.backend);
-  const gates = compiled.value ? gateProblems(compiled.value, { results, notReady }, gateLabels) : [];
+  const gates = compiled.value ? gateProblems(compiled.value, { results, notReady, stuck }, gateLabels) : [];
   const gateFaults = gates.filter(({ reason }) => reason !== 'GateOutdated');
   const faults = [...gateFaults, ...(ready.usable ? replicaFaults(replicas) : [ready])];
   const delivery = mergeDeliveries(gateWrite ? [...deliveries, gateDelivery(gateWrite, context)] : deliveries);

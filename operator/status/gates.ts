@@ -8,17 +8,17 @@ import type { Problem } from '../compile/resources.ts';
 import type { BackendProbe } from '../probes/probe.ts';
 import { isBare, labelAdvice, listed, MAX_MESSAGE } from './health.ts';
 
-export const GATE_PROBLEMS = ['NotGated', 'GateMislabelled', 'GateHeldBack', 'GateOutdated'] as const;
+export const GATE_PROBLEMS = ['RunnerStuck', 'NotGated', 'GateMislabelled', 'GateHeldBack', 'GateOutdated'] as const;
 
 /** By the pod's name: whether its gate label is right. A pod with no such label is absent. */
 export type GateLabels = ReadonlyMap<string, boolean>;
 
-type Probe = Pick<BackendProbe, 'results' | 'notReady'>;
+type Probe = Pick<BackendProbe, 'results' | 'notReady' | 'stuck'>;
 
 /** The worst first. */
 export function gateProblems(
   { backend, gate }: CompiledBackend,
-  { results, notReady = [] }: Probe,
+  { results, notReady = [], stuck = [] }: Probe,
   labels: GateLabels,
 ): Problem[] {
   const answered = results.filter((result) => result.state === 'Listed');
@@ -29,6 +29,7 @@ export function gateProblems(
     return drift ? { name, ...drift } : [];
   });
   return [
+    ...about('RunnerStuck', stuck, (names) => `restart the server of ${names}: ${stuck[0]?.message}`),
     ...about(
       'NotGated',
       bare.filter(({ name }) => labels.has(name)),

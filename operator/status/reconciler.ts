@@ -116,9 +116,9 @@ function backendFacts(
   { caches, index, tableReconciler, gateReconciler, probeReconciler }: StatusReconcilerContext,
   entry: BackendEntry,
 ): BackendFacts | undefined {
-  const probe = entry.problem ? { results: [], notReady: [] } : probeReconciler.lastProbe(entry.id);
+  const probe = entry.problem ? { results: [], notReady: [], stuck: [] } : probeReconciler.lastProbe(entry.id);
   if (!probe) return undefined;
-  const { results, notReady = [] } = probe;
+  const { results, notReady = [], stuck } = probe;
   const gateLabels = new Map<string, boolean>();
   for (const { name } of [...results, ...notReady]) {
     const pod = entry.service && caches.gatePods.get(`${namespaceOf(entry.service.id)}/${name}`);
@@ -132,5 +132,13 @@ function backendFacts(
     if (!delivery) return undefined;
     deliveries.push(delivery);
   }
-  return { compiled: entry, results, notReady, gateLabels, deliveries, gateWrite: gateReconciler.lastWrite(entry.id) };
+  return {
+    compiled: entry,
+    results,
+    notReady,
+    stuck,
+    gateLabels,
+    deliveries,
+    gateWrite: gateReconciler.lastWrite(entry.id),
+  };
 }

@@ -151,7 +151,7 @@ export class Attempts {
   }
 
   #mayTry(endpoint: ModelEndpoint): boolean {
-    const tries = this.#tried.filter((entry) => entry.endpoint === endpoint);
+    const tries = this.#tried.filter((entry) => entry.endpoint === endpoint && !entry.details?.withdrawn);
     if (!this.request) return tries.length === 0;
     const { balanced } = endpoint.server;
     // A server that checks the pin itself reports drift in its reply, so retry as often as after a failed check.
@@ -164,7 +164,7 @@ export class Attempts {
     if (tries.every(({ details }) => details?.wrongRunner)) return tries.length < WRONG_RUNNER_TRIES;
     if (tries.at(-1)?.details?.runsAgain) return true;
     // Its backoff puts it last, so this second try happens only when no other is up.
-    return tries.length < (tries[0]?.details?.dropped ? 2 : 1);
+    return tries.length < (tries[0]?.details?.dropped || tries[0]?.details?.frozen ? 2 : 1);
   }
 
   #whyNotTried(target: RouteTarget): AttemptFailure[] {

@@ -13,6 +13,7 @@ import type { Answer, Emit, Lease } from './lease.ts';
 import type { Verifier } from './pinned-connection.ts';
 import { receive } from './receive.ts';
 import { SharedRunner } from './shared-runner.ts';
+import { watchRunner } from './watch-runner.ts';
 
 /** A lease on a model server itself, whose pin this process has checked. */
 export class ServerLease implements Lease {
@@ -49,7 +50,7 @@ export class ServerLease implements Lease {
 
     const unwatch = state.stalls.watch(session.transport, endpoint.server, backend.stallTimeoutMs);
     try {
-      const answer = await this.#send(plan, emit);
+      const answer = await watchRunner(this.attempt, request, plan, () => this.#send(plan, emit));
       span?.finished(answer.ending, check);
       return answer;
     } catch (error) {

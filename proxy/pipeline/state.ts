@@ -6,6 +6,8 @@ import type { Limits } from '../limits.ts';
 import { Conversations } from '../routing/affinity.ts';
 import { RouteTable } from '../routing/route-table.ts';
 import { StallDetector } from '../routing/stall-detector.ts';
+import type { RunnerTimes } from '../runners/times.ts';
+import { RunnerWatches } from '../runners/watches.ts';
 import { Metrics } from '../telemetry/metrics.ts';
 import type { Tracer } from '../telemetry/tracing/tracer.ts';
 import type { Backends } from './lease.ts';
@@ -19,6 +21,7 @@ export interface SharedOptions {
   tracer?: Tracer | undefined;
   /** The backend that goes first where a request prefers none. */
   prefer?: string | undefined;
+  runnerTimes?: Partial<RunnerTimes> | undefined;
 }
 
 interface Abortable {
@@ -40,6 +43,7 @@ export class SharedState<Context> {
   readonly launches = new Launches();
   readonly conversations = new Conversations();
   readonly stalls = new StallDetector();
+  readonly runners: RunnerWatches;
   readonly quarantine = new Quarantine();
   /** Not a Set, whose discarded tables would keep each request alive until a full garbage collection. */
   readonly #running: Abortable[] = [];
@@ -47,7 +51,11 @@ export class SharedState<Context> {
   #table: RouteTable | undefined;
   #onIdle: (() => void) | undefined;
 
-  constructor(program: string, backends: Backends<Context>, { limits, log, tracer, prefer }: SharedOptions) {
+  constructor(
+    program: string,
+    backends: Backends<Context>,
+    { limits, log, tracer, prefer, runnerTimes }: SharedOptions,
+  ) {
     this.program = program;
     this.backends = backends;
     this.limits = limits;
@@ -55,6 +63,7 @@ export class SharedState<Context> {
     this.tracer = tracer;
     this.prefer = prefer;
     this.memory = new MemoryBudget(limits.heldBytes, program);
+    this.runners = new RunnerWatches(log, this.closed, runnerTimes);
   }
 
   get revision(): string | undefined {

@@ -11,6 +11,7 @@ interface Observed {
   metrics: Metrics;
   backends: { waiting: number; endpointsOf(target: RouteTarget): readonly Endpoint[] };
   memory: { held: number; limit: number };
+  runners: { recoveries: { metrics(): string } };
 }
 
 /** The text of /metrics. It walks the current table, so whatever has left the table has left the page. */
@@ -20,6 +21,7 @@ export function metricsPage(state: Observed): string {
     ...ofRequests(routes, state.metrics),
     ...ofAttempts(routes),
     ...ofCapacity(routes, state),
+    state.runners.recoveries.metrics(),
     ...ofTable(state),
     logMetrics(),
   ].join('');

@@ -104,8 +104,6 @@ describe.each(EXACT_VERSIONS)('on two Ollama %s servers', (version) => {
 
     // Ollama logs a call when it ends, and the abandoned one had minutes to go.
     await waitFor('Ollama to end the call', () => calls() > before);
-    // Ollama itself now and then loses the slot of an abandoned stream (docs/reference/ollama.md).
-    if (stream) await first.restart();
     expect(await proxy.generate(short)).toMatchObject({ status: 200, backend: 'first' });
     expect(proxy.logs.map(({ outcome }) => outcome)).toEqual(['ok', 'client_gone', 'ok']);
   });

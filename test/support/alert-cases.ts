@@ -15,6 +15,7 @@ const gateProblem = (reason) => `modelpin_operator_gate_problem{${OPERATOR},back
 const QUEUED = `modelpin_gate_queue_seconds_total{${GATE},caller="key/laptop"}`;
 const CONVERGED = `modelpin_gate_delivery_converged{${GATE},model="qwen:latest",resource="ai/qwen"}`;
 const UNDELIVERED = `modelpin_gate_delivery_failures_total{${GATE},reason="DiskFull"}`;
+const STUCK = `modelpin_runners_stuck{${GATE}}`;
 const MISMATCHES = `modelpin_pin_mismatches_total{${APP},${LEG}}`;
 const RELOADED = `modelpin_table_last_reload_successful{${APP}}`;
 const SYNCED = `modelpin_operator_caches_synced{${OPERATOR}}`;
@@ -74,6 +75,8 @@ export const ALERT_CASES = [
     },
   ],
   ['a wrong key is tried for a minute', [], { [gated('anonymous', 'unauthorized')]: changing(10, 0, 9) }],
+  ['a runner is stuck for a minute', [], { [STUCK]: (minute) => Number(minute === 10) }],
+  ['a runner stays stuck', ['ModelpinRunnerStuck'], { [STUCK]: changing(10, 0, 1) }],
   ['a burst is queued', [], { [QUEUED]: changing(10, 0, 9000) }],
   ['a long download fails once', [], { [CONVERGED]: always(0), [UNDELIVERED]: changing(5, 0, 1) }],
   ['a preload keeps failing', [], { [CONVERGED]: always(1), [UNDELIVERED]: perMinute(1) }],

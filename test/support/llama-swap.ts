@@ -5,6 +5,7 @@ import { createServer, request } from 'node:http';
 import { pipeline } from 'node:stream/promises';
 import { onTestFinished } from 'vitest';
 import { stringify } from 'yaml';
+import { freezeChildren } from '../../scripts/lab/children.ts';
 import { createLlamaServer, LAB_FLAGS } from '../../scripts/lab/llama-server.ts';
 import { freePort } from '../../scripts/lab/ports.ts';
 import { withoutVariables } from '../../scripts/lab/process.ts';
@@ -68,6 +69,7 @@ export async function createLlamaSwap({ models, files, port, beforeListed }: Lla
   );
 
   let end: (() => Promise<void>) | undefined;
+  const started = { freeze() {} };
   const kill = async () => {
     await end?.();
     end = undefined;
@@ -75,18 +77,19 @@ export async function createLlamaSwap({ models, files, port, beforeListed }: Lla
   const restart = async () => {
     await kill();
     end = await (process.env.LLAMA_SWAP && !beforeListed
-      ? runReal(entries, home)
-      : runScripted(entries, home, beforeListed));
+      ? runReal(entries, home, started)
+      : runScripted(entries, home, beforeListed, started));
   };
   const stop = () => kill().then(home.stop);
   onTestFinished(stop);
   const { address, url, dir, path } = home;
-  return { address, url, port: home.port, dir, path, fileOf, start: restart, restart, kill, stop };
+  const freezeChild = () => started.freeze();
+  return { address, url, port: home.port, dir, path, fileOf, start: restart, restart, kill, stop, freezeChild };
 }
 
 const quoted = (word: string) => (/^[\w./:=,-]+$/.test(word) ? word : `"${word.replace(/["\\]/g, '\\$&')}"`);
 
-async function runReal(entries, { dir, path, port, url }) {
+async function runReal(entries, { dir, path, port, url }, started) {
   const models = entries.map(({ name, words: _, env = {}, ...settings }) => [
     name,
     { ...settings, env: Object.entries(env).map((pair) => pair.join('=')) },
@@ -95,12 +98,15 @@ async function runReal(entries, { dir, path, port, url }) {
   const args = ['-config', path('llama-swap.yaml'), '-listen', `127.0.0.1:${port}`];
   const env = { ...withoutVariables('LLAMA_'), HOME: dir };
   const isReady = async () => (await fetch(`${url}/health`)).ok;
+  const server = await startServer(process.env.LLAMA_SWAP, args, { cwd: dir, env, isReady });
+  started.freeze = () => freezeChildren(server.pid);
   // Each child has a process group of its own, which SIGKILL would leave running.
-  return (await startServer(process.env.LLAMA_SWAP, args, { cwd: dir, env, isReady })).stop;
+  return server.stop;
 }
 
-async function runScripted(entries, { dir, port, url }, beforeListed) {
+async function runScripted(entries, { dir, port, url }, beforeListed, started) {
   const swapper = createSwapper(dir, beforeListed);
+  started.freeze = swapper.freeze;
   const named = (name) => entries.find((entry) => entry.name === name || entry.aliases?.includes(name));
   const fixed = {
     '/health': () => 'OK',
@@ -114,6 +120,12 @@ async function runScripted(entries, { dir, port, url }, beforeListed) {
   const server = createServer(async (call, response) => {
     const { pathname, search, searchParams } = new URL(call.url, url);
     if (fixed[pathname]) return send(response, 200, await fixed[pathname]());
+    if (call.method === 'POST' && pathname.startsWith('/api/models/unload/')) {
+      const entry = named(decodeURIComponent(pathname.slice('/api/models/unload/'.length)));
+      if (!entry) return refuse(response, 404, 'model not found');
+      if (swapper.running()[0]?.model === entry.name) await swapper.unload();
+      return send(response, 200, 'OK');
+    }
     if (pathname === '/props') {
       const name = searchParams.get('model');
       if (named(name)) return relay(swapper, named(name), call.url, call, response);
@@ -170,6 +182,7 @@ function createSwapper(dir: string, beforeListed: LlamaSwapOptions['beforeListed
 
   return {
     unload,
+    freeze: () => current?.child.signal('SIGSTOP'),
     close: () => turns.then(unload),
     running: () =>
       [current]

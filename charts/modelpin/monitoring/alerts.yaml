@@ -121,6 +121,16 @@ groups:
             {{ $value }} replicas of {{ $labels.namespace }}/{{ $labels.gate }} keep failing to get the digest of
             {{ $labels.resource }}. `modelpin status` gives each one's last error.
 
+      - alert: ModelpinRunnerStuck
+        expr: max by (namespace, pod) (modelpin_runners_stuck) > 0
+        for: 2m
+        labels: { severity: critical }
+        annotations:
+          summary: A faulty runner could not be replaced.
+          description: >-
+            {{ $labels.namespace }}/{{ $labels.pod }} found a runner that is frozen or has lost its slots, and the
+            server does not unload it. That pod's log names the model. Restart the server.
+
       # A caller that waits and gets no answer at all divides by zero, which is over any bound.
       - alert: ModelpinCallerWaiting
         expr: |

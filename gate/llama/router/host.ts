@@ -15,6 +15,7 @@ import { DELIVERY_TIMES } from '../../delivery/options.ts';
 import type { Work } from '../../queue/next.ts';
 import type { Accepted, ServerParts } from '../../server.ts';
 import { isRefused, readProps, versionOf } from '../api.ts';
+import type { Child } from '../frozen.ts';
 import type { Hold, Host } from '../host.ts';
 import type { Instance } from '../instance.ts';
 import { Locks } from '../locks.ts';
@@ -135,6 +136,11 @@ export class RouterHost implements Host {
 
   running({ model }: Target): Instance | undefined {
     return this.#around.loader.instanceOf(canonicalName(model));
+  }
+
+  async children({ model }: Target): Promise<Child[]> {
+    await this.version();
+    return this.#around.loader.children(canonicalName(model));
   }
 
   reports(): PinReport[] {

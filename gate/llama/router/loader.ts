@@ -6,6 +6,7 @@ import { Turns } from '../../../core/util/turns.ts';
 import { DeliveryError } from '../../../delivery/error.ts';
 import { readProps, StatusError } from '../api.ts';
 import type { FactCache } from '../fact-cache.ts';
+import { type Child, repliesWithin } from '../frozen.ts';
 import type { Hold } from '../host.ts';
 import { confirmSame, modelOf } from '../host.ts';
 import { Instance, identityOf } from '../instance.ts';
@@ -62,6 +63,22 @@ export class Loader {
 
   instanceOf(model: string): Instance | undefined {
     return [...this.#loaded.values()].findLast(({ preset }) => preset.model === model)?.instance;
+  }
+
+  children(model: string): Child[] {
+    const own = [...this.#loaded.values()].filter(({ preset }) => preset.model === model);
+    return own.map((loaded) => {
+      const [{ name }, { address }] = [loaded.preset, loaded.instance];
+      return {
+        name,
+        answersWithin: (ms) => repliesWithin(this.#options.client.connect(), address.path('/props'), ms),
+        unload: () => {
+          this.#drop(loaded);
+          // A request may have had it replaced first.
+          return this.#turns.run(async () => (this.#loaded.has(name) ? undefined : this.#api.unload(name)));
+        },
+      };
+    });
   }
 
   /** The digests of this model's versions that requests are using. */

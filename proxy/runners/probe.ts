@@ -1,0 +1,88 @@
+// The questions that show whether an Ollama runner is alive and has a free slot. None of them runs the model.
+import { canonicalName } from '../../core/table/model-name.ts';
+import type { Connection } from '../../core/upstream/connection.ts';
+import { expireRunner, type LoadedModel, readLoaded, readTags } from '../../core/upstream/ollama-api.ts';
+import { type ReplyLimits, readReply } from '../../core/upstream/short-reply.ts';
+import type { JsonObject } from '../../core/util/json.ts';
+import { settledWithin, startReplyTimeout } from '../../core/util/wait.ts';
+
+const UNTIMED = { timeoutMs: Number.POSITIVE_INFINITY };
+/** Infinite as a 32-bit float. Ollama takes a slot, fails to encode this for the runner, and gives the slot back. */
+const UNSENDABLE = { temperature: 1e39, num_predict: 1 };
+
+/** How to reach the runner of a call. Ollama would reload it for a question with other options. */
+export interface RunnerTerms {
+  model: string;
+  /** What the name was listed with when the call was made. */
+  digests: readonly string[];
+  embeds: boolean;
+  /** The options that a runner is loaded with. */
+  options: JsonObject;
+  /** The other fields that choose a runner. `keep_alive` is here only if it is 0: any other would cancel an unload. */
+  fields: JsonObject;
+  /** The window that the runner has to have, if that is known. */
+  window: number | undefined;
+  /** Each connection may reach another replica. */
+  balanced: boolean;
+  connect(): Connection;
+}
+
+/** One connection, so that behind a ClusterIP all its questions go to one replica. */
+export class RunnerProbe {
+  readonly #terms: RunnerTerms;
+  readonly #connection: Connection;
+
+  private constructor(terms: RunnerTerms) {
+    this.#terms = terms;
+    this.#connection = terms.connect();
+  }
+
+  static async use<T>(terms: RunnerTerms, work: (probe: RunnerProbe) => Promise<T>): Promise<T> {
+    const probe = new RunnerProbe(terms);
+    try {
+      return await work(probe);
+    } finally {
+      probe.#connection.close();
+    }
+  }
+
+  loaded(limits?: ReplyLimits): Promise<LoadedModel[]> {
+    return readLoaded(this.#connection, limits);
+  }
+
+  /** The runner's own row. It has none if another model on the same weights loaded it. */
+  rowIn(loaded: readonly LoadedModel[]): LoadedModel | undefined {
+    return loaded.find(({ digest }) => this.#terms.digests.includes(digest));
+  }
+
+  /** Whether a question could have another runner loaded: the name has moved, or the runner has another window. */
+  async wouldLoad(row: LoadedModel | undefined): Promise<boolean> {
+    const { model, digests, window } = this.#terms;
+    if (window && row?.context_length && row.context_length !== window) return true;
+    const rows = (await readTags(this.#connection)).get(canonicalName(model));
+    return !rows?.some(({ digest }) => digests.includes(digest));
+  }
+
+  /** Ollama answers a call with no prompt once the runner has passed a health check, which a busy one does at once. */
+  answersWithin(ms: number): Promise<boolean> {
+    const { embeds, options } = this.#terms;
+    return settledWithin(this.#post(embeds ? '/api/embed' : '/api/generate', { options }), ms, startReplyTimeout);
+  }
+
+  /** Resolves once Ollama has had a slot for it. It waits its turn, and leaves the prompt cache as it is. */
+  takeSlot(): Promise<unknown> {
+    const options = { ...this.#terms.options, ...UNSENDABLE };
+    return this.#post('/api/generate', { prompt: '.', raw: true, stream: false, options });
+  }
+
+  /** The runner goes once no request holds it. Returns the time by the server's clock. */
+  unload(limits: ReplyLimits): Promise<number> {
+    return expireRunner(this.#connection, this.#terms.model, limits);
+  }
+
+  #post(path: string, body: JsonObject): Promise<unknown> {
+    const { model, fields } = this.#terms;
+    const text = JSON.stringify({ model, ...fields, ...body });
+    return readReply(this.#connection, { method: 'POST', path, body: text }, UNTIMED);
+  }
+}
