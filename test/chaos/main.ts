@@ -1,4 +1,5 @@
 // `npm run chaos`. docs/reference/faults.md says what it does and checks.
+
 import { randomInt } from 'node:crypto';
 import { cpSync } from 'node:fs';
 import { availableParallelism, cpus } from 'node:os';
@@ -16,6 +17,7 @@ import { Report } from './report.ts';
 import { startFleet } from './storm/fleet.ts';
 import { takeSamples } from './storm/samples.ts';
 import { bareOllama, storm } from './storm/storm.ts';
+import { stuck } from './stuck.ts';
 
 const MAX_SEED = 2 ** 31;
 
@@ -28,7 +30,7 @@ async function faults(options) {
   await fleet.stop();
 }
 
-const PARTS = { faults, gates, llama, pressure, growth };
+const PARTS = { faults, gates, llama, stuck, pressure, growth };
 
 const {
   seed = randomInt(1, MAX_SEED),

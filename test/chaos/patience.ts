@@ -1,14 +1,17 @@
 // A frozen server and a slow one are equally silent. The first has to be left, and the second waited for.
+
 import { setTimeout as sleep } from 'node:timers/promises';
 import { DIALECT_TABLE } from '../support/dialect-table.ts';
 import { clientFor, timed } from './client.ts';
 import { seconds } from './report.ts';
 import { tableOf } from './storm/fleet.ts';
+import { SLOW_TOKENS } from './stub.ts';
 import { startStubThread } from './stub-thread.ts';
 import { startSubject } from './subject.ts';
 
 /** Past the 300 s at which Node's and undici's defaults give up. */
 const LATE_MS = 330_000;
+const TOKEN_MS = 60_000;
 
 /** Freezes the first choice before a request's check, and again while it computes the answer. */
 export async function leaveFrozen({ dist, report, frozenMs }, fleet) {
@@ -46,12 +49,13 @@ function outcomeOf({ completed, text, code, lost, hung }) {
 
 /** Sets off a request in every generating dialect. What this returns waits for them. */
 export async function beginLongWait({ dist, report }) {
-  const stub = await startStubThread({ lateMs: LATE_MS });
+  const stub = await startStubThread({ lateMs: LATE_MS, tokenMs: TOKEN_MS });
   const subject = await startSubject(dist, stub.resources);
   const client = clientFor(subject);
   const rows = DIALECT_TABLE.filter(({ embeds }) => !embeds);
   const waits = rows.map(({ send }) => timed(() => send(client, { model: 'late' }), LATE_MS + 60_000));
 
+  const slow = timed(() => client.call('/api/generate', { model: 'slow', prompt: 'hello' }), LATE_MS + 60_000);
   return async () => {
     const outcomes = (await Promise.all(waits)).map(outcomeOf);
     const failures = outcomes.filter((outcome) => outcome !== 'ok');
@@ -60,6 +64,11 @@ export async function beginLongWait({ dist, report }) {
     report.require(
       failures.length === 0,
       `waited for by ${rows.length - failures.length} of ${rows.length} kinds of call${causes}`,
+    );
+    const { lines = [] } = await slow;
+    report.require(
+      lines.length === SLOW_TOKENS + 1 && lines.at(-1).done === true,
+      `${lines.length} of ${SLOW_TOKENS + 1} lines came from one that takes ${seconds(TOKEN_MS)} for each token`,
     );
     client.close();
     await subject.stop();

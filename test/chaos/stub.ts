@@ -6,6 +6,7 @@ import { DIGEST } from '../support/sidecar.ts';
 const ENDLESS_BYTES = 128 * 2 ** 20;
 /** Holds all of a question about the template. */
 const HEAD_BYTES = 4096;
+export const SLOW_TOKENS = 4;
 export const CARD_BYTES = 6 * 2 ** 20;
 
 /** The slots of each model at a gate, and of each narrow backend at a sidecar. */
@@ -25,7 +26,7 @@ const ENDING = { response: 'ok', done: true, done_reason: 'stop', prompt_eval_co
 const DONE = line(ENDING);
 
 /** A backend for what no real Ollama can be made to do. It answers as the model's name says, or a prompt `as NAME`. */
-export async function startStub({ lateMs = 0, floods, copies = 0 } = {}) {
+export async function startStub({ lateMs = 0, tokenMs = 0, floods, copies = 0 } = {}) {
   const verboseCard = cardOf(CARD_BYTES);
 
   function pour(response, text, bytes = ENDLESS_BYTES, last = '') {
@@ -51,6 +52,11 @@ export async function startStub({ lateMs = 0, floods, copies = 0 } = {}) {
       // The strict route wants the answer to name its model.
       const timer = setTimeout(() => response.end(line({ ...ENDING, model: 'late:latest' })), lateMs);
       response.once('close', () => clearTimeout(timer));
+    },
+    slow(response) {
+      let left = SLOW_TOKENS;
+      const timer = setInterval(() => (left-- > 0 ? response.write(token('word ')) : response.end(DONE)), tokenMs);
+      response.once('close', () => clearInterval(timer));
     },
     waiting: (response) => response.write(token('word ')),
     pipelined: (response) => response.write(token('word ')),
@@ -94,7 +100,10 @@ export async function startStub({ lateMs = 0, floods, copies = 0 } = {}) {
     const [, model] = /"model":"(\w+)/.exec(head);
     // These two evict each other.
     if (model === 'left' || model === 'right') facts['/api/ps'].models = [{ name: `${model}:latest`, digest: DIGEST }];
-    answers[/"as (\w+)"/.exec(head)?.[1] ?? model](response);
+    if (model === 'slow') facts['/api/ps'].models = [{ name: 'slow:latest', digest: DIGEST }];
+    // A call with no prompt asks whether the runner is alive, which a busy one answers at once.
+    if (!/"(prompt|messages)":/.test(head) && head.length < HEAD_BYTES) return response.end(DONE);
+    return answers[/"as (\w+)"/.exec(head)?.[1] ?? model](response);
   }
 
   const servers = [];

@@ -183,6 +183,17 @@ test("where one pin's name is another pin's name on the server, both are Ready",
   ]);
 });
 
+test("a runner that a gate cannot replace shows in the backend's status, though its pod is not Ready", async () => {
+  const { gate, deliver } = await startGated('stuck', { gate: CLOSED, isReady: false });
+  const warnings = async () => (await read.backendStatus('stuck/gpu')).warnings;
+  await deliver();
+  const recovered = gate.state.runners.recoveries.failed({ model: 'tiny', fault: 'frozen' });
+  const message = 'restart the server of ollama-0: the runner of tiny is frozen, and could not be replaced';
+  await eventually(warnings).toEqual([{ reason: 'RunnerStuck', message }]);
+  recovered();
+  await eventually(warnings).toBeUndefined();
+});
+
 test('a pod that is not Ready tells its version, and its deliveries also while Ollama fails', async () => {
   const pins = [pin('starting/absent', { delivery: { manifests: [] } })];
   const options = { gate: CLOSED, spec: { runtimeVersion: '0.24.0' }, isReady: false, pins };

@@ -17,6 +17,9 @@ const UNLOAD = { timeoutMs: 60_000 };
 const LISTEN_MS = { least: 5_000, most: 30_000 };
 /** How many times as long as the last child the next may take to listen. */
 const LISTEN_FACTOR = 10;
+/** A child that is loading replies at once, so one that misses this many questions in a row is frozen. */
+const MOST_MISSES = 5;
+
 const UNLOADED = { value: 'unloaded', args: [] };
 
 const status = z.object({ value: z.string(), args: z.array(z.string()).default([]), exit_code: z.int().optional() });
@@ -52,13 +55,15 @@ export class RouterApi {
     const began = performance.now();
     let listenedAfter: number | undefined;
     let hasDied = false;
+    let misses = 0;
     // The router may miss that a child has died, and then lists it as loading for ever.
     const hasEnded = async (value: string): Promise<boolean> => {
       if (value !== 'loading' || hasDied) return true;
       const listens = await this.#listens(name);
       const elapsed = performance.now() - began;
-      hasDied = !listens && (listenedAfter !== undefined || elapsed > this.#listenMs);
-      if (listens) listenedAfter ??= elapsed;
+      misses = listens === undefined ? misses + 1 : 0;
+      hasDied = listens === false ? listenedAfter !== undefined || elapsed > this.#listenMs : misses >= MOST_MISSES;
+      if (listens !== false) listenedAfter ??= elapsed;
       return false;
     };
     const found = await this.#until(name, timeoutMs, hasEnded);
@@ -83,13 +88,13 @@ export class RouterApi {
     throw new UpstreamError('overloaded', 'llama-server did not unload a model');
   }
 
-  /** The router answers 500 for a child that it cannot reach. A child that is slow to answer is alive. */
-  #listens(name: string): Promise<boolean> {
+  /** The router answers 500 for a child that it cannot reach. Undefined if no answer came in time. */
+  #listens(name: string): Promise<boolean | undefined> {
     const request = { method: 'GET', path: childAddress(name).path('/props') } as const;
     const asking = this.#client.use((connection) => readReply(connection, request));
     return asking.then(
       ({ status }) => status !== 500,
-      () => true,
+      () => undefined,
     );
   }
 

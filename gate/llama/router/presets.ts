@@ -14,6 +14,9 @@ import { setText } from '../../../delivery/files/file-store.ts';
 const HEADING =
   '; Written by modelpin, which replaces it whenever a model is loaded. Use presetOptions to change it.\n';
 
+/** Until the router kills a child that does not exit. The gate stops only one that is idle or frozen. */
+const STOP_SECONDS = 2;
+
 export interface Preset {
   /** A reload stops a model whose preset has changed, so other settings get another name. */
   name: string;
@@ -44,6 +47,7 @@ export function presetOf({ lock, model, timeoutMs, header, folder, window: pinne
   const settings = {
     'batch-size': batch,
     'ubatch-size': batch,
+    'stop-timeout': STOP_SECONDS,
     ...options,
     model: paths('weights')[0],
     mmproj: paths('projector')[0],

@@ -3,6 +3,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { callOllama } from '../../../scripts/lab/ollama-api.ts';
 import { manifestPath, overwrite, replace, swap, weightsPath } from '../../support/store.ts';
 import { randomFor } from '../random.ts';
+import { freezeRunners } from '../storm/faults.ts';
 import { IMPOSTORS } from '../storm/fleet.ts';
 
 const PINNED = Object.keys(IMPOSTORS);
@@ -57,6 +58,7 @@ const FAULTS = {
     await sleep(random.between(0, 1000));
     await backend.gate.start();
   },
+  'frozen runners': (_fleet, { ollama }) => freezeRunners(ollama),
   'runners left with other weights': poisonRunner,
   // The gate that comes back has only its remembered hashes to go by.
   async 'runners left so while the gate was down'(fleet, backend) {

@@ -7,7 +7,7 @@ import { killServer, startServer } from '../../../scripts/lab/server.ts';
 import { gateTableText } from '../../support/gate.ts';
 
 /** The shipped bundle before a server. It keeps its port and remembered hashes when it is killed. */
-export async function startGateProcess(dist, { url, store }, resources, variables) {
+export async function startGateProcess(dist, { url, store }, resources, variables, flags = []) {
   const folder = tempDir('gate').path;
   const table = join(folder, 'table.json');
   function writeTable(next) {
@@ -22,6 +22,7 @@ export async function startGateProcess(dist, { url, store }, resources, variable
     join(dist, 'gate.js'),
     ...[`--table=${table}`, `--upstream=${url}`, `--state-dir=${folder}`, ...(store ? [`--store=${store}`] : [])],
     ...['--listen=127.0.0.1', `--port=${port}`, '--admin-listen=127.0.0.1', `--admin-port=${adminPort}`],
+    ...flags,
   ];
   let child;
   async function start() {
@@ -29,5 +30,12 @@ export async function startGateProcess(dist, { url, store }, resources, variable
     child = await startServer(process.execPath, args, { env: { ...SIDECAR_ENVIRONMENT, ...variables }, isReady });
   }
   await start();
-  return { url: `http://127.0.0.1:${port}`, port, start, writeTable, kill: () => killServer(child) };
+  return {
+    url: `http://127.0.0.1:${port}`,
+    port,
+    start,
+    writeTable,
+    output: () => child.output(),
+    kill: () => killServer(child),
+  };
 }

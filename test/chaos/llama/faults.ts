@@ -1,6 +1,6 @@
 import { hash } from 'node:crypto';
-import { readdirSync, readFileSync } from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { childrenOf } from '../../../scripts/lab/children.ts';
 import { waitFor } from '../../../scripts/lab/wait.ts';
 import { clientOf } from '../../support/sidecar.ts';
 import { overwrite, replace, swap } from '../../support/store.ts';
@@ -108,17 +108,19 @@ async function withHubDown({ hub }, work) {
   await work().finally(hub.start);
 }
 
+const signalChild =
+  (signal) =>
+  ({ server }) =>
+    waitFor('a child', () => {
+      const [child] = childrenOf(server.pid());
+      return child && process.kill(child, signal);
+    });
+
 /** The gate repairs a router's files by itself. */
 const ROUTER_FAULTS = {
   ...KILLS,
-  async 'killed children of the router'({ server }) {
-    const tasks = `/proc/${server.pid()}/task`;
-    await waitFor('a child to kill', () => {
-      const lists = readdirSync(tasks).map((task) => readFileSync(`${tasks}/${task}/children`, 'utf8'));
-      const [child] = lists.join(' ').match(/\d+/g) ?? [];
-      return child && process.kill(Number(child), 'SIGKILL');
-    });
-  },
+  'killed children of the router': signalChild('SIGKILL'),
+  'frozen children of the router': signalChild('SIGSTOP'),
   'overwritten blobs'(backend, random) {
     const { path, wrong } = blobOf(backend, random);
     overwrite(path, wrong);

@@ -1,10 +1,13 @@
 import { setTimeout as sleep } from 'node:timers/promises';
+import { childrenOf, signalEach } from '../../../scripts/lab/children.ts';
 import { waitFor } from '../../../scripts/lab/wait.ts';
 import { randomFor } from '../random.ts';
 import { IMPOSTORS, tableOf } from './fleet.ts';
 
 /** No run lasts this many turns; it bounds the loops should the traffic never end. */
 const MAX_TURNS = 2000;
+/** Long enough for a frozen runner to be found. */
+const FROZEN_MS = 20_000;
 export const UNRELATED = 'unrelated models copied and deleted';
 
 /** A copy lists every model first, and fails if another goes at that moment. */
@@ -34,6 +37,14 @@ async function copyAndDelete({ url }) {
   return (await call('DELETE', '/api/delete', { model: 'unrelated' })).ok;
 }
 
+/** Nobody asks a backend that is not in use, so a runner that has not been replaced by then is thawed. */
+export async function freezeRunners(ollama) {
+  const frozen = await waitFor('a list of runners', () => childrenOf(ollama.pid()));
+  const left = () => childrenOf(ollama.pid()).filter((pid) => frozen.includes(pid));
+  signalEach(frozen, 'SIGSTOP');
+  await waitFor('the runners to go', () => left().length === 0, FROZEN_MS).catch(() => signalEach(left(), 'SIGCONT'));
+}
+
 /** Each harms a server, and returns once that is well again. */
 export const SERVER_FAULTS = {
   async kills(backend, random) {
@@ -47,6 +58,7 @@ export const SERVER_FAULTS = {
     await sleep(random.between(500, 7000));
     ollama.thaw();
   },
+  'frozen runners': ({ ollama }) => freezeRunners(ollama),
   're-tags': ({ ollama }, random) => retag(ollama, random.between(500, 3000)),
   // Moved and moved back within one request, which a comparison of digests alone would miss.
   async 'bursts of re-tags'({ ollama }, random) {
