@@ -1,18 +1,19 @@
 // Ollama keeps a slot for good if its client goes while a token waits to be written (ollama/ollama#17131).
 import type { Socket } from 'node:net';
 import { startTimeout } from '../util/wait.ts';
+import type { ResponseReader } from './response.ts';
 
 /** After a pause this long, Ollama has nothing left to write and waits for its runner. */
-const PAUSE_MS = 3;
+const PAUSE_MS = 5;
 /** How long a stream that never pauses is read on. */
-const DRAIN_MS = 100;
+const DRAIN_MS = 250;
 const ENDING_MS = 1000;
 /** Ollama writes these only once the slot is free. On its OpenAI routes, an error becomes a chunk with no model. */
 const LAST_FRAME = /"error":|"done":true|"model":""/;
 
 /**
- * Ends a stream that nobody wants any more. It reads what Ollama has written, closes only its own side at the first
- * pause, and then reads Ollama's reply to that.
+ * Ends a stream that nobody wants any more. It closes only its own side, and reads Ollama's reply to that. A stream that
+ * a slow client has held back is first read up to a pause, since Ollama would be sure to lose that slot.
  */
 export class AbandonedStream {
   /** Resolves when the socket can be destroyed, with false if Ollama may have kept the slot. */
@@ -23,8 +24,7 @@ export class AbandonedStream {
   #status: number;
   #sawLastFrame = false;
 
-  /** `status` is 0 if the reply has not begun. */
-  constructor(socket: Socket, status: number) {
+  constructor(socket: Socket, { status, isHeldBack }: Pick<ResponseReader, 'status' | 'isHeldBack'>) {
     const { promise, resolve } = Promise.withResolvers<boolean>();
     [this.released, this.#resolve, this.#socket, this.#status] = [promise, resolve, socket, status];
     this.#timers = [
@@ -33,7 +33,7 @@ export class AbandonedStream {
       startTimeout(() => this.#finish(), DRAIN_MS + ENDING_MS),
     ];
     if (socket.destroyed) this.#finish();
-    else if (status === 0) socket.end();
+    else if (!isHeldBack) socket.end();
     socket.once('close', () => this.#finish());
   }
 

@@ -92,7 +92,7 @@ export class Connection implements HttpClient {
       destroy();
       return;
     }
-    this.#abandoned = new AbandonedStream(socket, response.status);
+    this.#abandoned = new AbandonedStream(socket, response);
     void this.#abandoned.released.then(destroy);
     this.onAbandoned(this.#abandoned.released, this.isAnswering);
     // Not within undici's parser, from which this may be called.

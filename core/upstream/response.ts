@@ -32,6 +32,11 @@ export class ResponseReader {
     return this.ended || this.#paused || this.#rest ? 0 : performance.now() - this.#heardAt;
   }
 
+  /** The server is kept from writing, as the reader is behind. */
+  get isHeldBack(): boolean {
+    return this.#paused !== undefined;
+  }
+
   async started(): Promise<this> {
     while (this.status < 200) await this.#change();
     return this;

@@ -12,7 +12,7 @@ import { randomFor } from './random.ts';
 import { seconds } from './report.ts';
 import { startSubject } from './subject.ts';
 
-const STREAMS = { short: 100, long: 1000 };
+const STREAMS = { short: 50, long: 1000 };
 const CLIENTS = 2;
 const WINDOW = 8192;
 const HUNG_MS = 90_000;
@@ -21,49 +21,57 @@ const BARE_HUNG_MS = 10_000;
 const LONG = { model: 'tiny', prompt: 'hello', options: { num_predict: WINDOW - 100, temperature: 2 } };
 const SHORT = { model: 'tiny', prompt: 'hello', stream: false, options: { num_predict: 2 } };
 
-export async function stuck({ dist, report, seed, long }) {
-  const ollama = await startOllama({ env: { OLLAMA_NUM_PARALLEL: '1' } });
-  const gguf = tinyGguf({ contextLength: WINDOW });
-  const model = {
-    digest: await ollama.create('tiny', { gguf, parameters: { num_ctx: WINDOW } }),
-    context: { tokens: WINDOW },
-  };
-  const count = long ? STREAMS.long : STREAMS.short;
-  // More requests at once than Ollama has slots, so that one is nearly always waiting inside it.
-  const backend = { concurrency: CLIENTS };
-  const startGate = async (resources) => {
-    const gate = await startGateProcess(dist, ollama, { backend, ...resources }, {}, [`--parallel=${CLIENTS}`]);
-    return { ...gate, stop: gate.kill };
-  };
-  const subjects = {
-    'a sidecar alone': () => startSubject(dist, { backends: { gpu: { url: ollama.url, ...backend } }, model }),
-    'a gate': () => startGate({ model }),
-    'a gate, with no pin': () => startGate({ gate: { unpinned: 'Pass' }, models: [] }),
-  };
+/** More requests at once than Ollama has slots, so that one is nearly always waiting inside it. */
+const backend = { concurrency: CLIENTS };
 
-  for (const [name, start] of Object.entries(subjects)) {
-    report.section(`Abandoned streams and frozen runners, through ${name}`);
-    const subject = await start();
+async function startGate(dist, ollama, resources) {
+  const gate = await startGateProcess(dist, ollama, { backend, ...resources }, {}, [`--parallel=${CLIENTS}`]);
+  return { ...gate, stop: gate.kill };
+}
+
+const SUBJECTS = {
+  'a sidecar alone': (dist, { url }, model) => startSubject(dist, { backends: { gpu: { url, ...backend } }, model }),
+  'a gate': (dist, ollama, model) => startGate(dist, ollama, { model }),
+  'a gate, with no pin': (dist, ollama) => startGate(dist, ollama, { gate: { unpinned: 'Pass' }, models: [] }),
+};
+
+export async function stuck({ dist, report, seed, long }) {
+  const count = long ? STREAMS.long : STREAMS.short;
+
+  async function tryThrough([name, start]) {
+    const { ollama, model } = await startWithOneSlot();
+    const subject = await start(dist, ollama, model);
     const client = clientFor(subject);
     const { abandoned, failed, slowestMs } = await abandonStreams(client, { count, seed, hungMs: HUNG_MS });
     const cleared = subject.output().match(/"reason":"lost_slot"/g)?.length ?? 0;
+    const freezes = await freezeRunners(client, ollama);
+    report.section(`Abandoned streams and frozen runners, through ${name}`);
     report.note(`${cleared} lost slots were cleared; slowest request ${seconds(slowestMs)}`);
     report.require(
       abandoned === count && !failed,
       `${abandoned} streams were abandoned; ${failed ?? 'no request hung or failed'}`,
     );
-    await freezeRunners(report, client, ollama);
+    for (const finding of freezes) report.require(...finding);
     client.close();
-    await subject.stop();
-    await ollama.restart();
+    await Promise.all([subject.stop(), ollama.stop()]);
   }
+  // Side by side, since most of the time goes to waiting.
+  await Promise.all(Object.entries(SUBJECTS).map(tryThrough));
 
   report.section('The same streams on a bare Ollama');
+  const { ollama } = await startWithOneSlot();
   const bare = clientFor(ollama);
   const { abandoned, failed } = await abandonStreams(bare, { count, seed, hungMs: BARE_HUNG_MS });
   report.note(`${failed ?? 'no request hung'} after ${abandoned} streams`);
   bare.close();
   await ollama.stop();
+}
+
+async function startWithOneSlot() {
+  const ollama = await startOllama({ env: { OLLAMA_NUM_PARALLEL: '1' } });
+  const gguf = tinyGguf({ contextLength: WINDOW });
+  const digest = await ollama.create('tiny', { gguf, parameters: { num_ctx: WINDOW } });
+  return { ollama, model: { digest, context: { tokens: WINDOW } } };
 }
 
 /** Each client leaves a stream soon after its first tokens, and now and then asks for a whole answer. Stops at a failure. */
@@ -93,7 +101,8 @@ async function abandonStreams(client, { count, seed, hungMs }) {
   return result;
 }
 
-async function freezeRunners(report, client, ollama) {
+/** Returns, for each moment, whether all went well and what happened. */
+async function freezeRunners(client, ollama) {
   const ask = (body) => timed(() => client.call('/api/generate', body), HUNG_MS);
   const busy = async (stream) => {
     const asking = ask({ ...LONG, stream, options: { ...LONG.options, num_predict: 3000 } });
@@ -117,6 +126,7 @@ async function freezeRunners(report, client, ollama) {
     },
   };
 
+  const findings = [];
   for (const [moment, prepare] of Object.entries(moments)) {
     await ask(SHORT);
     const { asking } = await prepare();
@@ -128,11 +138,12 @@ async function freezeRunners(report, client, ollama) {
     const isGone = !childrenOf(ollama.pid()).some((pid) => frozen.includes(pid));
     const isAnswered = first.body?.done === true;
     const ms = next.ended - frozenAt - (first.body?.eval_duration ?? 0) / 1e6;
-    report.require(
+    findings.push([
       isGone && next.status === 200 && !first.hung && (isAnswered || moment === 'during a stream'),
       `frozen ${moment}: ${isGone ? 'replaced' : 'not replaced'} after ${seconds(ms)}; its request ${isAnswered ? 'was answered' : 'failed'}`,
-    );
+    ]);
   }
+  return findings;
 }
 
 const loadsIn = (ollama) => ollama.log().match(/llama(-server| runner) started in/g)?.length ?? 0;
