@@ -7,6 +7,8 @@ import type { JsonObject } from '../../core/util/json.ts';
 import { settledWithin, startReplyTimeout } from '../../core/util/wait.ts';
 
 const UNTIMED = { timeoutMs: Number.POSITIVE_INFINITY };
+/** Ollama raises a vision model's window to this. */
+const LEAST_VISION_WINDOW = 2048;
 /** Infinite as a 32-bit float. Ollama takes a slot, fails to encode this for the runner, and gives the slot back. */
 const UNSENDABLE = { temperature: 1e39, num_predict: 1 };
 
@@ -57,8 +59,10 @@ export class RunnerProbe {
 
   /** Whether a question could have another runner loaded: the name has moved, or the runner has another window. */
   async wouldLoad(row: LoadedModel | undefined): Promise<boolean> {
-    const { model, digests, window } = this.#terms;
-    if (window && row?.context_length && row.context_length !== window) return true;
+    const { model, digests, window, options } = this.#terms;
+    const loaded = row?.context_length;
+    if (window && loaded && ![window, options.num_ctx, Math.max(window, LEAST_VISION_WINDOW)].includes(loaded))
+      return true;
     const rows = (await readTags(this.#connection)).get(canonicalName(model));
     return !rows?.some(({ digest }) => digests.includes(digest));
   }

@@ -20,7 +20,7 @@ export function frozenError(): UpstreamError {
   return new UpstreamError('stalled', "the model's runner stopped answering", { frozen: true });
 }
 
-/** What has been done about faulty runners, for the log, the metrics and a gate's readiness. */
+/** What has been done about faulty runners, for the log, the metrics and readiness. */
 export class Recoveries {
   readonly stuck = new Set<StuckRunner>();
   readonly #replaced = new Tally<RunnerFault>(['frozen', 'lost_slot']);

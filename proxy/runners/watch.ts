@@ -158,7 +158,7 @@ export class RunnerWatch {
     return isGone;
   }
 
-  /** A gate that is not ready gets no requests, so this does not depend on any. */
+  /** A pod that is not ready gets no requests, so this does not depend on any. */
   async #keepTrying(terms: RunnerTerms, fault: RunnerFault): Promise<void> {
     const { times, recoveries, closed } = this.#parts;
     const isOver = async (): Promise<boolean> => {
