@@ -80,7 +80,7 @@ export class LocalBackend implements Backends<RequestContext> {
       history,
       // Loading and unloading take effect as soon as the server has them.
       waitsForSlot: isLoad(request),
-      yieldsUntil: yieldsUntil(context, attempts),
+      yieldsUntil: callerOf(context).yieldsUntil(context, attempts.route.model.timeoutMs),
       messages:
         request.kind === 'chat' && this.#server.losesCache(this.#endpoints[0].runtime) ? request.messages : undefined,
       tokens: this.#server.limits.fits && mostTokens(request, attempts.route.model),
@@ -188,12 +188,6 @@ export class LocalBackend implements Backends<RequestContext> {
     attempt.release(error);
     if (!(error instanceof UpstreamError || error instanceof TakenBack)) throw error;
   }
-}
-
-/** A preemptible request keeps half of its timeout for running again. That of background work starts anew. */
-function yieldsUntil(context: RequestContext, { route }: Attempts): number | undefined {
-  if (context.options.background) return Number.POSITIVE_INFINITY;
-  return callerOf(context).preemptible ? context.startedAt + route.model.timeoutMs / 2 : undefined;
 }
 
 /** What is left to do when an attempt gives back its turn. */

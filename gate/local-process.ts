@@ -1,7 +1,10 @@
 // What Linux tells of a server that runs on this machine.
+
 import { readdirSync, readFileSync, readlinkSync, statSync } from 'node:fs';
 import { uptime } from 'node:os';
 import { basename } from 'node:path';
+import { isLoopback } from '../core/upstream/address-guard.ts';
+import { hostAndPort } from '../core/upstream/dialer.ts';
 
 /** The unit of times in /proc, on every architecture that runs these servers. */
 const TICK_MS = 10;
@@ -12,6 +15,11 @@ export interface LocalProcess {
   /** This and `folder` are known only for a process of the same user. */
   variables: Record<string, string> | undefined;
   folder: string | undefined;
+}
+
+export function isLocal(url: string): boolean {
+  const { host } = hostAndPort(url);
+  return host === 'localhost' || isLoopback(host);
 }
 
 export function bootedAt(): number {

@@ -46,6 +46,12 @@ export class GateCaller implements Caller, Identity, Asker {
     return mayUse(table, route, this);
   }
 
+  /** A preemptible request keeps half of its timeout for running again. That of background work starts anew. */
+  yieldsUntil({ options, startedAt }: RequestContext, timeoutMs: number): number | undefined {
+    if (options.background) return Number.POSITIVE_INFINITY;
+    return this.preemptible ? startedAt + timeoutMs / 2 : undefined;
+  }
+
   yielded(lostMs: number): void {
     this.#usage.yielded(this.label, lostMs);
   }

@@ -9,12 +9,15 @@ import { quoted } from '../../core/util/text.ts';
 import { invalid, ProxyError } from '../../proxy/errors.ts';
 import type { Handler, Middleware } from '../../proxy/listeners/http/api.ts';
 import type { Exchange } from '../../proxy/listeners/http/exchange.ts';
+import { TakenBack } from '../../proxy/pipeline/lease.ts';
 import { callerOf } from '../callers/caller.ts';
+import { History, type Turn } from '../queue/turn.ts';
 import { isConsumer, isPinned, passes } from '../resolve.ts';
 import { decide, leavesServer, type Passage, type RouteRule, RULES } from './decide.ts';
 import { checkTokenIds, guardUnpinned } from './guard-unpinned.ts';
 import type { OllamaParts } from './parts.ts';
-import { relay, upload } from './relay.ts';
+import { relay, relayPrompt, UNPINNED_TIMEOUT_MS, upload } from './relay.ts';
+import { unpinnedRunner } from './runner-terms.ts';
 import { unpinnedUse } from './runner-use.ts';
 import { TokenCount } from './token-count.ts';
 
@@ -69,35 +72,55 @@ function passNamed(
       return model;
     };
     const runner = await unpinnedUse(ollama, state.launches, tags, passage.subject, passage.runner);
-    const {
+    const { signal, options } = context;
+    const history = new History();
+    const yieldsUntil = caller.yieldsUntil(context, UNPINNED_TIMEOUT_MS);
+    // It is not sent ahead, since nothing would try it again if the runner died meanwhile.
+    const claim = {
+      caller,
+      background: options.background,
+      runner,
       signal,
-      options: { background },
-    } = context;
-    const askedAt = performance.now();
-    const turn = await context.queued(queue().turn({ caller, model: follow(), background, runner, signal, follow }));
-    const [startedAt, count] = [performance.now(), new TokenCount()];
-    context.slot = turn;
-    try {
-      if (startedAt - askedAt > AT_ONCE_MS) await check(passage);
-      await checkTokenIds(passage.body, passage.subject, ollama, signal);
-      if (!stillPasses()) return false;
-      checkConsumer(exchange);
-      follow();
-      await relay(exchange, ollama, request, count);
-      return true;
-    } finally {
-      const { promptTokens, outputTokens } = count.ending;
-      // Ollama counts the prompt only at the end of an answer.
-      const abandoned = signal.aborted || count.pieces > 0 ? Math.ceil(request.body.length / BYTES_PER_TOKEN) : 0;
-      context.spent(promptTokens ?? abandoned, outputTokens);
-      // Nothing runs such a request again, so the second crash under a suspect stops it.
-      const again = crashes.isSuspect(caller.name, model);
-      if (count.crashed) crashes.suspect(caller.name, model);
-      if (count.crashed && crashes.wasAlone(model, turn.beside))
-        crashes.charge(caller.name, model, request.body.length, again);
-      context.serverMs += performance.now() - startedAt;
-      context.slot = undefined;
-      turn.release();
+      follow,
+      history,
+      yieldsUntil,
+      waitsForSlot: true,
+    };
+    for (;;) {
+      const turn = await context.queued(queue().turn({ ...claim, model: follow() }));
+      try {
+        return await run(turn);
+      } catch (error) {
+        if (!(error instanceof TakenBack)) throw error;
+        caller.yielded(turn.lostMs ?? 0);
+      }
+    }
+
+    async function run(turn: Turn): Promise<boolean> {
+      const count = new TokenCount();
+      context.slot = turn;
+      try {
+        if (turn.startedAt - history.arrivedAt > AT_ONCE_MS) await check(passage);
+        await checkTokenIds(passage.body, passage.subject, ollama, signal);
+        if (!stillPasses()) return false;
+        checkConsumer(exchange);
+        follow();
+        await relayPrompt(exchange, ollama, request, unpinnedRunner(ollama, path, passage, tags), count);
+        return true;
+      } finally {
+        const { promptTokens, outputTokens } = count.ending;
+        // Ollama counts the prompt only at the end of an answer.
+        const abandoned = signal.aborted || count.pieces > 0 ? Math.ceil(request.body.length / BYTES_PER_TOKEN) : 0;
+        context.spent(promptTokens ?? abandoned, outputTokens);
+        // Nothing runs such a request again, so the second crash under a suspect stops it.
+        const again = crashes.isSuspect(caller.name, model);
+        if (count.crashed) crashes.suspect(caller.name, model);
+        if (count.crashed && crashes.wasAlone(model, turn.beside))
+          crashes.charge(caller.name, model, request.body.length, again);
+        context.serverMs += turn.heldMs;
+        context.slot = undefined;
+        turn.release();
+      }
     }
   }
 

@@ -1,8 +1,7 @@
 // How many requests Ollama runs at once for one model. Its API does not say.
 
-import { isLoopback } from '../../core/upstream/address-guard.ts';
 import { hostAndPort } from '../../core/upstream/dialer.ts';
-import { findProcess, type LocalProcess } from '../local-process.ts';
+import { findProcess, isLocal, type LocalProcess } from '../local-process.ts';
 
 const MAX_SLOTS = 1024;
 /** Ollama may be restarted with another setting. */
@@ -16,8 +15,8 @@ export function slotsIn({ OLLAMA_NUM_PARALLEL: value = '' }: Record<string, stri
 
 /** Gives the slots of the Ollama at `url`, if that is a process on this machine whose environment can be read. */
 export function localSlots(url: string): () => number | undefined {
-  const { host, port } = hostAndPort(url);
-  if (host !== 'localhost' && !isLoopback(host)) return () => undefined;
+  if (!isLocal(url)) return () => undefined;
+  const { port } = hostAndPort(url);
   const listens = ({ command: [, verb], variables }: LocalProcess) =>
     (verb === 'serve' || verb === 'start') &&
     variables !== undefined &&

@@ -19,6 +19,8 @@ export class Attempt {
   readonly route: Route;
   readonly connection: PinnedConnection;
   readonly span: AttemptSpan | undefined;
+  /** The server streams its answer, even if the client wants it whole. */
+  watched = false;
   readonly #attempts: Attempts;
   #head: Head | undefined;
 

@@ -152,7 +152,7 @@ export class Attempts {
   }
 
   #mayTry(endpoint: ModelEndpoint): boolean {
-    const all = this.#tried.filter((entry) => entry.endpoint === endpoint);
+    const all = this.#tried.filter((entry) => entry.endpoint === endpoint && !entry.details?.withdrawn);
     if (!this.request) return all.length === 0;
     const tries = all.filter(({ details }) => !details?.runnerGone);
     if (all.length - tries.length >= DEAD_RUNNER_TRIES) return false;
@@ -167,7 +167,7 @@ export class Attempts {
     if (tries.every(({ details }) => details?.wrongRunner)) return tries.length < WRONG_RUNNER_TRIES;
     if (tries.at(-1)?.details?.runsAgain) return true;
     // Its backoff puts it last, so this second try happens only when no other is up.
-    return tries.length < (tries[0]?.details?.dropped ? 2 : 1);
+    return tries.length < (tries[0]?.details?.dropped || tries[0]?.details?.frozen ? 2 : 1);
   }
 
   #whyNotTried(target: RouteTarget): AttemptFailure[] {

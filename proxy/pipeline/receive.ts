@@ -54,9 +54,7 @@ export async function receive(
 
   try {
     const { traceparent } = span ?? context.options;
-    const { backend } = connection;
-    // An unstreamed call is silent until it ends, which would pass for a stall.
-    const watched = backend.stallTimeoutMs !== undefined || context.slot?.needsProgress;
+    const [{ backend }, { watched }] = [connection, attempt];
     const result = await send({ request, plan, backend, traceparent, watched, meter: buffer, write });
     context.slot?.commit?.();
     attempt.answered();

@@ -14,6 +14,7 @@ import type { Verifier } from './pinned-connection.ts';
 import { Placement } from './placement/placement.ts';
 import { receive } from './receive.ts';
 import { SharedRunner } from './shared-runner.ts';
+import { watchRunner } from './watch-runner.ts';
 
 /** A lease on a model server itself, whose pin this process has checked. */
 export class ServerLease implements Lease {
@@ -50,9 +51,12 @@ export class ServerLease implements Lease {
       this.#runner = runner;
     }
 
+    // An unstreamed call is silent until it ends, which would pass for a stall.
+    this.attempt.watched =
+      backend.stallTimeoutMs !== undefined || this.#placement.isEnforced || Boolean(context.slot?.needsProgress);
     const unwatch = state.stalls.watch(session.transport, endpoint.server, backend.stallTimeoutMs, context.slot);
     try {
-      const answer = await this.#send(plan, emit);
+      const answer = await watchRunner(this.attempt, request, plan, () => this.#send(plan, emit));
       this.#placement.answered(answer.ending);
       span?.finished(answer.ending, check);
       return answer;

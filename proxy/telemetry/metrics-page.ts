@@ -12,6 +12,7 @@ interface Observed {
   metrics: Metrics;
   backends: { waiting: number; endpointsOf(target: RouteTarget): readonly Endpoint[] };
   memory: { held: number; limit: number };
+  runners: { recoveries: { metrics(): string } };
 }
 
 /** The text of /metrics. It walks the current table, so whatever has left the table has left the page. */
@@ -22,6 +23,7 @@ export function metricsPage(state: Observed): string {
     ...ofAttempts(routes),
     gpuMetrics(routes, state.backends),
     ...ofCapacity(routes, state),
+    state.runners.recoveries.metrics(),
     ...ofTable(state),
     logMetrics(),
   ].join('');

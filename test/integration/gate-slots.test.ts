@@ -154,6 +154,22 @@ describe('a request that yields', () => {
     expect([(await urgent).status, (await job).text]).toEqual([200, expect.stringContaining('"content":"item"')]);
   });
 
+  test('may have no pin', async () => {
+    const { ollama, gate, ask, at, finish } = await start({ backend: { concurrency: 1 }, gate: { unpinned: 'Pass' } });
+    ollama.listing = [ollama.listing, { name: 'free:latest', digest: OTHER_DIGEST }];
+    await ask('warm', undefined, { model: 'free' });
+    const work = ask('work', batch, { model: 'free' });
+    await at('work');
+    const urgent = ask('urgent');
+    await at('urgent');
+    for (const prompt of ['urgent', 'work']) await finish(prompt);
+    expect([await work, await urgent]).toMatchObject([{ lines: [{ response: 'work' }] }, { status: 200 }]);
+    expect(await scrape(gate.adminPort)).toMatchObject({
+      'modelpin_gate_yields_total{caller="key/night"}': 1,
+      'modelpin_gate_tokens_total{caller="key/night",kind="prompt"}': 5,
+    });
+  });
+
   test('is not one that has begun to stream', async () => {
     const { gate, ask, at, finish, open } = await start();
     const work = gate.open('/api/generate', { model: 'tiny', prompt: 'work' }, batch);

@@ -61,7 +61,7 @@ export class PlacementGuard {
       first = false;
       return this.#checkAnswering().then(() => call.write(outputs));
     };
-    return { ...call, write, watched: true };
+    return { ...call, write };
   }
 
   /** After a whole answer. Fails unless its runner is known to have been well placed. */

@@ -23,6 +23,10 @@ export class Placement {
     this.#guard = minimum > 0 ? new PlacementGuard(attempt, minimum) : undefined;
   }
 
+  get isEnforced(): boolean {
+    return this.#guard !== undefined;
+  }
+
   admit(plan: Plan): Promise<void> | undefined {
     return this.#guard?.admit(this.#request, plan);
   }
