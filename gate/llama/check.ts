@@ -6,7 +6,7 @@ import type { Verified } from '../../proxy/pipeline/pinned-connection.ts';
 import type { PinCheck, Session } from '../../proxy/protocols/protocol.ts';
 import type { RouteTarget } from '../../proxy/routing/route-target.ts';
 import type { Accepted, Purpose } from '../server.ts';
-import { Checker } from '../server.ts';
+import { Checker, NotReady } from '../server.ts';
 import { versionOf } from './api.ts';
 import type { ChildUse, ChildWatch } from './frozen.ts';
 import type { Hold, Host } from './host.ts';
@@ -60,6 +60,8 @@ export class LlamaChecker extends Checker {
   }
 
   async #take({ transport }: LlamaSession, target: Target): Promise<Hold> {
+    const unloading = this.#children.unloading(target);
+    if (unloading) throw new NotReady(unloading);
     const use: ChildUse = { target, transport };
     const unwatch = this.#children.watch(use);
     try {

@@ -39,11 +39,17 @@ export class ChildWatch {
   #uses: ChildUse[] = [];
   /** The models that are being asked, or have just been. */
   readonly #asked = new Set<string>();
+  readonly #unloads = new Map<string, Promise<unknown>>();
 
   /** `childrenOf` fails if the parent does not answer. */
   constructor(parts: () => WatchParts, childrenOf: (target: Target) => Promise<Child[]>) {
     this.#parts = parts;
     this.#childrenOf = childrenOf;
+  }
+
+  /** While a model's frozen child is being stopped, its parent would still send requests there. */
+  unloading({ model }: Target): Promise<unknown> | undefined {
+    return this.#unloads.get(model);
   }
 
   /** Returns what ends the watch. */
@@ -88,7 +94,10 @@ export class ChildWatch {
       for (const use of this.#uses) {
         if (isOn(use)) use.transport.close(frozenError());
       }
-      const failure = await child.unload().catch((error: unknown) => error);
+      const unloading = child.unload().catch((error: unknown) => error);
+      this.#unloads.set(model, unloading);
+      const failure = await unloading;
+      this.#unloads.delete(model);
       if (!failure) recoveries.replaced(model, 'frozen');
       if (!failure || isUpstreamError(failure, 'unreachable') || (await child.answersWithin(times.answerMs))) break;
       recovered ??= recoveries.failed({ model, fault: 'frozen' });
