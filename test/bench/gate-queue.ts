@@ -7,6 +7,8 @@ import { inRounds, mean, timed } from './measure.ts';
 import { startGate } from './servers.ts';
 
 export const TINY_WINDOW = 512;
+/** As Qwen's. Ollama reads the whole vocabulary for each request. */
+export const VOCABULARY = 152_000;
 const TOKENS = 32;
 const MODELS = ['first', 'second'];
 const [BUSY, QUIET] = ['the-busy-callers-key', 'the-quiet-callers-key'];
@@ -41,19 +43,21 @@ export function keepAsking(clients, ask) {
   };
 }
 
-export async function measureQueue(rounds) {
+/** With a large `vocabulary` each request is slow, so the shares are counted for longer and the backlog is left out. */
+export async function measureQueue(rounds, vocabulary) {
   const ollama = await startOllama({ env: { OLLAMA_MAX_LOADED_MODELS: '1', OLLAMA_NUM_PARALLEL: '1' } });
   const models = [];
-  for (const [index, name] of MODELS.entries()) models.push(await tinyPin(ollama, name, tinyGguf({ seed: index + 1 })));
+  for (const [index, name] of MODELS.entries())
+    models.push(await tinyPin(ollama, name, tinyGguf({ seed: index + 1, vocabulary })));
   const gate = await startGate(ollama, { models }, [BUSY, QUIET]);
   const subjects = [
     { name: 'direct', url: ollama.url },
     { name: 'modelpin', url: gate.url },
   ];
-  await inRounds(20, subjects, ({ url }) => timed(() => generate(url, MODELS[0])));
+  await inRounds(vocabulary ? 2 : 20, subjects, ({ url }) => timed(() => generate(url, MODELS[0])));
   const results = {
-    backlog: await inRounds(rounds, subjects, behindBacklog),
-    shares: await inRounds(rounds, subjects, shareOfTime),
+    backlog: vocabulary ? undefined : await inRounds(rounds, subjects, behindBacklog),
+    shares: await inRounds(vocabulary ? 1 : rounds, subjects, (subject) => shareOfTime(subject, vocabulary ? 10 : 1)),
     swaps: {
       'in turn': await measureSwaps(rounds, subjects, (client, turn) => (client + turn) % 2),
       'at random': await measureSwaps(rounds, subjects, () => Math.round(Math.random())),
@@ -82,16 +86,16 @@ async function behindBacklog({ url }) {
 }
 
 /** By Ollama's own count of the time spent on each answer, once both callers have their requests in. */
-async function shareOfTime({ url }) {
+async function shareOfTime({ url }, slowdown) {
   const used = { [BUSY]: 0, [QUIET]: 0 };
   const asking = (key) => async () => {
     const answer = await generate(url, MODELS[0], key);
     used[key] += answer.prompt_eval_duration + answer.eval_duration;
   };
   const stops = [keepAsking(20, asking(BUSY)), keepAsking(2, asking(QUIET))];
-  await sleep(300);
+  await sleep(300 * slowdown);
   used[BUSY] = used[QUIET] = 0;
-  await sleep(1500);
+  await sleep(1500 * slowdown);
   const percent = (100 * used[BUSY]) / (used[BUSY] + used[QUIET]);
   await Promise.all(stops.map((stop) => stop()));
   return { percent };

@@ -6,7 +6,7 @@ import { tinyGguf } from '../../scripts/lab/gguf.ts';
 import { startOllama } from '../../scripts/lab/ollama.ts';
 import { run } from '../../scripts/lab/process.ts';
 import { createTrainedModel } from '../../scripts/lab/trained-model.ts';
-import { generate, keepAsking, measureQueue, post, TINY_WINDOW, tinyPin } from './gate-queue.ts';
+import { generate, keepAsking, measureQueue, post, TINY_WINDOW, tinyPin, VOCABULARY } from './gate-queue.ts';
 import { firstToken, WINDOW, words } from './inference.ts';
 import { inRounds, memoryMib, timed } from './measure.ts';
 import { startGate, startSidecar } from './servers.ts';
@@ -17,7 +17,8 @@ export async function measureGate({ rounds }) {
   return {
     ...(await measureQueue(rounds)),
     ...(await measureTrained(rounds)),
-    embedding: await measureEmbedding(rounds),
+    embedding: await measureEmbedding(20 * rounds),
+    large: { ...(await measureQueue(rounds, VOCABULARY)), embedding: await measureEmbedding(5 * rounds, VOCABULARY) },
   };
 }
 
@@ -34,15 +35,15 @@ async function withChain(ollama, models, work) {
   return results;
 }
 
-async function measureEmbedding(rounds) {
+async function measureEmbedding(times, vocabulary) {
   const ollama = await startOllama();
-  const pin = await tinyPin(ollama, 'embedder', tinyGguf({ embedding: true }));
+  const pin = await tinyPin(ollama, 'embedder', tinyGguf({ embedding: true, vocabulary }));
   for (let count = 1; count < INSTALLED; count++) await ollama.copy('embedder', `copy-${count}`);
   const embed = ({ url }) =>
     timed(() => post(url, '/api/embed', { model: 'embedder', input: words(20), options: { num_ctx: TINY_WINDOW } }));
   return withChain(ollama, [pin], async (subjects) => {
-    await inRounds(20, subjects, embed);
-    return inRounds(20 * rounds, subjects, embed);
+    await inRounds(times / 5, subjects, embed);
+    return inRounds(times, subjects, embed);
   });
 }
 

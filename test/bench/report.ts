@@ -42,7 +42,7 @@ function measures({
     rows.push([`First token, over a random choice: ${scene}`, ratio(times, 'random', 'ms')]);
   }
   if (gate) {
-    const { backlog, shares, embedding, swaps, firstToken, hashing, idleMib } = gate;
+    const { backlog, shares, embedding, swaps, firstToken, hashing, idleMib, large } = gate;
     for (const [name, where] of [
       ['modelpin', 'through the gate'],
       ['direct', 'on bare Ollama'],
@@ -56,6 +56,12 @@ function measures({
       ['An embedding among 200 models, through sidecar and gate, over a direct call', ratio(embedding, 'direct', 'ms')],
       ...Object.entries(swaps).map(([order, times]) => [
         `Two models ${order}, with room for one, over direct calls`,
+        ratio(times, 'direct', 'ms'),
+      ]),
+      ["Large vocabulary: the busier caller's share of the time, %", large.shares.modelpin.percent],
+      ['Large vocabulary: an embedding, over a direct call', ratio(large.embedding, 'direct', 'ms')],
+      ...Object.entries(large.swaps).map(([order, times]) => [
+        `Large vocabulary: two models ${order}, over direct calls`,
         ratio(times, 'direct', 'ms'),
       ]),
       ['First token through sidecar and gate, over a direct call', ratio(firstToken, 'direct', 'ms')],

@@ -8,12 +8,11 @@ import { startOllama } from '../../scripts/lab/ollama.ts';
 import { trainedGguf } from '../../scripts/lab/trained-model.ts';
 import { LLAMA_BACKEND, lockOf, pinOf } from '../support/llama.ts';
 import { inParallel } from '../support/sidecar.ts';
+import { VOCABULARY } from './gate-queue.ts';
 import { words } from './inference.ts';
 import { inRounds, median, timed } from './measure.ts';
 import { startGate } from './servers.ts';
 
-/** As Qwen's. Ollama reads the whole vocabulary for each request. */
-const VOCABULARY = 152_000;
 const WINDOW = 4096;
 const ANSWER_MS = { usual: 1000, long: 5000 };
 const [AGENTS, TURNS] = [4, 4];
