@@ -80,6 +80,7 @@ export class LocalBackend implements Backends<RequestContext> {
       history,
       // Loading and unloading take effect as soon as the server has them.
       waitsForSlot: isLoad(request),
+      callsAgain: request.kind === 'chat' && Boolean(request.mustCall),
       yieldsUntil: callerOf(context).yieldsUntil(context, attempts.route.model.timeoutMs),
       messages:
         request.kind === 'chat' && this.#server.losesCache(this.#endpoints[0].runtime) ? request.messages : undefined,
@@ -156,6 +157,7 @@ export class LocalBackend implements Backends<RequestContext> {
       signal: context.signal,
       background,
       retrying: attempts.begun,
+      mayStall: first.target.backend.stallTimeoutMs !== undefined,
       graceMs: mayWait || more.history?.yields ? undefined : graceMs,
       isBlocked,
       follow: () => {

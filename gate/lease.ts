@@ -35,8 +35,9 @@ export class LocalLease extends ServerLease {
 
   protected override startDeadline(): void {
     const { turn } = this.#blame;
-    if (turn.state === 'ahead') turn.onStart = () => super.startDeadline();
-    else super.startDeadline();
+    // One that has been taken back already never starts.
+    if (turn.state === 'running') super.startDeadline();
+    else turn.onStart = () => super.startDeadline();
   }
 
   protected override async diagnose(failure: UpstreamError, plan: Plan): Promise<UpstreamError> {

@@ -58,6 +58,11 @@ export class FairQueue {
     return this.#list.size;
   }
 
+  /** Whether one of those that wait is at the server already. */
+  get isSendingAhead(): boolean {
+    return this.#ahead !== undefined;
+  }
+
   /** By the callers' labels. */
   waitingByCaller(): [string, number][] {
     return this.#lines.all().map(({ caller, waiters }) => [caller.label, waiters.length]);

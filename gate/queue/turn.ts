@@ -27,6 +27,10 @@ export interface Claim {
   history?: History;
   /** It is never sent ahead. */
   waitsForSlot?: boolean;
+  /** It may make several calls, and one that is sent ahead would take the slot between them. */
+  callsAgain?: boolean;
+  /** Silence fails it, so none may overtake it: none is sent ahead until it has output. */
+  mayStall?: boolean;
   /** Until when it yields to a better priority. */
   yieldsUntil?: number | undefined;
   runner?: RunnerUse | undefined;
@@ -124,7 +128,8 @@ export class Turn implements InLine, Running, Slot {
 
   /** From when another request may be sent ahead while this one runs. */
   get aheadFrom(): number {
-    if (this.expectsNext || this.isIdle) return Number.POSITIVE_INFINITY;
+    const { callsAgain, mayStall } = this.claim;
+    if (this.expectsNext || this.isIdle || callsAgain || (mayStall && !this.answered)) return Number.POSITIVE_INFINITY;
     return Math.max(this.startedAt + HANDOVER_MS, this.answered ? 0 : (this.#sentAt ?? 0) + HEAD_START_MS);
   }
 

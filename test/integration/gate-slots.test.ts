@@ -6,6 +6,7 @@ import { waitFor } from '../../scripts/lab/wait.ts';
 import { startGateOn } from '../support/gate.ts';
 import { startGated } from '../support/llama.ts';
 import { scrape } from '../support/metrics.ts';
+import { stopClock } from '../support/scripted-gpu.ts';
 import { done, startScripted, token } from '../support/scripted-ollama.ts';
 import { OTHER_DIGEST, startProxy } from '../support/sidecar.ts';
 
@@ -17,7 +18,7 @@ const priorities = [
 ];
 
 /** A server that answers a prompt when the test says so. `at` has the prompts that it has now. */
-async function start(resources = {}, options = {}) {
+async function start(resources = {}, options = {}, script = {}) {
   const open = new Map();
   function answer(exchange) {
     const name = exchange.body.prompt ?? exchange.body.messages.at(-1).content;
@@ -25,7 +26,7 @@ async function start(resources = {}, options = {}) {
     open.set(name, exchange);
     exchange.response.on('close', () => open.get(name) === exchange && open.delete(name));
   }
-  const ollama = await startScripted({ answer });
+  const ollama = await startScripted({ answer, ...script });
   const keys = { chat: 'chat-key', night: 'night-key', app: 'app-key' };
   const gate = await startGateOn(ollama.url, { gate: { priorities }, ...resources }, { keys, ...options });
   await gate.generate({ prompt: 'warm' });
@@ -101,18 +102,61 @@ describe('a request that is sent ahead', () => {
   });
 
   test('is not taken for stalled while it waits, and background work has its whole timeout', async () => {
-    const models = [{ timeout: '1m' }, { model: 'short', backends: [{ name: 'gpu', model: 'tiny' }], timeout: '1s' }];
-    const { ask, at, finish, open } = await start({ backend: { stallTimeout: '1s' }, models });
+    const models = [{ timeout: '1m' }, { model: 'short', backends: [{ name: 'gpu', model: 'tiny' }], timeout: '2s' }];
+    const { ask, at, finish, open } = await start({ backend: { stallTimeout: '2s' }, models });
     const first = ask('first', batch, { stream: true });
     await at('first');
-    const sentAt = performance.now();
+    let sentAt;
     const second = ask('second', batch, { model: 'short' });
     await waitFor('both timeouts to have passed', () => {
       open.get('first').write(token('x'));
-      return open.has('second') && performance.now() - sentAt > 1800;
+      if (open.has('second')) sentAt ??= performance.now();
+      return performance.now() - sentAt > 2300;
     });
     await Promise.all([finish('first'), finish('second')]);
     expect([(await first).status, (await second).status]).toEqual([200, 200]);
+  });
+
+  const forced = {
+    model: 'tiny',
+    messages: [{ role: 'user', content: 'first' }],
+    tools: [{ type: 'function', function: { name: 'look', parameters: { type: 'object' } } }],
+    tool_choice: 'required',
+  };
+  /** On an Ollama whose slots do not wait for conversations, since that too keeps a request from being sent ahead. */
+  async function startBehind(resources, send) {
+    const lab = await start(resources, {}, { version: '0.30.0' });
+    const pass = stopClock();
+    const first = send(lab);
+    await lab.at('first');
+    const second = lab.ask('second');
+    await waitFor('the second to wait', () => lab.gate.queue.waiting === 1);
+    function isSentAhead() {
+      pass(1000);
+      lab.gate.queue.recheck();
+      return lab.gate.queue.isSendingAhead;
+    }
+    return { ...lab, isSentAhead, statuses: async () => [(await first).status, (await second).status] };
+  }
+
+  test('does not come between the calls for a forced tool call', async () => {
+    const lab = await startBehind({}, ({ gate }) => gate.call('/v1/chat/completions', forced));
+    for (const content of ['only talk', '{"name":"look","arguments":{}}']) {
+      await lab.at('first');
+      expect(lab.isSentAhead()).toBe(false);
+      await lab.finish('first', { message: { role: 'assistant', content } });
+    }
+    await lab.finish('second');
+    expect(await lab.statuses()).toEqual([200, 200]);
+  });
+
+  test('cannot overtake one that would then be taken for stalled', async () => {
+    const lab = await startBehind({ backend: { stallTimeout: '1m' } }, ({ ask }) => ask('first'));
+    expect(lab.isSentAhead()).toBe(false);
+    lab.open.get('first').write(token('a'));
+    await waitFor('the second to be sent ahead', lab.isSentAhead);
+    for (const prompt of ['first', 'second']) await lab.finish(prompt);
+    expect(await lab.statuses()).toEqual([200, 200]);
   });
 });
 
@@ -189,7 +233,14 @@ test.each([
 ])('the turns of a conversation on Ollama %s go in the order %j', async (version, order) => {
   const ollama = await startScripted({ version });
   const gate = await startGateOn(ollama.url, { backend: { concurrency: 1 } });
-  await gate.chat();
+  const next = (messages, content) => [...messages, { role: 'assistant', content: 'ok' }, { role: 'user', content }];
+  // A caller that took a second for its last turn is waited for as long as any.
+  const pass = stopClock();
+  const earlier = [{ role: 'user', content: 'earlier' }];
+  ollama.answer = ({ end }) => end(done({ prompt_eval_duration: 30e9 }));
+  await gate.chat({ messages: earlier });
+  pass(1000);
+  await gate.chat({ messages: next(earlier, 'later') });
   const others = [];
   ollama.answer = async ({ body, end }) => {
     if (body.messages[0].content === 'turn 1' && others.length === 0) {
@@ -200,14 +251,12 @@ test.each([
   };
   const messages = [{ role: 'user', content: 'turn 1' }];
   await gate.chat({ messages });
-  await gate.chat({
-    messages: [...messages, { role: 'assistant', content: 'ok' }, { role: 'user', content: 'turn 2' }],
-  });
+  await gate.chat({ messages: next(messages, 'turn 2') });
   await Promise.all(others);
   expect(
     ollama
       .prompts()
-      .slice(1)
+      .slice(2)
       .map(({ body }) => body.messages.at(-1).content),
   ).toEqual(order);
 });

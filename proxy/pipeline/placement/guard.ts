@@ -89,12 +89,13 @@ export class PlacementGuard {
     const { context, connection } = this.#attempt;
     const { server } = connection.endpoint;
     const session = server.reuse() ?? server.dial();
-    const cancel = () => session.transport.close(context.signal.reason);
-    context.signal.addEventListener('abort', cancel);
+    const signal = context.slot?.signal ?? context.signal;
+    const cancel = () => session.transport.close(signal.reason);
+    signal.addEventListener('abort', cancel);
     try {
       return candidates(await this.#find(session));
     } finally {
-      context.signal.removeEventListener('abort', cancel);
+      signal.removeEventListener('abort', cancel);
       server.keep(session);
     }
   }
