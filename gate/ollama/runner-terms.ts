@@ -26,6 +26,7 @@ export function unpinnedRunner(ollama: OllamaClient, path: string, { subject, ru
       keep_alive: AT_ONCE.test(String(native('keep_alive'))) ? 0 : undefined,
     },
     window: undefined,
+    isPlain: given === undefined && native('shift') === undefined,
     balanced: false,
     connect: ollama.connect,
   };

@@ -39,6 +39,11 @@ export class Attempt {
     return this.context.slot?.heldMs ?? performance.now() - this.connection.startedAt;
   }
 
+  /** Output tells the queue that the model is loaded, and keeps a slow call from being withdrawn again. */
+  get needsProgress(): boolean {
+    return this.#attempts.wasWithdrawn || Boolean(this.context.slot?.needsProgress);
+  }
+
   get head(): Head {
     if (!this.#head) throw new Error('it is not known yet who answers');
     return this.#head;

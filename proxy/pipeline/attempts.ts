@@ -72,6 +72,11 @@ export class Attempts {
     return this.#tried.some(({ details }) => details?.runsAgain);
   }
 
+  /** Whether a call was withdrawn, as it seemed to wait for a lost slot. */
+  get wasWithdrawn(): boolean {
+    return this.#tried.some(({ details }) => details?.withdrawn);
+  }
+
   /** Goes on by the newest table, and returns whether that is a new one. Throws if the pin has gone. */
   follow(): boolean {
     const { route } = this.#context;

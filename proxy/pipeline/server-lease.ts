@@ -53,7 +53,7 @@ export class ServerLease implements Lease {
 
     // An unstreamed call is silent until it ends, which would pass for a stall.
     this.attempt.watched =
-      backend.stallTimeoutMs !== undefined || this.#placement.isEnforced || Boolean(context.slot?.needsProgress);
+      backend.stallTimeoutMs !== undefined || this.#placement.isEnforced || this.attempt.needsProgress;
     const unwatch = state.stalls.watch(session.transport, endpoint.server, backend.stallTimeoutMs, context.slot);
     try {
       const answer = await watchRunner(this.attempt, request, plan, () => this.#send(plan, emit));

@@ -45,10 +45,17 @@ export async function findFrozen(calls: RunnerCalls, { answerMs }: RunnerTimes):
 
     const { terms, row } = first;
     if (answering && calls.answering.includes(answering)) return { terms, isCertain: true };
-    if (row && (await hasLoaded(terms, row)) && isSilent()) {
-      return { terms, isCertain: terms.window !== undefined && terms.window === row.context_length };
-    }
+    if (!row || !(await hasLoaded(terms, row))) continue;
+    if (await servesOthers(terms, row, answerMs)) return undefined;
+    if (isSilent()) return { terms, isCertain: terms.window !== undefined && terms.window === row.context_length };
   }
+}
+
+/** A question also goes unanswered while another client uses the runner with other options, most likely with none. */
+async function servesOthers(terms: RunnerTerms, row: LoadedModel, waitMs: number): Promise<boolean> {
+  if (terms.isPlain) return false;
+  const [options, fields] = [{ num_ctx: row.context_length }, { ...terms.fields, shift: undefined }];
+  return Boolean((await askRunner({ ...terms, options, fields }, waitMs, false))?.answered);
 }
 
 /** Undefined if the runner is not there to be asked. `isHeld` says that it is, whichever model it is listed as. */

@@ -24,6 +24,8 @@ export interface RunnerTerms {
   fields: JsonObject;
   /** The window that the runner has to have, if that is known. */
   window: number | undefined;
+  /** A client that sets nothing but the window would share the call's runner. */
+  isPlain: boolean;
   /** Each connection may reach another replica. */
   balanced: boolean;
   connect(): Connection;
@@ -69,8 +71,10 @@ export class RunnerProbe {
 
   /** Ollama answers a call with no prompt once the runner has passed a health check, which a busy one does at once. */
   answersWithin(ms: number): Promise<boolean> {
-    const { embeds, options } = this.#terms;
-    return settledWithin(this.#post(embeds ? '/api/embed' : '/api/generate', { options }), ms, startReplyTimeout);
+    const { embeds, options, fields } = this.#terms;
+    // With 0 this would be an unload, which Ollama answers without the runner.
+    const body = { options, keep_alive: fields.keep_alive === 0 ? '1ms' : undefined };
+    return settledWithin(this.#post(embeds ? '/api/embed' : '/api/generate', body), ms, startReplyTimeout);
   }
 
   /** Resolves once Ollama has had a slot for it. It waits its turn, and leaves the prompt cache as it is. */

@@ -52,11 +52,17 @@ export class RunnerWatch {
   }
 
   /** Runs a call, once no check or replacement is under way. `isAnswer` is false for a result that took no slot. */
-  async run<T>(call: RunnerCall, signal: Signal, work: () => Promise<T>, isAnswer: () => boolean): Promise<T> {
+  async run<T>(
+    call: RunnerCall,
+    signal: Signal,
+    work: (wasHeld: boolean) => Promise<T>,
+    isAnswer: () => boolean,
+  ): Promise<T> {
     const [{ connection }, calls] = [call, this.#calls];
     // A check that the server did not answer is best repeated now, ahead of any call.
     if (this.#suspicion && !this.#suspicion.isShared && calls.isEmpty) this.#suspicion.dueAt = 0;
     this.#checkSlotsIfDue();
+    const wasHeld = this.#holds.size > 0;
     while (this.#holds.size > 0) await this.#released(signal);
     if (this.#stuck) throw new UpstreamError('stalled', describeStuck(this.#stuck));
 
@@ -64,7 +70,7 @@ export class RunnerWatch {
     connection.onAbandoned = call.streams ? (...outcome) => this.#abandoned(call, ...outcome) : undefined;
     calls.add(call);
     try {
-      const result = await work();
+      const result = await work(wasHeld);
       if (isAnswer()) calls.answeredAt = performance.now();
       return result;
     } finally {

@@ -10,7 +10,7 @@ import { createRouter, GREEDY, lockOf, openStream, pinOf, startLlamaGate } from 
 import { createLlamaSwap } from '../support/llama-swap.ts';
 import { scrape } from '../support/metrics.ts';
 import { done, startScripted, token } from '../support/scripted-ollama.ts';
-import { clientOf, DIGEST, startProxy } from '../support/sidecar.ts';
+import { clientOf, DIGEST, OTHER_DIGEST, startProxy } from '../support/sidecar.ts';
 
 const runnerTimes = { lookMs: 20, quietMs: 100, answerMs: 400, slotMs: 100 };
 const SHORT = { options: { num_predict: 2 } };
@@ -93,6 +93,15 @@ describe('on a real Ollama with one slot', () => {
     expect((await proxy.generate(SHORT)).body).toMatchObject({ done: true, eval_count: 2 });
     expect(childrenOf(ollama.pid())).not.toContain(runner);
     expect(await replaced(proxy, 'frozen')).toBeGreaterThan(0);
+  });
+
+  test('a frozen runner ends a stream that was to have its model unloaded afterwards', async () => {
+    const model = { digest, context, allowUnload: true };
+    const proxy = await startProxy({ backends: { gpu: { url: ollama.url } }, model }, { runnerTimes });
+    const ending = lastLine(await proxy.open('/api/generate', { ...endless, keep_alive: 0 }));
+    freezeChildren(ollama.pid());
+    expect((await ending).error).toContain("the model's runner stopped answering");
+    expect((await proxy.generate(SHORT)).status).toBe(200);
   });
 
   test('a gate that cannot have a frozen runner unloaded says so, until it has gone', async () => {
@@ -204,6 +213,49 @@ describe('a slow server that works', () => {
     const { proxy, asked, sent } = await startSlow({ answer, expiry }, { answerMs: 20 });
     expect((await proxy.generate()).body.done).toBe(true);
     expect(sent()).toEqual(['hello']);
+  });
+
+  test('is waited for while it answers a client that has it loaded with other settings', async () => {
+    const answer = ({ body, end }) => (body.prompt ? asked(4).then(() => end(done())) : 'shift' in body || end(done()));
+    const { proxy, asked, sent } = await startSlow({ answer, version: '0.32.0' }, { answerMs: 500 });
+    expect((await proxy.generate()).body.done).toBe(true);
+    expect(sent()).toEqual(['hello']);
+  });
+
+  test('is asked for a stream once a call has been withdrawn for taking far longer than earlier ones', async () => {
+    const freed = Promise.withResolvers();
+    async function answer({ body, response, write, end }) {
+      if (body.prompt === '.') await freed.promise;
+      if (body.prompt !== 'slow') return end(done({ eval_count: 1e9 }));
+      if (!body.stream) return response.on('close', freed.resolve);
+      write(token('a'));
+      return asked(2).then(() => end(done()));
+    }
+    const { ollama, proxy, asked } = await startSlow({ answer }, { answerMs: 5000, roundMs: 200 });
+    await proxy.generate();
+    expect((await proxy.generate({ prompt: 'slow' })).body).toMatchObject({ response: 'a', done: true });
+    expect(ollama.prompts().findLast(({ body }) => body.prompt === 'slow').body.stream).toBe(true);
+  });
+
+  test('gets no prompt for a tag that moved while its slots were checked', async () => {
+    const checked = Promise.withResolvers();
+    function answer({ body, write, end }) {
+      if (body.prompt === 'first') return write(token('a'));
+      return checked.promise.then(() => end(done()));
+    }
+    const { ollama, proxy, sent } = await startSlow({ answer }, { quietMs: 60_000, slotMs: 60_000 });
+    const { body } = await proxy.open('/api/generate', { model: 'tiny', prompt: 'first' });
+    body.on('error', () => {}).destroy();
+    await waitFor('the question for a slot', () => sent().includes('.'));
+    const lists = () => ollama.requests.filter(({ path }) => path === '/api/tags').length;
+    const before = lists();
+    const next = proxy.generate({ prompt: 'next', stream: true });
+    await waitFor('the check of the pin', () => lists() > before);
+    // The sidecar has read the list by the time that it answers something else.
+    await scrape(proxy.adminPort);
+    ollama.listing = { ...ollama.listing, digest: OTHER_DIGEST };
+    checked.resolve();
+    expect([(await next).code, sent()]).toEqual(['pin_mismatch', ['first', '.']]);
   });
 
   test('keeps the request that waited behind an abandoned stream, however long its prompt takes', async () => {
