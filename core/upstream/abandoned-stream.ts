@@ -11,6 +11,13 @@ const ENDING_MS = 1000;
 /** Ollama writes these only once the slot is free. On its OpenAI routes, an error becomes a chunk with no model. */
 const LAST_FRAME = /"error":|"done":true|"model":""/;
 
+export interface StreamWatcher {
+  /** Whether the socket may stay open a moment longer, to be read to its end. */
+  mayLinger(): boolean;
+  /** `released` resolves with false if Ollama may have kept the slot. */
+  abandoned(released: Promise<boolean>, hadBegun: boolean): void;
+}
+
 /**
  * Ends a stream that nobody wants any more. It closes only its own side, and reads Ollama's reply to that. A stream that
  * a slow client has held back is first read up to a pause, since Ollama would be sure to lose that slot.

@@ -1,7 +1,7 @@
 import type { Socket } from 'node:net';
 import Client from 'undici/lib/dispatcher/client.js';
 import { GATE_HEADER, GATE_PROTOCOL } from '../table/gate.ts';
-import { AbandonedStream } from './abandoned-stream.ts';
+import { AbandonedStream, type StreamWatcher } from './abandoned-stream.ts';
 import type { Credential } from './credential.ts';
 import type { Dialer, ServerAddress } from './dialer.ts';
 import { UpstreamError } from './error.ts';
@@ -20,8 +20,8 @@ export class Connection implements HttpClient {
   readonly credential: Credential | undefined;
   /** A gate has replied on it. Behind a balancer of requests, others may too. */
   isGate = false;
-  /** Set while Ollama streams on it. A close then ends the stream with care, and says here whether its slot came free. */
-  onAbandoned: ((released: Promise<boolean>, hadBegun: boolean) => void) | undefined;
+  /** Set while Ollama streams on it. A close then ends the stream with care. */
+  streamWatcher: StreamWatcher | undefined;
   readonly #gateToken: ServerAddress['gateToken'];
   readonly #client: Client;
   readonly #host: string | undefined;
@@ -85,18 +85,17 @@ export class Connection implements HttpClient {
   close(reason: Error = new UpstreamError('unreachable', 'connection closed')): void {
     if (this.#closedBy) return;
     this.#closedBy = reason;
-    const [response, socket] = [this.#response, this.#socket];
+    const [response, socket, watcher] = [this.#response, this.#socket, this.streamWatcher];
     const destroy = (): void => this.#client.destroy(reason, () => {});
     response?.fail(reason);
-    if (!response || !socket || !this.onAbandoned) {
-      destroy();
-      return;
-    }
-    this.#abandoned = new AbandonedStream(socket, response);
-    void this.#abandoned.released.then(destroy);
-    this.onAbandoned(this.#abandoned.released, this.isAnswering);
-    // Not within undici's parser, from which this may be called.
-    setImmediate(() => response.resume());
+    if (response && socket && watcher?.mayLinger()) {
+      this.#abandoned = new AbandonedStream(socket, response);
+      void this.#abandoned.released.then(destroy);
+      // Not within undici's parser, from which this may be called.
+      setImmediate(() => response.resume());
+    } else destroy();
+    const hadBegun = response?.status === 200;
+    if (response) watcher?.abandoned(this.#abandoned?.released ?? Promise.resolve(!hadBegun), hadBegun);
   }
 
   /** For questions about a model. A gate that holds several versions then answers of one of these. */

@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
+import type { StreamWatcher } from '../../core/upstream/abandoned-stream.ts';
 import { UpstreamError } from '../../core/upstream/error.ts';
 import { readVersion } from '../../core/upstream/ollama-api.ts';
 import type { Signal } from '../../core/util/abort.ts';
@@ -13,10 +14,15 @@ import { unloadRunner } from './unload.ts';
 /** The share of a round after which a call that is given up unanswered is a reason to check the slots. */
 const GIVEN_UP_SHARE = 0.2;
 
+/** Reading a thousand abandoned streams at once would fill the memory. */
+const MAX_LINGERING = 16;
+
 export interface WatchParts {
   times: RunnerTimes;
   recoveries: Recoveries;
   closed: AbortSignal;
+  /** The abandoned streams that are still being read, of all runners. */
+  lingering: number;
 }
 
 /** A reason to think that the runner has lost its last slot. */
@@ -61,7 +67,7 @@ export class RunnerWatch {
     if (this.#stuck) throw new UpstreamError('stalled', describeStuck(this.#stuck));
 
     const sentAt = performance.now();
-    connection.onAbandoned = call.streams ? (...outcome) => this.#abandoned(call, ...outcome) : undefined;
+    connection.streamWatcher = call.streams ? this.#streamWatcher(call) : undefined;
     calls.add(call);
     try {
       const result = await work();
@@ -72,7 +78,7 @@ export class RunnerWatch {
       const isGivenUp =
         signal.aborted && !connection.isAnswering && waitedMs > GIVEN_UP_SHARE * this.#parts.times.roundMs;
       calls.remove(call);
-      if (!connection.busy) connection.onAbandoned = undefined;
+      if (!connection.busy) connection.streamWatcher = undefined;
       // With no call left, the check can disturb none.
       if (isGivenUp && calls.isEmpty && !this.#suspicion) this.#suspect(call.terms());
     }
@@ -92,10 +98,19 @@ export class RunnerWatch {
     if (silentMs >= quietMs && performance.now() >= this.#askAt) void this.#checkFrozen();
   }
 
+  #streamWatcher(call: RunnerCall): StreamWatcher {
+    return {
+      mayLinger: () => this.#parts.lingering < MAX_LINGERING,
+      abandoned: (released, hadBegun) => this.#abandoned(call, released, hadBegun),
+    };
+  }
+
   #abandoned(call: RunnerCall, released: Promise<boolean>, hadBegun: boolean): void {
     this.#closing += 1;
+    this.#parts.lingering += 1;
     const judged = released.then((isReleased) => {
       this.#closing -= 1;
+      this.#parts.lingering -= 1;
       if (!isReleased) this.#suspect(call.terms());
     });
     // The check has to be ahead of the next call, which could otherwise be running or waiting.

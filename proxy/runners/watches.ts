@@ -9,6 +9,7 @@ export class RunnerWatches implements WatchParts {
   readonly times: RunnerTimes;
   readonly recoveries: Recoveries;
   readonly closed: AbortSignal;
+  lingering = 0;
   readonly #watches = new Map<string, RunnerWatch>();
   #timer: NodeJS.Timeout | undefined;
 

@@ -66,9 +66,10 @@ export async function beginLongWait({ dist, report }) {
       `waited for by ${rows.length - failures.length} of ${rows.length} kinds of call${causes}`,
     );
     const { lines = [] } = await slow;
+    const tokens = lines.filter(({ response }) => response === 'word ').length;
     report.require(
-      lines.length === SLOW_TOKENS + 1 && lines.at(-1).done === true,
-      `${lines.length} of ${SLOW_TOKENS + 1} lines came from one that takes ${seconds(TOKEN_MS)} for each token`,
+      tokens === SLOW_TOKENS && lines.at(-1).done === true,
+      `${tokens} of ${SLOW_TOKENS} tokens came from one that takes ${seconds(TOKEN_MS)} for each token`,
     );
     client.close();
     await subject.stop();
