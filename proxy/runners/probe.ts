@@ -2,11 +2,10 @@
 import { canonicalName } from '../../core/table/model-name.ts';
 import type { Connection } from '../../core/upstream/connection.ts';
 import { expireRunner, type LoadedModel, readLoaded, readTags } from '../../core/upstream/ollama-api.ts';
-import { type ReplyLimits, readReply } from '../../core/upstream/short-reply.ts';
+import type { ReplyLimits } from '../../core/upstream/short-reply.ts';
 import type { JsonObject } from '../../core/util/json.ts';
 import { settledWithin, startReplyTimeout } from '../../core/util/wait.ts';
 
-const UNTIMED = { timeoutMs: Number.POSITIVE_INFINITY };
 /** Ollama raises a vision model's window to this. */
 const LEAST_VISION_WINDOW = 2048;
 /** Infinite as a 32-bit float. Ollama takes a slot, fails to encode this for the runner, and gives the slot back. */
@@ -84,9 +83,10 @@ export class RunnerProbe {
     return expireRunner(this.#connection, this.#terms.model, limits);
   }
 
+  /** That a reply begins is all that counts. Its body is left unread, so the connection can ask nothing more. */
   #post(path: string, body: JsonObject): Promise<unknown> {
     const { model, fields } = this.#terms;
     const text = JSON.stringify({ model, ...fields, ...body });
-    return readReply(this.#connection, { method: 'POST', path, body: text }, UNTIMED);
+    return this.#connection.send({ method: 'POST', path, body: text });
   }
 }
