@@ -51,8 +51,11 @@ const program = new Command('npm run bench --')
   .option('--seconds <count>', 'of each run of wrk', upTo(600), 4)
   .option('--file-mb <count>', 'the size of the file that the part "llama" delivers', upTo(100_000), 2000)
   .option('--model <file>', 'a GGUF for the part "slots", in place of the small ones', existingFile)
-  .option('--agent-words <count>', 'the length of each prompt of its agents', upTo(3000), 500)
+  .option('--agent-words <count>', 'the length of each prompt of its agents', upTo(3000), 300)
   .addOption(new Option('--server <name>', 'the one server for that part').choices(['ollama', 'llama-server']))
+  .addOption(
+    new Option('--scene <name>', 'its one measure').choices(['atOnce', 'idle', 'firstToken', 'background', 'agents']),
+  )
   .option('--no-peers', 'install and run neither Portkey nor LiteLLM')
   .option(
     '--peer <name=url>',

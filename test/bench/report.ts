@@ -71,18 +71,19 @@ function measures({
   }
   for (const [server, { atOnce, idle, firstToken, background, agents }] of Object.entries(slots ?? {})) {
     const slower = ({ behindMs, idleMs }) => behindMs / idleMs;
-    rows.push(
-      [`${server}: requests at once on 16 slots`, atOnce.modelpin.count],
-      [`${server}: idle time between queued requests, ms`, idle.modelpin.ms],
-      [`${server}: the same, bare`, idle.direct.ms],
-      [`${server}: a chat's first token behind background answers, over idle`, slower(firstToken.modelpin)],
-      [`${server}: the same, bare`, slower(firstToken.direct)],
+    const measured = [
+      ['requests at once on 16 slots', atOnce?.modelpin.count],
+      ['from one queued answer to the next, ms', idle?.modelpin.ms],
+      ['the same, bare', idle?.direct.ms],
+      ["a chat's first token behind background answers, over idle", firstToken && slower(firstToken.modelpin)],
+      ['the same, bare', firstToken && slower(firstToken.direct)],
       [
-        `${server}: background rate with a chat every ten answers`,
-        background.modelpin.aloneMs / background.modelpin.withChatsMs,
+        'background rate with a chat every ten answers',
+        background && background.modelpin.aloneMs / background.modelpin.withChatsMs,
       ],
-      [`${server}: prompt tokens evaluated for four agents, over bare`, ratio(agents, 'direct', 'tokens')],
-    );
+      ['prompt tokens evaluated for four agents, over bare', agents && ratio(agents, 'direct', 'tokens')],
+    ];
+    for (const [name, value] of measured) if (value !== undefined) rows.push([`${server}: ${name}`, value]);
   }
   if (download) {
     rows.push(

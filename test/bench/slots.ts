@@ -10,27 +10,34 @@ import { LLAMA_BACKEND, lockOf, pinOf } from '../support/llama.ts';
 import { inParallel } from '../support/sidecar.ts';
 import { VOCABULARY } from './gate-queue.ts';
 import { words } from './inference.ts';
-import { inRounds, median, timed } from './measure.ts';
+import { inRounds, mean, median, timed } from './measure.ts';
 import { startGate } from './servers.ts';
 
 const WINDOW = 4096;
-const ANSWER_MS = { usual: 1000, long: 5000 };
+const ANSWER_MS = { usual: 1000, long: 4000 };
 const [AGENTS, TURNS] = [4, 4];
 
-export async function measureSlots({ rounds, model, server: only, agentWords }) {
+export async function measureSlots({ rounds, model, server: only, scene: onlyScene, agentWords }) {
   const large = model ? readFileSync(model) : chatGguf({ vocabulary: VOCABULARY });
   // The generated model evaluates a prompt in no time.
   const trained = model ? large : readFileSync(await trainedGguf());
   const results = {};
   for (const [name, start] of Object.entries({ ollama: onOllama, 'llama-server': onLlamaServer })) {
     if (only && only !== name) continue;
-    results[name] = {
-      atOnce: await using(start(large, 16), ({ subjects }) => inRounds(1, subjects, atOnce)),
-      ...(await using(start(large, 1), (lab) => measureOneSlot(lab, rounds))),
-      agents: await using(start(trained, 1), (lab) =>
-        inRounds(1, lab.subjects, (each) => agents(each, lab, agentWords)),
-      ),
+    const scenes = {
+      atOnce: () => using(start(large, 16), ({ subjects }) => inRounds(1, subjects.slice(1), atOnce)),
+      idle: () => onOneSlot(start(large, 1), rounds, idleTime, ANSWER_MS.usual),
+      firstToken: () => onOneSlot(start(large, 1), rounds, behindBackground, ANSWER_MS.long),
+      background: () => onOneSlot(start(large, 1), 1, backgroundRate, ANSWER_MS.usual, 1),
+      agents: () =>
+        using(start(trained, 1), (lab) => inRounds(1, lab.subjects, (each) => agents(each, lab, agentWords))),
     };
+    results[name] = {};
+    for (const [scene, measure] of Object.entries(scenes)) {
+      if (onlyScene && onlyScene !== scene) continue;
+      results[name][scene] = await measure();
+      console.error(`${name}, ${scene}: ${JSON.stringify(results[name][scene])}`);
+    }
   }
   return results;
 }
@@ -103,27 +110,24 @@ async function askLlamaServer(url, { messages = HELLO, tokens, stream = false })
 
 /** The most streams that were between their first token and their last at one moment. */
 async function atOnce({ ask }) {
-  const answers = await inParallel(20, 20, () => ask({ tokens: 200, stream: true }));
+  const answers = await inParallel(20, 20, () => ask({ tokens: 80, stream: true }));
   const openAt = (moment) => answers.filter(({ firstAt, endAt }) => firstAt <= moment && moment < endAt - 100).length;
   return { count: Math.max(...answers.map(({ firstAt }) => openAt(firstAt))) };
 }
 
-async function measureOneSlot({ subjects }, rounds) {
-  const [bare, gate] = subjects;
-  const msPerToken = (await bare.ask({ tokens: 100 })).runnerMs / 100;
-  const [usual, long] = [ANSWER_MS.usual, ANSWER_MS.long].map((ms) => Math.min(3000, Math.ceil(ms / msPerToken)));
-  return {
-    idle: await inRounds(rounds, subjects, (subject) => idleTime(subject, usual)),
-    firstToken: await inRounds(rounds, subjects, (subject) => behindBackground(subject, long)),
-    background: await inRounds(Math.ceil(rounds / 2), [gate], (subject) => backgroundRate(subject, usual)),
-  };
+/** `sample` gets the number of tokens that take `answerMs`. With `from` 1, the bare server is left out. */
+function onOneSlot(starting, rounds, sample, answerMs, from = 0) {
+  return using(starting, async ({ subjects }) => {
+    const msPerToken = (await subjects[0].ask({ tokens: 50 })).runnerMs / 50;
+    const tokens = Math.min(3000, Math.ceil(answerMs / msPerToken));
+    return inRounds(rounds, subjects.slice(from), (subject) => sample(subject, tokens));
+  });
 }
 
-/** From the end of the first answer to that of the last, less the runner's own count of its time. */
+/** From the end of one stream to the first token of the next, which includes the time for that token. */
 async function idleTime({ ask }, tokens) {
-  const answers = (await inParallel(9, 3, () => ask({ tokens }))).toSorted((a, b) => a.endAt - b.endAt);
-  const busyMs = answers.slice(1).reduce((total, { runnerMs }) => total + runnerMs, 0);
-  return { ms: (answers.at(-1).endAt - answers[0].endAt - busyMs) / (answers.length - 1) };
+  const answers = (await inParallel(7, 3, () => ask({ tokens, stream: true }))).toSorted((a, b) => a.endAt - b.endAt);
+  return { ms: mean(answers.slice(1).map(({ firstAt }, before) => firstAt - answers[before].endAt)) };
 }
 
 async function behindBackground({ ask }, tokens) {
