@@ -1,13 +1,11 @@
 import type { Dialer } from '../core/upstream/dialer.ts';
 import { UpstreamError } from '../core/upstream/error.ts';
 import { invalid } from '../proxy/errors.ts';
-import type { Inference } from '../proxy/inference.ts';
-import { isLoad } from '../proxy/inference.ts';
+import { type Inference, isLoad } from '../proxy/inference.ts';
 import { Attempt } from '../proxy/pipeline/attempt.ts';
 import type { Attempts } from '../proxy/pipeline/attempts.ts';
 import type { RequestContext } from '../proxy/pipeline/context.ts';
-import type { Backends, Lease } from '../proxy/pipeline/lease.ts';
-import { TakenBack } from '../proxy/pipeline/lease.ts';
+import { type Backends, type Lease, TakenBack } from '../proxy/pipeline/lease.ts';
 import { mostTokens, promptBytes } from '../proxy/pipeline/prompt-size.ts';
 import { SharedRunner } from '../proxy/pipeline/shared-runner.ts';
 import { Endpoint } from '../proxy/routing/endpoint.ts';

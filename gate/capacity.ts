@@ -1,10 +1,10 @@
 // How many requests the gate lets its server have at once.
-import { canonicalName } from '../core/table/model-name.ts';
 
+import { slotsIn } from '../core/pod/ollama-slots.ts';
+import { canonicalName } from '../core/table/model-name.ts';
 import { DEFAULT_CONCURRENCY } from '../core/table/schema.ts';
 import type { Table } from '../core/table/table.ts';
 import type { Logger } from '../core/util/log.ts';
-import { slotsIn } from './ollama/slots.ts';
 import type { GatedServer } from './server.ts';
 
 export class Capacity {

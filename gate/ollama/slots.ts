@@ -1,17 +1,11 @@
 // How many requests Ollama runs at once for one model. Its API does not say.
 
+import { slotsIn } from '../../core/pod/ollama-slots.ts';
 import { hostAndPort } from '../../core/upstream/dialer.ts';
 import { findProcess, isLocal, type LocalProcess } from '../local-process.ts';
 
-const MAX_SLOTS = 1024;
 /** Ollama may be restarted with another setting. */
 const LOOK_AGAIN_MS = 30_000;
-
-/** Ollama reads anything but a count as 1. */
-export function slotsIn({ OLLAMA_NUM_PARALLEL: value = '' }: Record<string, string | undefined>): number {
-  const count = value.replace(/["']/g, '').trim();
-  return (/^\d+$/.test(count) && Math.min(Number(count), MAX_SLOTS)) || 1;
-}
 
 /** Gives the slots of the Ollama at `url`, if that is a process on this machine whose environment can be read. */
 export function localSlots(url: string): () => number | undefined {

@@ -1,5 +1,5 @@
 import { Connection } from '../../core/upstream/connection.ts';
-import { runtimeMatches } from '../../core/upstream/pin.ts';
+import { rowsOf, runtimeMatches } from '../../core/upstream/pin.ts';
 import { type Inference, isLoad, keepAliveMs } from '../inference.ts';
 import type { Plan } from '../protocols/protocol.ts';
 import type { RunnerCall } from '../runners/calls.ts';
@@ -24,7 +24,7 @@ export function watchRunner<T>(attempt: Attempt, request: Inference, plan: Plan,
     streams: !embeds && (request.stream || attempt.watched),
     terms: () => ({
       model,
-      digests: [listing, ...(listing.siblings ?? [])].map(({ digest }) => digest),
+      digests: rowsOf(listing).map(({ digest }) => digest),
       embeds,
       options: { num_ctx: plan.contextTokens, ...plan.runnerOptions },
       fields: { shift: embeds ? undefined : false, keep_alive: keepAliveMs(plan.keepAlive) === 0 ? 0 : undefined },

@@ -1,10 +1,9 @@
 import { ORIGIN_PATTERN } from '../../../../core/pod/allow-list.ts';
+import { slotsIn } from '../../../../core/pod/ollama-slots.ts';
 import { splitList } from '../../../../core/util/text.ts';
 import { commandLine, unquote, variable } from '../../command.ts';
 import { isOllamaImage } from '../../ollama.ts';
 import type { Container } from '../../pod.ts';
-
-const MAX_PARALLEL = 1024;
 
 /** The settings of Ollama's that the gate has to share, as it now answers in Ollama's place. */
 export function sharedSettings(container: Container) {
@@ -37,7 +36,7 @@ function slotsOf(container: Container): number | undefined {
   const isHidden = container.envFrom?.length || !isOllamaImage(container.image ?? '');
   if (commandLine(container).includes(name) || (isHidden && !variable(container, name))) return undefined;
   const count = literal(container, name);
-  return count !== undefined && /^\d*$/.test(count) ? Math.min(Number(count), MAX_PARALLEL) || 1 : undefined;
+  return count !== undefined && /^\d*$/.test(count) ? slotsIn({ [name]: count }) : undefined;
 }
 
 /** A variable as Ollama will read it: empty if `env` does not set it, and undefined if it hides the value. */
