@@ -1,4 +1,5 @@
 // The proxy beside an app: it chooses among backends, and fails over between them.
+
 import type { MeshName } from '../core/table/mesh.ts';
 import { createDialer } from '../core/upstream/dialer.ts';
 import { type Network, SYSTEM_DNS } from '../core/upstream/network.ts';
@@ -10,8 +11,9 @@ import { Listeners, type ProxyOptions, type RunningProxy } from '../proxy/listen
 import { SocketListener } from '../proxy/listeners/socket/listener.ts';
 import { SharedState } from '../proxy/pipeline/state.ts';
 import { httpApis } from '../proxy/services/apis.ts';
+import { Router } from '../router/router.ts';
+import { serverChecks } from './checks.ts';
 import { listRoutes } from './lists/routes.ts';
-import { Router } from './routing/router.ts';
 
 export interface SidecarOptions extends ProxyOptions, Partial<Omit<Network, 'dial'>> {
   /** Also serves JSON lines on this Unix socket. */
@@ -27,7 +29,7 @@ export async function startSidecar(options: SidecarOptions): Promise<RunningProx
 
   const listeners = new Listeners();
   const dial = createDialer({ listeners: listeners.addresses, socket, resolve: dns.addresses });
-  const router = new Router({ dial, dns, credentials, gateToken }, options.mesh);
+  const router = new Router({ dial, dns, credentials, gateToken }, serverChecks(options.mesh));
   const state = new SharedState('sidecar', router, options);
   if (options.table) state.load(options.table);
 

@@ -1,6 +1,6 @@
 import { expect, test } from 'vitest';
 import { UpstreamError } from '../../core/upstream/error.ts';
-import { Router } from '../../sidecar/routing/router.ts';
+import { Router } from '../../router/router.ts';
 import { routeTable } from '../../test/support/routes.ts';
 import { OTHER_DIGEST } from '../../test/support/sidecar.ts';
 import { Attempts } from './attempts.ts';

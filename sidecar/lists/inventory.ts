@@ -1,21 +1,13 @@
-// What the backends hold, for the routes that list things.
-import compare from 'semver/functions/compare.js';
-import valid from 'semver/functions/valid.js';
 import type { LoadedModel } from '../../core/upstream/ollama-api.ts';
 import { settledWithin } from '../../core/util/wait.ts';
 import type { Inventory } from '../../proxy/protocols/protocol.ts';
 import type { Endpoint } from '../../proxy/routing/endpoint.ts';
-import { ModelEndpoint } from '../../proxy/routing/model-endpoint.ts';
 import type { Route, RouteTable } from '../../proxy/routing/route-table.ts';
 import type { RouteTarget } from '../../proxy/routing/route-target.ts';
-import type { Router } from '../routing/router.ts';
+import type { Router } from '../../router/router.ts';
 
 /** How long a list waits for a server before it leaves out that server's details. */
 export const SURVEY_MS = 1000;
-
-export function endpointsOf(router: Router, targets: readonly RouteTarget[]): ModelEndpoint[] {
-  return targets.flatMap((target) => router.endpointsOf(target).map((server) => ModelEndpoint.of(target, server)));
-}
 
 /** The inventories of those of the targets' servers that answer in time. */
 export async function survey(
@@ -36,20 +28,17 @@ export async function loadedModels(router: Router, { routes }: RouteTable): Prom
   const targets = routes.flatMap((route) => route.targets);
   const inventories = await survey(router, targets);
   return routes.flatMap((route) => {
-    const running = endpointsOf(router, route.targets).flatMap(
-      ({ server, target }) => inventories.get(server)?.loaded.filter((row) => target.matches(row)) ?? [],
-    );
+    const running = router
+      .modelEndpoints(route.targets)
+      .flatMap(({ server, target }) => inventories.get(server)?.loaded.filter((row) => target.matches(row)) ?? []);
     return running.slice(0, 1).map((row): [Route, LoadedModel] => [route, row]);
   });
 }
 
-/** Clients turn features on by this number, so it has to be one that every backend reaches. */
-export async function lowestRuntime(router: Router, { routes }: RouteTable): Promise<string | undefined> {
+export async function lowestRuntime(router: Router, { routes }: RouteTable): Promise<string> {
   const targets = routes.flatMap((route) => route.targets).filter(({ backend }) => !backend.suspend);
   await survey(router, targets, (server) => server.runtime === undefined);
-  const seen = endpointsOf(router, targets).map(({ server }) => server.runtime);
-  const lowest = (versions: (string | undefined)[]) => versions.flatMap((text) => valid(text) ?? []).sort(compare)[0];
-  return lowest(seen) ?? lowest(targets.map(({ backend }) => backend.runtimeVersion));
+  return router.lowestRuntime(targets);
 }
 
 /** The digest that stands for a model in a list. Undefined if every backend is unverified. */

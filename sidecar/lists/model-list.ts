@@ -5,8 +5,8 @@ import type { ModelInfoCache } from '../../proxy/pipeline/model-info.ts';
 import { PinnedConnection, verifyListed } from '../../proxy/pipeline/pinned-connection.ts';
 import type { ModelEndpoint } from '../../proxy/routing/model-endpoint.ts';
 import type { Route, RouteTable } from '../../proxy/routing/route-table.ts';
-import type { Router } from '../routing/router.ts';
-import { endpointsOf, SURVEY_MS, shownDigest, survey } from './inventory.ts';
+import type { Router } from '../../router/router.ts';
+import { SURVEY_MS, shownDigest, survey } from './inventory.ts';
 
 interface Row {
   listing: Listing;
@@ -43,7 +43,7 @@ export function modelList(router: Router, info: ModelInfoCache) {
     const inventories = await survey(router, listing);
 
     const reads = open.map((route) => {
-      const all = endpointsOf(router, route.targets).flatMap((endpoint) => {
+      const all = router.modelEndpoints(route.targets).flatMap((endpoint) => {
         const { tags = [], runtime = '' } = inventories.get(endpoint.server) ?? {};
         const listings = [...tags.values()].flat().filter((listing) => endpoint.target.matches(listing));
         return listings.map((listing) => ({ row: { listing, runtime }, endpoint }));

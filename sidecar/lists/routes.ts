@@ -6,7 +6,7 @@ import { modelEntry } from '../../proxy/dialects/openai/models.ts';
 import type { Handler } from '../../proxy/listeners/http/api.ts';
 import type { ModelInfoCache } from '../../proxy/pipeline/model-info.ts';
 import type { Route } from '../../proxy/routing/route-table.ts';
-import type { Router } from '../routing/router.ts';
+import type { Router } from '../../router/router.ts';
 import { loadedModels, lowestRuntime, shownDigest } from './inventory.ts';
 import { modelList } from './model-list.ts';
 
@@ -37,7 +37,7 @@ export function listRoutes(router: Router, info: ModelInfoCache) {
   };
 
   const version: Handler = async ({ state: { table }, reply }) => {
-    reply.json({ version: (await lowestRuntime(router, table)) ?? '0.0.0' });
+    reply.json({ version: await lowestRuntime(router, table) });
   };
 
   const models: Handler = async ({ state: { table }, request, reply }) => {

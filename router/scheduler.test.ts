@@ -1,6 +1,6 @@
 import { afterEach, beforeEach, expect, test, vi } from 'vitest';
-import { ModelEndpoint } from '../../proxy/routing/model-endpoint.ts';
-import { idleEndpoint, routeTable } from '../../test/support/routes.ts';
+import { ModelEndpoint } from '../proxy/routing/model-endpoint.ts';
+import { idleEndpoint, routeTable } from '../test/support/routes.ts';
 import { Scheduler } from './scheduler.ts';
 
 beforeEach(() => vi.useFakeTimers());

@@ -1,33 +1,43 @@
-import { type MeshName, meshRefusal, partsRequests } from '../../core/table/mesh.ts';
-import { UpstreamError } from '../../core/upstream/error.ts';
-import type { Network } from '../../core/upstream/network.ts';
-import type { Inference } from '../../proxy/inference.ts';
-import { Attempt } from '../../proxy/pipeline/attempt.ts';
-import type { Attempts } from '../../proxy/pipeline/attempts.ts';
-import type { RequestContext } from '../../proxy/pipeline/context.ts';
-import type { Backends, Lease } from '../../proxy/pipeline/lease.ts';
-import { type Verified, type Verifier, verifyListed } from '../../proxy/pipeline/pinned-connection.ts';
-import { ServerLease } from '../../proxy/pipeline/server-lease.ts';
-import type { Endpoint } from '../../proxy/routing/endpoint.ts';
-import type { RouteTable } from '../../proxy/routing/route-table.ts';
-import type { RouteTarget } from '../../proxy/routing/route-target.ts';
-import { GateLease, verifyUnlessGate } from '../gate-client.ts';
+import compare from 'semver/functions/compare.js';
+import valid from 'semver/functions/valid.js';
+import { UpstreamError } from '../core/upstream/error.ts';
+import type { Network } from '../core/upstream/network.ts';
+import type { Inference } from '../proxy/inference.ts';
+import { Attempt } from '../proxy/pipeline/attempt.ts';
+import type { Attempts } from '../proxy/pipeline/attempts.ts';
+import type { RequestContext } from '../proxy/pipeline/context.ts';
+import type { Backends, Lease } from '../proxy/pipeline/lease.ts';
+import { type Verifier, verifyListed } from '../proxy/pipeline/pinned-connection.ts';
+import { ServerLease } from '../proxy/pipeline/server-lease.ts';
+import type { Endpoint } from '../proxy/routing/endpoint.ts';
+import { ModelEndpoint } from '../proxy/routing/model-endpoint.ts';
+import type { RouteTable } from '../proxy/routing/route-table.ts';
+import type { RouteTarget } from '../proxy/routing/route-target.ts';
+import { GateLease } from './gate-client.ts';
 import { surveyLoad } from './load-balancer.ts';
 import { type Placement, Scheduler, type SlotRequest } from './scheduler.ts';
 import { notFull } from './spillover.ts';
 import { Upstream } from './upstream.ts';
 
+/** The questions that a role asks of a server in its own way. */
+export interface RouterChecks {
+  /** Decides whether a server may get a request that began at `since`. */
+  verifier(since: number): Verifier;
+  /** Whether the model is in the server's memory. `context` is the request for which this is asked. */
+  isLoaded(endpoint: ModelEndpoint, context: RequestContext): Promise<boolean>;
+}
+
 /** Gives each request the best server that it has left to try. */
 export class Router implements Backends<RequestContext> {
   readonly #network: Network;
-  readonly #mesh: MeshName | undefined;
+  readonly #checks: RouterChecks;
   readonly #scheduler = new Scheduler();
   readonly #atGates: GateLease[] = [];
   #upstreams = new Map<string, Upstream>();
 
-  constructor(network: Network, mesh: MeshName | undefined) {
+  constructor(network: Network, checks: RouterChecks) {
     this.#network = network;
-    this.#mesh = mesh;
+    this.#checks = checks;
   }
 
   get waiting(): number {
@@ -50,6 +60,18 @@ export class Router implements Backends<RequestContext> {
     return this.#upstreams.get(target.upstreamKey)?.endpoints ?? [];
   }
 
+  /** Every known address of these targets. */
+  modelEndpoints(targets: readonly RouteTarget[]): ModelEndpoint[] {
+    return targets.flatMap((target) => this.endpointsOf(target).map((server) => ModelEndpoint.of(target, server)));
+  }
+
+  /** Clients turn features on by this number, so it has to be one that every backend reaches. */
+  lowestRuntime(targets: readonly RouteTarget[]): string {
+    const lowest = (versions: (string | undefined)[]) => versions.flatMap((text) => valid(text) ?? []).sort(compare)[0];
+    const seen = this.modelEndpoints(targets).map(({ server }) => server.runtime);
+    return lowest(seen) ?? lowest(targets.map(({ backend }) => backend.runtimeVersion)) ?? '0.0.0';
+  }
+
   refresh(targets: readonly RouteTarget[], urgent = false): Promise<unknown> | undefined {
     const lookups: Promise<void>[] = [];
     for (const { upstreamKey } of targets) {
@@ -66,7 +88,7 @@ export class Router implements Backends<RequestContext> {
       const wasGate = server.queues;
       const attempt = new Attempt(context, attempts, endpoint, slot);
       try {
-        server.queues = !(await attempt.verify(this.#verifier(attempts.startedAt)));
+        server.queues = !(await attempt.verify(this.#checks.verifier(attempts.startedAt)));
       } catch (error) {
         attempt.release(error);
         if (error instanceof UpstreamError) continue;
@@ -126,24 +148,11 @@ export class Router implements Backends<RequestContext> {
       const { route } = attempts;
       const lookups = this.refresh(attempts.targets(), urgent);
       if (lookups) await lookups;
-      const survey = surveyLoad(notFull(attempts), prefer);
+      const survey = surveyLoad(notFull(attempts), prefer, (endpoint) => this.#checks.isLoaded(endpoint, context));
       if (survey) await survey;
       const placement = await context.queued(this.#scheduler.acquire(wanted));
       if (placement) return placement;
       if (urgent && attempts.route === route) throw attempts.exhausted();
     }
-  }
-
-  #verifier(since: number): Verifier {
-    const verify = verifyUnlessGate(since);
-    const mesh = this.#mesh;
-    if (!mesh) return verify;
-    // A mesh may send the prompt to another replica than the check. A gate is safe, as it checks within the call.
-    return async (session, target): Promise<Verified | undefined> => {
-      const verified = await verify(session, target);
-      if (verified?.check.digest && partsRequests(mesh, target.backend))
-        throw new UpstreamError('drift', meshRefusal(mesh));
-      return verified;
-    };
   }
 }

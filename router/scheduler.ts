@@ -1,9 +1,9 @@
-import type { Signal } from '../../core/util/abort.ts';
-import { WaitingList } from '../../core/util/waiting-list.ts';
-import { queueDeadline, queueIsFull } from '../../proxy/errors.ts';
-import type { Slot } from '../../proxy/pipeline/lease.ts';
-import type { Endpoint } from '../../proxy/routing/endpoint.ts';
-import type { ModelEndpoint } from '../../proxy/routing/model-endpoint.ts';
+import type { Signal } from '../core/util/abort.ts';
+import { WaitingList } from '../core/util/waiting-list.ts';
+import { queueDeadline, queueIsFull } from '../proxy/errors.ts';
+import type { Slot } from '../proxy/pipeline/lease.ts';
+import type { Endpoint } from '../proxy/routing/endpoint.ts';
+import type { ModelEndpoint } from '../proxy/routing/model-endpoint.ts';
 import { type Choice, chooseEndpoint, isFull } from './load-balancer.ts';
 
 /** Requests that have lost their backend have waited their turn already. Background work goes last. */

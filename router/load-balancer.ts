@@ -1,9 +1,9 @@
-import type { Model } from '../../core/table/table.ts';
-import { type Conversation, rendezvous } from '../../proxy/routing/affinity.ts';
-import type { Endpoint } from '../../proxy/routing/endpoint.ts';
-import type { ModelEndpoint } from '../../proxy/routing/model-endpoint.ts';
-import { pick } from '../../proxy/routing/pick.ts';
-import type { RouteTarget } from '../../proxy/routing/route-target.ts';
+import type { Model } from '../core/table/table.ts';
+import { type Conversation, rendezvous } from '../proxy/routing/affinity.ts';
+import type { Endpoint } from '../proxy/routing/endpoint.ts';
+import type { ModelEndpoint } from '../proxy/routing/model-endpoint.ts';
+import { pick } from '../proxy/routing/pick.ts';
+import type { RouteTarget } from '../proxy/routing/route-target.ts';
 
 export interface Choice {
   /** The model and the endpoints that the request may still try, by the newest table. Throws if its pin has gone. */
@@ -65,6 +65,7 @@ export function chooseEndpoint({ candidates, prefer, conversation }: Choice): Mo
 export function surveyLoad(
   endpoints: readonly ModelEndpoint[],
   prefer: string | undefined,
+  isLoaded: (endpoint: ModelEndpoint) => Promise<boolean>,
 ): Promise<unknown> | undefined {
   if (endpoints.length < 2) return undefined;
   const now = performance.now();
@@ -72,8 +73,6 @@ export function surveyLoad(
   const best = Math.min(...up.map(({ target }) => target.rank(prefer)));
   const equals = up.filter(({ target }) => target.rank(prefer) === best);
   if (equals.length < 2) return undefined;
-  const surveys = equals.map(({ target, server, load }) =>
-    load.survey(async () => (await server.inventory()).loaded.some((row) => target.matches(row))),
-  );
+  const surveys = equals.map((endpoint) => endpoint.load.survey(() => isLoaded(endpoint)));
   return surveys.some(Boolean) ? Promise.all(surveys) : undefined;
 }

@@ -1,11 +1,11 @@
-import type { Address } from '../../core/table/table.ts';
-import type { ServerAddress } from '../../core/upstream/dialer.ts';
-import { accessFrom, type Dns, headlessUrls, type Network } from '../../core/upstream/network.ts';
-import { codeOf } from '../../core/util/errors.ts';
-import { settledWithin } from '../../core/util/wait.ts';
-import { PROTOCOLS } from '../../proxy/protocols/index.ts';
-import { Endpoint } from '../../proxy/routing/endpoint.ts';
-import type { RouteTarget } from '../../proxy/routing/route-target.ts';
+import type { Address } from '../core/table/table.ts';
+import type { ServerAddress } from '../core/upstream/dialer.ts';
+import { accessFrom, type Dns, headlessUrls, type Network } from '../core/upstream/network.ts';
+import { codeOf } from '../core/util/errors.ts';
+import { settledWithin } from '../core/util/wait.ts';
+import { PROTOCOLS } from '../proxy/protocols/index.ts';
+import { Endpoint } from '../proxy/routing/endpoint.ts';
+import type { RouteTarget } from '../proxy/routing/route-target.ts';
 
 const DNS_TTL_MS = 2000;
 const DNS_WAIT_MS = 2000;

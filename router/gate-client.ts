@@ -33,7 +33,7 @@ import type { Call, CallResult } from '../proxy/protocols/protocol.ts';
 import { readErrorBody } from '../proxy/protocols/reading.ts';
 import type { RouteTarget } from '../proxy/routing/route-target.ts';
 import type { Head } from '../proxy/telemetry/record.ts';
-import { waitsAt } from './routing/spillover.ts';
+import { waitsAt } from './spillover.ts';
 
 /** How each of a gate's errors is routed. Any other backs the gate off. */
 const KINDS: Partial<Record<ErrorCode, UpstreamErrorKind>> = {

@@ -1,6 +1,6 @@
 // A gate has its own queue, so a request finds it full only by asking. It then tries the others before it waits.
-import type { Attempts } from '../../proxy/pipeline/attempts.ts';
-import type { ModelEndpoint } from '../../proxy/routing/model-endpoint.ts';
+import type { Attempts } from '../proxy/pipeline/attempts.ts';
+import type { ModelEndpoint } from '../proxy/routing/model-endpoint.ts';
 
 /** The endpoints that the request has left. Full gates are among them only if nothing else is. */
 export function notFull(attempts: Attempts): ModelEndpoint[] {
