@@ -17,6 +17,7 @@ export const STATUSES = {
   client_stalled: 408,
   timeout: 504,
   busy: 429,
+  quota_exceeded: 429,
   pin_mismatch: 503,
   backend_error: 502,
   backend_unavailable: 503,
@@ -44,9 +45,12 @@ export class ProxyError extends Error {
   readonly failures: readonly AttemptFailure[];
   /** What a proxy in front of this one needs to route around it. */
   details: { overflow?: Overflow | undefined; inputOnly?: boolean; crashed?: boolean | undefined } | undefined;
+  /** Seconds until the refusal lifts, where that is known. */
+  readonly retryAfterS: number | undefined;
 
-  constructor(code: ErrorCode, message: string, failures: readonly AttemptFailure[] = []) {
+  constructor(code: ErrorCode, message: string, failures: readonly AttemptFailure[] = [], retryAfterS?: number) {
     super(message);
+    this.retryAfterS = retryAfterS;
     this.code = code;
     this.status = STATUSES[code];
     this.failures = failures;

@@ -43,7 +43,8 @@ const KINDS: Partial<Record<ErrorCode, UpstreamErrorKind>> = {
   busy: 'full',
   invalid_request: 'unsupported',
   body_too_large: 'unsupported',
-  forbidden: 'unsupported',
+  forbidden: 'denied',
+  quota_exceeded: 'denied',
   output_incomplete: 'rejected',
   output_invalid: 'rejected',
   crashes_backend: 'rejected',
@@ -55,6 +56,8 @@ const KINDS: Partial<Record<ErrorCode, UpstreamErrorKind>> = {
   backend_unavailable: 'overloaded',
   no_table: 'overloaded',
 };
+
+const seconds = z.coerce.number().int().min(1);
 
 const confirmation = z.object({
   model_digest: z.string().nullable(),
@@ -194,7 +197,8 @@ export class GateLease implements Lease {
     if (status !== 200) {
       const { error } = (await readErrorBody(response)) ?? {};
       if (!said[GATE_HEADER]) throw failure(status, path, error, request, plan);
-      throw gateError({ error, code: said['modelpin-error'] }, readErrorDetails(said[ERROR_DETAILS_HEADER]));
+      const refusal = gateError({ error, code: said['modelpin-error'] }, readErrorDetails(said[ERROR_DETAILS_HEADER]));
+      throw refusal.with({ retryAfterS: seconds.safeParse(said['retry-after']).data });
     }
     // Background work may have waited in the gate's queue for any length of time.
     context.startDeadline();

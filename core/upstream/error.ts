@@ -11,6 +11,8 @@ export type UpstreamErrorKind =
   | 'stalled'
   /** The server is off its pin. */
   | 'drift'
+  /** Its gate will not serve this caller, which says nothing of the server. `details.code` tells why. */
+  | 'denied'
   /** Its gate had no slot for the request. */
   | 'full'
   /** It answered 429 or 503. */
@@ -62,6 +64,8 @@ interface Details {
   overflow?: Overflow | undefined;
   /** A gate's own error code, which the client gets too. */
   code?: string | undefined;
+  /** The gate's Retry-After, for a refusal that lifts at a known time. */
+  retryAfterS?: number | undefined;
   cause?: unknown;
 }
 

@@ -15,6 +15,7 @@ const BALANCED_TRIES = 3;
 const WRONG_RUNNER_TRIES = 3;
 const DEAD_RUNNER_TRIES = 3;
 const REPLICA_ERRORS: readonly UpstreamErrorKind[] = ['unreachable', 'stalled', 'overloaded', 'error'];
+const DENIALS: readonly ErrorCode[] = ['quota_exceeded', 'forbidden', 'unauthorized'];
 const NO_ADDRESS = 'DNS lists no ready address';
 
 /** Why a target gave no answer. */
@@ -132,14 +133,15 @@ export class Attempts {
   }
 
   /** Adds the model's name, and what happened on each backend, to an error. */
-  explain({ code, message }: ProxyError): ProxyError {
+  explain({ code, message, retryAfterS }: ProxyError): ProxyError {
     const { model } = this.#route;
     const entries = this.#entries();
     const accounts = entries.map(({ failure: { backend, address, reason }, details }) => {
       return `${backend}${address ? ` at ${address}` : ''}: ${reason}${details?.quote ? `: ${details.quote}` : ''}`;
     });
     const failures = entries.map(({ failure }) => failure);
-    const explained = new ProxyError(code, [`${model.model}: ${message}`, ...new Set(accounts)].join('; '), failures);
+    const text = [`${model.model}: ${message}`, ...new Set(accounts)].join('; ');
+    const explained = new ProxyError(code, text, failures, retryAfterS);
     const overflow = entries.findLast(({ details }) => details?.overflow)?.details?.overflow;
     const request = code === 'context_exceeded' && this.request;
     const error = request ? explainOverflow(explained, request, model, overflow) : explained;
@@ -204,10 +206,19 @@ export class Attempts {
 function refusalOf(entries: readonly Entry[]): ProxyError {
   const counted = entries.filter(({ kind }) => kind);
   const error = refusal(counted.flatMap(({ kind }) => kind ?? []));
+  if (error.code === 'forbidden') return mildestDenial(counted, error);
   const [code, ...others] = new Set(counted.map(({ details }) => details?.code as ErrorCode | undefined));
   return code && others.length === 0 && code !== error.code
     ? new ProxyError(code, 'the backend gave no answer')
     : error;
+}
+
+/** Gates may refuse a caller for different reasons. The client hears the one that is nearest to being served. */
+function mildestDenial(entries: readonly Entry[], { message }: ProxyError): ProxyError {
+  const denials = entries.flatMap(({ kind, details }) => (kind === 'denied' && details) || []);
+  const code = DENIALS.find((each) => denials.some((denial) => denial.code === each)) ?? 'forbidden';
+  const waits = denials.flatMap(({ retryAfterS }) => retryAfterS ?? []);
+  return new ProxyError(code, message, [], waits.length > 0 ? Math.min(...waits) : undefined);
 }
 
 function skip(target: RouteTarget, reason: string, kind?: UpstreamErrorKind): Entry {

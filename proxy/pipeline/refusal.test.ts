@@ -10,6 +10,8 @@ test.each([
   [['over-budget', 'unreachable'], 'backend_unavailable'],
   [['error', 'drift', 'unreachable'], 'pin_mismatch'],
   [['drift', 'unreachable', 'full'], 'busy'],
+  [['denied', 'full'], 'busy'],
+  [['unreachable', 'denied', 'drift'], 'forbidden'],
   [['error', 'error'], 'backend_error'],
   [['error', 'overloaded'], 'backend_unavailable'],
   [['incomplete'], 'backend_unavailable'],

@@ -17,6 +17,7 @@ export function refusal(kinds: readonly UpstreamErrorKind[]): ProxyError {
   }
   // A backend that is merely full would answer, whatever ails the others.
   if (kinds.includes('full')) return new ProxyError('busy', 'no slot came free');
+  if (kinds.includes('denied')) return new ProxyError('forbidden', 'this caller was refused');
   if (kinds.includes('drift')) return new ProxyError('pin_mismatch', 'the pin did not hold');
   if (all('too-large')) {
     return new ProxyError('answer_too_large', 'the answer is too large; ask for less in one request');

@@ -99,6 +99,9 @@ export class Exchange {
     }
     reply.headers['Modelpin-Error'] = error.code;
     if (error.code === 'busy') reply.headers['Retry-After'] = '1';
+    if (error.retryAfterS !== undefined) reply.headers['Retry-After'] = String(error.retryAfterS);
+    // OpenAI's and Anthropic's SDKs would otherwise retry a 429, and may first sleep for the whole Retry-After.
+    if (error.code === 'quota_exceeded') reply.headers['X-Should-Retry'] = 'false';
     if (error.code === 'unauthorized') reply.headers['WWW-Authenticate'] = 'Bearer';
     if (this.#stream?.reportsInStream?.(error)) reply.send(this.#stream.contentType, this.#stream.error(error));
     else reply.json(errorBody(error), error.status);

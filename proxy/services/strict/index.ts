@@ -88,7 +88,8 @@ function reword(error: unknown): never {
   if (!(error instanceof ProxyError) || error.failures.length === 0) throw error;
   const code = CODES[error.code] ?? error.code;
   const accounts = error.failures.map(({ backend, reason }) => `${backend}: ${reason}`);
-  throw new ProxyError(code, [code.replaceAll('_', ' '), ...new Set(accounts)].join('; '), error.failures);
+  const message = [code.replaceAll('_', ' '), ...new Set(accounts)].join('; ');
+  throw new ProxyError(code, message, error.failures, error.retryAfterS);
 }
 
 function checkAnswer({ model, output, ending }: Answer, { check }: Head): void {
