@@ -16,9 +16,11 @@ import { SharedState } from '../proxy/pipeline/state.ts';
 import { LocalBackend } from './backend.ts';
 import { Connections } from './callers/connections.ts';
 import { Crashes } from './callers/crashes.ts';
+import { DailyUse } from './callers/daily-use.ts';
 import { identify } from './callers/identify.ts';
 import type { Keys } from './callers/keys.ts';
 import { limitCallers, MAX_CONNECTIONS } from './callers/limits.ts';
+import { Quotas } from './callers/quotas.ts';
 import { Usage } from './callers/usage.ts';
 import { Capacity } from './capacity.ts';
 import type { DeliveryOptions } from './delivery/options.ts';
@@ -40,7 +42,7 @@ export interface GateOptions extends ProxyOptions, Partial<Omit<Network, 'dial'>
   llama?: LlamaOptions | undefined;
   /** Ollama's models folder, or the folder of a router's files. */
   store?: string | undefined;
-  /** Where hashes are remembered between runs. */
+  /** Where hashes and today's use are remembered between runs. */
   stateDir?: string | undefined;
   /** Ollama's OLLAMA_NUM_PARALLEL, if the gate is told it. */
   parallel?: number | undefined;
@@ -75,7 +77,9 @@ export async function startGate(options: GateOptions): Promise<RunningProxy & { 
   };
   const server = options.llama ? new GatedLlamaServer(parts, options.llama) : gatedOllama(parts);
   const capacity = new Capacity(server, options.llama ? undefined : options.parallel, log);
-  const usage: Usage = new Usage(server.routes);
+  const daily = new DailyUse(stateDir, log);
+  const policy = () => state.loaded?.spec.gate;
+  const usage: Usage = new Usage(new Quotas(daily, policy, () => queue.recheck()), server.routes);
   const queue: FairQueue = new FairQueue({
     ...server.limits,
     slots: capacity.slots,
@@ -94,6 +98,7 @@ export async function startGate(options: GateOptions): Promise<RunningProxy & { 
   };
   const close = (): void => {
     server.close();
+    daily.close();
     drain?.close();
   };
 

@@ -50,7 +50,10 @@ export function withGateFlags(command: Command): Command {
     .option('--server-root <folder>', "where the gate finds llama-server's /, if that is in a container")
     .option('--server-dir <folder>', "llama-server's working directory, for relative paths")
     .argument('[server...]', "after --, llama-server's command line, if the gate cannot see that process")
-    .option('--state-dir <folder>', 'where to remember those hashes between runs (default: ~/.local/state/modelpin)')
+    .option(
+      '--state-dir <folder>',
+      "where to keep hashes and today's use between runs (default: ~/.local/state/modelpin)",
+    )
     .option('--parallel <count>', "Ollama's OLLAMA_NUM_PARALLEL, if the gate cannot see that process", upTo(1024))
     .option('--keys-dir <folder>', 'holds one file for each caller, named for it, with its key')
     .option('--tls-cert <file>', 'with --tls-key, the port takes HTTPS too')
@@ -77,7 +80,7 @@ export async function runGate(
     const { protocol = Object.values(table?.backends ?? {})[0]?.protocol } = flags;
     const llama = protocol === 'LlamaServer' ? llamaOptions(flags, serverArgs) : undefined;
     if (!llama) checkOllamaFlags(flags, serverArgs);
-    const { stateDir = store || llama ? defaultStateDir(store ?? '/', upstream) : undefined } = flags;
+    const { stateDir = defaultStateDir(store ?? '/', upstream) } = flags;
     const certificate = tlsCert && tlsKey ? certificateFiles(tlsCert, tlsKey) : undefined;
     const { drainDir: folder, drainDelay: delayMs, drainTimeout: timeoutMs } = flags;
     const drain = folder === undefined ? undefined : { folder, delayMs, timeoutMs };

@@ -21,6 +21,16 @@ export const DEFAULT_CALLER_PRIORITY = 100;
 
 const names = z.array(z.string());
 
+const callerLimit = z.object({
+  namespaces: names,
+  keys: names,
+  models: names.optional(),
+  maxRunning: z.int().min(1).optional(),
+  tokensPerDay: z.int().min(1).optional(),
+});
+
+export type CallerLimit = z.output<typeof callerLimit>;
+
 /** What a gate's table has beside its one backend and that backend's pins. */
 export const gatePolicy = z.object({
   callers: z.enum(GATE_CALLERS),
@@ -29,6 +39,8 @@ export const gatePolicy = z.object({
   priorities: z.array(
     z.object({ priority: z.int(), namespaces: names, keys: names, preemptible: z.boolean().optional() }),
   ),
+  /** The first match wins. Absent unless it has entries. */
+  limits: z.array(callerLimit).optional(),
   /** The backend's `concurrency` is only the default, so the gate goes by the server's slots. */
   concurrencyUnset: z.boolean().optional(),
   /** Absent unless true, as are the next two unless they have entries. */
@@ -49,6 +61,23 @@ export const gatePolicy = z.object({
 });
 
 export type GatePolicy = z.output<typeof gatePolicy>;
+
+/**
+ * The limit of the caller named `key/NAME`, `namespace/NAME` or `anonymous/ADDRESS`. The operator and the gate's own
+ * work have other names, and no limit.
+ */
+export function limitOf(policy: Pick<GatePolicy, 'limits'> | undefined, caller: string): CallerLimit | undefined {
+  if (!policy?.limits) return undefined;
+  const [, kind, name = ''] = /^(key|namespace|anonymous)\/(.*)$/s.exec(caller) ?? [];
+  if (!kind) return undefined;
+  const lists = ({ keys, namespaces }: CallerLimit) =>
+    (kind === 'key' && keys.includes(name)) || (kind === 'namespace' && namespaces.includes(name));
+  return policy.limits.find((limit) => matchesEveryone(limit) || lists(limit));
+}
+
+export function matchesEveryone({ namespaces, keys }: CallerLimit): boolean {
+  return namespaces.length + keys.length === 0;
+}
 
 /** The start of a blob's digest, since every gate's table lists the blobs of a whole namespace. */
 export function blobKey(digest: string): string {

@@ -5,7 +5,7 @@ import type { Outcome } from '../../proxy/telemetry/access-log.ts';
 import type { RequestRecord } from '../../proxy/telemetry/record.ts';
 import type { Identity } from '../queue/next.ts';
 import { type Asked, type Asker, mayUse, resolve } from '../resolve.ts';
-import type { Usage } from './usage.ts';
+import { modelOf, type Usage } from './usage.ts';
 
 /** Who sent one request to the gate. */
 export class GateCaller implements Caller, Identity, Asker {
@@ -56,8 +56,17 @@ export class GateCaller implements Caller, Identity, Asker {
     this.#usage.yielded(this.label, lostMs);
   }
 
+  /** Throws if it has used up today's tokens. */
+  checkQuota(): void {
+    this.#usage.quotas.check(this.name);
+  }
+
+  spent(record: RequestRecord, promptTokens: number, outputTokens: number): void {
+    this.#usage.quotas.charge(this.name, modelOf(record), promptTokens, outputTokens);
+  }
+
   ended(route: string, record: RequestRecord, outcome: Outcome): void {
-    this.#usage.add(this.label, route, record, outcome);
+    this.#usage.add(this, route, record, outcome);
   }
 }
 

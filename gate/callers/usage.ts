@@ -3,6 +3,9 @@ import { counter, gauge, type Sample, Tally } from '../../core/util/metrics.ts';
 import type { HttpApi } from '../../proxy/listeners/http/api.ts';
 import type { Outcome } from '../../proxy/telemetry/access-log.ts';
 import type { RequestRecord } from '../../proxy/telemetry/record.ts';
+import type { Identity } from '../queue/next.ts';
+import type { Quotas } from './quotas.ts';
+import { UseByModel } from './use-by-model.ts';
 
 /** What the kubelet, the operator and a sidecar's first question ask. These are not counted. */
 const PROBE_ROUTES: ReadonlySet<string> = new Set([
@@ -19,6 +22,11 @@ export const OPERATOR = 'operator';
 const MAX_CALLERS = 200;
 const OTHERS = 'other';
 
+/** The name under which a request's use is counted. A caller can choose an unpinned model's name, so those share one. */
+export function modelOf({ model, unpinned }: RequestRecord): string {
+  return unpinned || model === undefined ? '(unpinned)' : model;
+}
+
 class CallerUsage {
   readonly requests = new Tally<Outcome>(['ok', 'busy']);
   readonly tokens = new Tally<'prompt' | 'output'>(['prompt', 'output']);
@@ -30,12 +38,14 @@ class CallerUsage {
 
 /** What each caller has used of the server. */
 export class Usage {
+  readonly quotas: Quotas;
   readonly #callers = new Map<string, CallerUsage>();
-
+  readonly #byModel = new UseByModel();
   readonly #serverRoutes: HttpApi['routes'];
 
   /** Those of the server's own routes that are read with GET are for its probes and scrapers. */
-  constructor(serverRoutes: HttpApi['routes'] = {}) {
+  constructor(quotas: Quotas, serverRoutes: HttpApi['routes'] = {}) {
+    this.quotas = quotas;
     this.#serverRoutes = serverRoutes;
     this.#of('anonymous').requests.add('unauthorized', 0);
   }
@@ -44,7 +54,7 @@ export class Usage {
     return PROBE_ROUTES.has(route) || (route.startsWith('GET ') && route in this.#serverRoutes);
   }
 
-  add(label: string, route: string, record: RequestRecord, outcome: Outcome): void {
+  add({ name, label }: Identity, route: string, record: RequestRecord, outcome: Outcome): void {
     // The operator asks for the loaded models too, and shows no token to a gate that admits anyone.
     const onlyLooks = this.isProbe(route) || (route === 'GET /api/ps' && outcome === 'ok');
     if (onlyLooks || label === OPERATOR) return;
@@ -55,6 +65,9 @@ export class Usage {
     usage.tokens.add('output', tokens.output);
     usage.queueSeconds += queueMs / 1000;
     usage.serverSeconds += serverMs / 1000;
+    if (tokens.prompt + tokens.output === 0) return;
+    this.quotas.daily.add(name, modelOf(record), { requests: 1 });
+    this.#byModel.add(this.#labelFor(label), modelOf(record), record);
   }
 
   yielded(label: string, lostMs: number): void {
@@ -101,6 +114,15 @@ export class Usage {
         each(({ yieldedSeconds }) => yieldedSeconds),
       ),
       gauge('modelpin_gate_waiting', 'Requests that wait for a slot.', queued.samples('caller')),
+      gauge(
+        'modelpin_gate_quota_used_ratio',
+        "The part of a key's or a namespace's tokensPerDay that it has used today.",
+        all.flatMap(([labels]): Sample[] => {
+          const quota = this.quotas.of(labels.caller);
+          return quota ? [[labels, quota.used / quota.allowed]] : [];
+        }),
+      ),
+      this.#byModel.metrics(),
     ].join('');
   }
 

@@ -23,6 +23,8 @@ export interface Caller {
   /** The route that a model's name means to this caller. Throws if it may not use that. */
   resolve(table: RouteTable, name: string | undefined): Route;
   mayUse(table: RouteTable, route: Route): boolean;
+  /** Charges it for the tokens of one call, while the request still has its slot. */
+  spent(record: RequestRecord, promptTokens: number, outputTokens: number): void;
   /** Charges it for a request that has ended. */
   ended(route: string, record: RequestRecord, outcome: Outcome): void;
 }
@@ -169,6 +171,7 @@ export class RequestContext implements RequestRecord {
     const [prompt, output] = [countable(promptTokens), countable(outputTokens)];
     this.tokens.prompt += prompt;
     this.tokens.output += output;
+    if (prompt + output > 0) this.caller?.spent(this, prompt, output);
     return { prompt, output };
   }
 
