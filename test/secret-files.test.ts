@@ -35,7 +35,7 @@ test.each([
   const folder = savedBy(save);
   expect(await tokenFile(join(folder, 'ai.gpu')).read()).toBe('secret');
   expect((await readCredentials(folder))('ai.gpu')).toEqual({ text: 'secret' });
-  expect((await followKeys(folder, logger()))('secret')).toBe('ai.gpu');
+  expect((await followKeys(folder, logger()))('secret', 'secret')).toBe('ai.gpu');
   expect(await bundleIn(folder)).toBe(ca);
   await expect(pairIn(folder)).resolves.toBeDefined();
   const { config } = loadClusterAccess(join(folder, 'kubeconfig'), {});
@@ -63,7 +63,8 @@ describe("the keys' folder", () => {
     chmodSync(parent, 0o755);
     const [folder, log] = [join(parent, 'keys'), logger()];
     const keys = await followKeys(folder, log);
-    const admits = (...holders) => expect.poll(() => [keys('one'), keys('two')], { timeout: 10_000 }).toEqual(holders);
+    const admits = (...holders) =>
+      expect.poll(() => ['one', 'two'].map((key) => keys(key, 'secret')), { timeout: 10_000 }).toEqual(holders);
     await admits('ann', 'bob');
     return { folder, log, admits };
   }

@@ -21,6 +21,20 @@ export const DEFAULT_CALLER_PRIORITY = 100;
 
 const names = z.array(z.string());
 
+const { ipv4, ipv6 } = z.core.regexes;
+const unanchored = ({ source }: RegExp) => source.slice(1, -1);
+
+/** An IP address or a CIDR range, as one pattern that the API server can check too. */
+export const addressRange = z
+  .string()
+  .max(43)
+  .regex(
+    new RegExp(
+      `^(${unanchored(ipv4)}(/(3[0-2]|[12]?[0-9]))?|${unanchored(ipv6)}(/(12[0-8]|1[01][0-9]|[1-9]?[0-9]))?)$`,
+    ),
+    'must be an IP address or a CIDR range, such as 10.42.0.0/16',
+  );
+
 /** What a gate's table has beside its one backend and that backend's pins. */
 export const gatePolicy = z.object({
   callers: z.enum(GATE_CALLERS),
@@ -29,6 +43,8 @@ export const gatePolicy = z.object({
   priorities: z.array(
     z.object({ priority: z.int(), namespaces: names, keys: names, preemptible: z.boolean().optional() }),
   ),
+  /** From these, X-Forwarded-For names an anonymous caller. */
+  trustedProxies: z.array(addressRange).optional(),
   /** The backend's `concurrency` is only the default, so the gate goes by the server's slots. */
   concurrencyUnset: z.boolean().optional(),
   /** Absent unless true, as are the next two unless they have entries. */

@@ -1,5 +1,5 @@
 import * as z from 'zod';
-import { GATE_CALLERS, GATE_UNPINNED } from '../../core/table/gate.ts';
+import { addressRange, GATE_CALLERS, GATE_UNPINNED } from '../../core/table/gate.ts';
 import { priority } from './fields.ts';
 import { withRules } from './rule.ts';
 
@@ -31,6 +31,11 @@ export const gateSpec = z.object({
     .enum(GATE_UNPINNED)
     .default('Refuse')
     .describe('Refuse: only pins are served. Pass: other models, and their management, go through to Ollama.'),
+  trustedProxies: z
+    .array(addressRange)
+    .max(64)
+    .optional()
+    .describe('Addresses or CIDR ranges of proxies, whose X-Forwarded-For names an anonymous caller.'),
   prune: z
     .boolean()
     .default(false)

@@ -17,6 +17,8 @@ export class GateCaller implements Caller, Identity, Asker {
   readonly asked: Asked;
   /** Throws if the gate would no longer let it in, as when its key has been removed. */
   checkLogin: () => void = () => {};
+  /** False for a check of a login that has passed. */
+  counted = true;
   readonly #usage: Usage;
 
   constructor(
@@ -57,7 +59,7 @@ export class GateCaller implements Caller, Identity, Asker {
   }
 
   ended(route: string, record: RequestRecord, outcome: Outcome): void {
-    this.#usage.add(this.label, route, record, outcome);
+    if (this.counted) this.#usage.add(this.label, route, record, outcome);
   }
 }
 

@@ -27,7 +27,7 @@ export class Connections {
     server.prependListener('connection', (socket: Socket) => {
       if (this.#entries.size >= this.#limit) this.#closeOne();
       const key = keyOf(socket);
-      const entry = { socket, owner: anonymousAt(socket), busy: false };
+      const entry = { socket, owner: anonymousAt(socket.remoteAddress), busy: false };
       this.#entries.set(key, entry);
       socket.once('close', () => this.#entries.get(key) === entry && this.#entries.delete(key));
     });
@@ -49,8 +49,8 @@ export class Connections {
   }
 }
 
-export function anonymousAt({ remoteAddress }: Socket): Entry['owner'] {
-  return { name: `anonymous/${remoteAddress?.replace(/^::ffff:/, '')}`, label: 'anonymous' };
+export function anonymousAt(address: string | undefined): Entry['owner'] {
+  return { name: `anonymous/${address?.replace(/^::ffff:/, '')}`, label: 'anonymous' };
 }
 
 function keyOf({ remoteAddress, remotePort, localAddress }: Socket): string {

@@ -1,35 +1,69 @@
 // Who asks. Nobody is trusted for coming from loopback: a mesh or a proxy in the pod arrives that way.
-import type { IncomingHttpHeaders } from 'node:http';
+import type { IncomingHttpHeaders, IncomingMessage } from 'node:http';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { DELIVERY_PATH } from '../../core/table/delivery.ts';
 import { DEFAULT_CALLER_PRIORITY, type GatePolicy, NO_TABLE_HEADER } from '../../core/table/gate.ts';
-import { ACCEPT_HEADER, NAMES_HEADER, readTerms, TERMS_HEADER } from '../../core/upstream/gate-terms.ts';
+import { ipMatcher } from '../../core/upstream/address-guard.ts';
+import { ACCEPT_HEADER, isLoginCheck, NAMES_HEADER, readTerms, TERMS_HEADER } from '../../core/upstream/gate-terms.ts';
 import { messageOf } from '../../core/util/errors.ts';
 import { invalid, ProxyError } from '../../proxy/errors.ts';
-import { offeredTokens } from '../../proxy/listeners/http/access.ts';
-import type { Middleware } from '../../proxy/listeners/http/api.ts';
+import { hasCredential, keyNeeded, offeredTokens } from '../../proxy/listeners/http/access.ts';
+import type { Middleware, Params } from '../../proxy/listeners/http/api.ts';
+import type { Exchange } from '../../proxy/listeners/http/exchange.ts';
+import { isOllamaCommand, offeredSignature } from '../../proxy/listeners/http/ollama-command.ts';
 import type { Asked } from '../resolve.ts';
+import { clientAddress } from './address.ts';
 import { callerOf, GateCaller } from './caller.ts';
 import { anonymousAt } from './connections.ts';
-import type { Keys } from './keys.ts';
+import type { KeyKind, Keys } from './keys.ts';
+import { type SignedCall, UsedSignatures, verifyCall } from './signatures.ts';
 import { type TokenHolder, TokenVerifier } from './tokens.ts';
 import { OPERATOR, type Usage } from './usage.ts';
 
 const JWT = /^eyJ[\w-]+\.[\w-]+\.[\w-]*$/;
-const NEEDS_KEY =
-  'a key is needed, as Authorization: Bearer or x-api-key; in a pod, a sidecar sends its own token to a backend that has a gate field';
+const IN_A_POD = 'in a pod, a sidecar sends its own token to a backend that has a gate field';
+const UNKNOWN_SIGNER =
+  'the gate does not know your public key: have its administrator add your ~/.ollama/id_ed25519.pub as a key';
+
+interface KeyHolder {
+  kind: 'key';
+  name: string;
+  /** False once its file has gone. */
+  isValid(): boolean;
+  signed?: SignedCall;
+}
 
 /** Whose credential it is, or why it is nobody's. */
-type Login = { kind: 'key'; name: string } | TokenHolder | { problem: string };
+type Login = KeyHolder | TokenHolder | { problem: string };
 
 export function identify(keys: Keys, usage: Usage): Middleware {
   const verifiers = new WeakMap<GatePolicy, TokenVerifier>();
+  const proxies = new WeakMap<string[], (ip: string) => boolean>();
+  const used = new UsedSignatures();
 
-  function logIn(headers: IncomingHttpHeaders, policy: GatePolicy): Login | Promise<Login> {
+  function holderOf(key: string, kind: KeyKind): KeyHolder | undefined {
+    const name = keys(key, kind);
+    return name ? { kind: 'key', name, isValid: () => keys(key, kind) === name } : undefined;
+  }
+
+  function logIn(request: IncomingMessage, query: Params, policy: GatePolicy): Login | Promise<Login> {
+    const { headers } = request;
     const offers = offeredTokens(headers);
-    const holder = offers.map(keys).find(Boolean);
-    if (holder) return { kind: 'key', name: holder };
+    const holder = offers.map((offer) => holderOf(offer, 'secret')).find(Boolean);
+    if (holder) return holder;
+    const signature = offeredSignature(headers);
+    if (signature) {
+      const signer = holderOf(signature.publicKey, 'public');
+      if (!signer) return { problem: UNKNOWN_SIGNER };
+      const signed = verifyCall(request, query.ts, signature);
+      if ('problem' in signed) return signed;
+      const problem = used.problemOf(signed);
+      return problem ? { problem } : { ...signer, signed };
+    }
+    if (offers.length === 0)
+      return { problem: isOllamaCommand(headers) ? keyNeeded(headers) : `${keyNeeded(headers)}; ${IN_A_POD}` };
     const token = offers.find((offer) => JWT.test(offer));
-    if (!token) return { problem: offers.length > 0 ? 'the key is wrong' : NEEDS_KEY };
+    if (!token) return { problem: 'the key is wrong' };
     const { issuer, jwks, operator } = policy;
     if (!issuer || !jwks)
       return { problem: "the token cannot be verified: this gate's table has no keys of a cluster" };
@@ -39,38 +73,77 @@ export function identify(keys: Keys, usage: Usage): Middleware {
     return verifier.recall(token) ?? verifier.verify(token).catch(refused);
   }
 
+  function addressOf({ request: { socket, headers }, state }: Exchange): string | undefined {
+    const ranges = state.loaded ? state.table.spec.gate?.trustedProxies : undefined;
+    if (!ranges || !socket.remoteAddress) return socket.remoteAddress;
+    const isTrusted = proxies.get(ranges) ?? ipMatcher(ranges);
+    proxies.set(ranges, isTrusted);
+    return clientAddress(socket.remoteAddress, String(headers['x-forwarded-for'] ?? ''), isTrusted);
+  }
+
+  /** Uses up the signature before its first wait, so that of two equal calls only one runs. */
+  async function runSigned(call: SignedCall, exchange: Exchange, run: () => Promise<void> | void): Promise<void> {
+    const { request, reply, context } = exchange;
+    if (!call.heartbeat && isLoginCheck(request.headers)) return run();
+    const { startMs, endMs } = call.heartbeat ? { startMs: used.heartbeatHoldMs(call), endMs: 0 } : used.use(call);
+    if (endMs > 0) reply.endsAfter = sleep(endMs);
+    try {
+      if (startMs > 0) await sleep(startMs);
+      context.signal.throwIfAborted();
+      await run();
+    } catch (error) {
+      reply.endsAfter = undefined;
+      // A proxy that has somewhere else to try may come back to wait.
+      if (error instanceof ProxyError && error.code === 'busy' && callerOf(context).asked.terms?.wait === false)
+        used.giveBack(call);
+      throw error;
+    }
+  }
+
   return (next, route) => async (exchange, params, query) => {
     const { request, context, state } = exchange;
-    const asked = askedBy(request.headers);
-    const anonymous = { ...anonymousAt(request.socket), priority: DEFAULT_CALLER_PRIORITY };
+    const { headers } = request;
+    const asked = askedBy(headers);
+    const anonymous = { ...anonymousAt(addressOf(exchange)), priority: DEFAULT_CALLER_PRIORITY };
     context.caller = new GateCaller(anonymous, asked, usage);
-    const open = usage.isProbe(route);
-    if (open && !state.loaded) {
+    const [open, onlyChecks] = [usage.isProbe(route), isLoginCheck(headers)];
+    if (open && !state.loaded && !onlyChecks) {
       exchange.reply.headers[NO_TABLE_HEADER] = 'true';
       return next(exchange, params, query);
     }
     const policy = state.table.spec.gate;
     if (!policy) throw new ProxyError('no_table', "the routing table is a sidecar's, and not a gate's");
-    if (request.headers[TERMS_HEADER] !== undefined && !asked.terms)
-      throw invalid('Modelpin-Pin: this gate cannot read it');
+    if (headers[TERMS_HEADER] !== undefined && !asked.terms) throw invalid('Modelpin-Pin: this gate cannot read it');
 
-    const login = await logIn(request.headers, policy);
+    const found = logIn(request, query, policy);
+    // Nothing may run between the look at a signature and its use.
+    const login = found instanceof Promise ? await found : found;
     if ('kind' in login) context.caller = new GateCaller(identityOf(login, policy), asked, usage);
     const caller = callerOf(context);
     if (caller.label === OPERATOR && !open && route !== 'POST /api/show')
       throw new ProxyError('forbidden', "the operator's token is only for lists, cards and the delivery report");
-    const key = 'kind' in login && login.kind === 'key' ? offeredTokens(request.headers).find(keys) : undefined;
     caller.checkLogin = () => {
       if (state.table.spec.gate?.callers !== 'Authenticated') return;
       if ('problem' in login) throw new ProxyError('unauthorized', login.problem);
-      if (key && keys(key) !== login.name) throw new ProxyError('unauthorized', 'the key has been removed');
+      if (login.kind === 'key' && !login.isValid()) throw new ProxyError('unauthorized', 'the key has been removed');
     };
-    // A probe shows no credential. It learns that the server is up, and the name of no model.
-    const isProbe = open && route !== `GET ${DELIVERY_PATH}` && offeredTokens(request.headers).length === 0;
-    if (!isProbe) caller.checkLogin();
+    if (!open || onlyChecks || !isProbe(route, headers)) caller.checkLogin();
     else if (policy.callers === 'Authenticated') exchange.reply.headers['WWW-Authenticate'] = 'Bearer';
-    return next(exchange, params, query);
+    const run = () => (onlyChecks ? passCheck(exchange) : next(exchange, params, query));
+    return 'signed' in login && login.signed ? runSigned(login.signed, exchange, run) : run();
   };
+}
+
+/** A probe shows no credential. It learns that the server is up, and the name of no model. */
+function isProbe(route: string, headers: IncomingHttpHeaders): boolean {
+  // An empty `ollama list` would not tell its user to log in.
+  if (route === 'GET /api/tags' && isOllamaCommand(headers)) return false;
+  return route !== `GET ${DELIVERY_PATH}` && !hasCredential(headers);
+}
+
+function passCheck({ context, reply }: Exchange): void {
+  callerOf(context).counted = false;
+  reply.send('text/plain', '', 204);
 }
 
 function identityOf({ kind, name }: Extract<Login, { kind: string }>, { priorities }: GatePolicy) {

@@ -112,6 +112,7 @@ test('only minGpuPercent needs a newer sidecar than that of release 0.2', async 
       gate: { priorities: [{ priority: 200, keys: ['k'], preemptible: true }] },
     }),
     backend('ai/pruned', { service: { name: 'ollama' }, gate: { prune: true } }),
+    backend('ai/proxied', { service: { name: 'ollama' }, gate: { trustedProxies: ['10.42.0.0/16'] } }),
     // A sidecar of 0.2 cannot read a backend with this protocol, and so sends it nothing.
     backend('ai/router', { protocol: 'LlamaServer', service: { name: 'llama' }, gate: {}, presetOptions }),
     pin('ai/routed', { model: 'routed', backends: [{ name: 'router', presetOptions }] }),

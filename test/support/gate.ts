@@ -36,14 +36,17 @@ export function startWaitingGate({ url, store }) {
   });
 }
 
-/** A gate in this process, on free ports, stopped when the test ends. `keys` maps callers' names to their keys. */
+/**
+ * A gate in this process, on free ports, stopped when the test ends. `keys` maps callers' names to their keys,
+ * or is what `followKeys` gives.
+ */
 export async function startGateOn(upstream, resources, { limits, keys = {}, ...options } = {}) {
   const logs = [];
   const gate = await startGate({
     upstream,
     table: resources && parseTable(gateTableText(resources)),
     ...ON_FREE_PORTS,
-    keys: (offer) => Object.keys(keys).find((name) => keys[name] === offer),
+    keys: typeof keys === 'function' ? keys : (offer) => Object.keys(keys).find((name) => keys[name] === offer),
     limits: { ...DEFAULT_LIMITS, ...limits },
     log: createLogger('debug', { write: (line) => logs.push(JSON.parse(line)) }),
     ...options,

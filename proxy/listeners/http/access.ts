@@ -5,9 +5,11 @@ import { hostname } from 'node:os';
 import { hostMatcher, originMatcher } from '../../../core/pod/allow-list.ts';
 import { ipMatcher, isLoopback } from '../../../core/upstream/address-guard.ts';
 import { interfaceAddresses } from '../../../core/upstream/dialer.ts';
+import { isLoginCheck } from '../../../core/upstream/gate-terms.ts';
 import { quoted } from '../../../core/util/text.ts';
 import { ProxyError } from '../../errors.ts';
 import type { Middleware } from './api.ts';
+import { isOllamaCommand, offeredSignature } from './ollama-command.ts';
 
 /** What --allow-host and --allow-origin add to the local ones, as patterns of core/pod/allow-list.ts. */
 export interface AllowLists {
@@ -57,28 +59,48 @@ export function checkBrowsers(options: AllowLists & { host?: string | undefined 
       Object.assign(reply.headers, cors);
     }
     // A browser sends no credentials with a preflight.
-    if (request.method !== 'OPTIONS') return next(exchange, params, query);
+    if (request.method !== 'OPTIONS' || isLoginCheck(request.headers)) return next(exchange, params, query);
     reply.headers['Access-Control-Allow-Methods'] = 'GET, HEAD, POST, DELETE';
     reply.headers['Access-Control-Allow-Headers'] = request.headers['access-control-request-headers'] ?? '*';
     return reply.send('text/plain', '');
   };
 }
 
-/** As OpenAI's and Ollama's clients send one, and as Anthropic's do. */
+/** As OpenAI's and Ollama's libraries send one, as Anthropic's do, and as a Basic password with any user name. */
 export function offeredTokens({ authorization = '', 'x-api-key': key }: IncomingHttpHeaders): string[] {
-  return [/^Bearer +(.+)$/i.exec(authorization)?.[1], key].filter((offer) => typeof offer === 'string');
+  const pair = /^Basic +(.+)$/i.exec(authorization)?.[1];
+  const password =
+    pair &&
+    Buffer.from(pair, 'base64')
+      .toString()
+      .replace(/^[^:]*:?/, '');
+  return [/^Bearer +(.+)$/i.exec(authorization)?.[1], password, key].filter((offer) => typeof offer === 'string');
+}
+
+/** Whether the request shows a key, a token, a password or a signature, right or wrong. */
+export function hasCredential(headers: IncomingHttpHeaders): boolean {
+  return offeredTokens(headers).length > 0 || offeredSignature(headers) !== undefined;
+}
+
+/** For a role that takes keys, to a request with no credential. */
+export function keyNeeded(headers: IncomingHttpHeaders): string {
+  if (isOllamaCommand(headers))
+    return "a login is needed: set OLLAMA_AUTH=1, and have the gate's administrator add your ~/.ollama/id_ed25519.pub as a key";
+  return 'a key is needed, as Authorization: Bearer, x-api-key or a Basic password';
 }
 
 /** `token` is asked at each request, so that a rotated one takes effect. */
 export function requireToken(token: () => string): Middleware {
   return (next) => (exchange, params, query) => {
     const expected = digest(token());
-    const offers = offeredTokens(exchange.request.headers);
+    const { headers } = exchange.request;
+    const offers = offeredTokens(headers);
     if (offers.some((offer) => timingSafeEqual(digest(offer), expected))) return next(exchange, params, query);
-    throw new ProxyError(
-      'unauthorized',
-      offers.length > 0 ? 'the token is wrong' : 'a token is needed, as Authorization: Bearer or x-api-key',
-    );
+    if (offers.length > 0) throw new ProxyError('unauthorized', 'the token is wrong');
+    const how = isOllamaCommand(headers)
+      ? "which Ollama's command cannot send: use another client, or point OLLAMA_HOST at a gate"
+      : 'as Authorization: Bearer, x-api-key or a Basic password';
+    throw new ProxyError('unauthorized', `a token is needed, ${how}`);
   };
 }
 

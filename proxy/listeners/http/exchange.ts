@@ -1,4 +1,5 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
+import { isLoginCheck } from '../../../core/upstream/gate-terms.ts';
 import type { JsonObject } from '../../../core/util/json.ts';
 import { ClientGone, type ProxyError } from '../../errors.ts';
 import { type Inference, isLoad } from '../../inference.ts';
@@ -8,11 +9,14 @@ import { infer } from '../../pipeline/pipeline.ts';
 import { readJson } from '../read-json.ts';
 import { readBody } from './body.ts';
 import type { Encoder, StreamEncoder } from './encoder.ts';
+import { isHeartbeat, isOllamaCommand } from './ollama-command.ts';
 import { JSON_TYPE, Reply } from './reply.ts';
 import { waitForReader } from './slow-reader.ts';
 
 /** The kernel takes this much at once, so it is not held. A probe's reply then passes while the budget is full. */
 const SMALL_REPLY_BYTES = 4096;
+/** In two lines, as some clients read only one scheme from each. */
+const CHALLENGES = ['Bearer', 'Basic realm="modelpin"'];
 const TRACEPARENT = /^00-[0-9a-f]{32}-[0-9a-f]{16}-[0-9a-f]{2}$/;
 
 /** The HTTP side of one request. Whatever happens, it is answered once and logged once. */
@@ -99,10 +103,19 @@ export class Exchange {
     }
     reply.headers['Modelpin-Error'] = error.code;
     if (error.code === 'busy') reply.headers['Retry-After'] = '1';
-    if (error.code === 'unauthorized') reply.headers['WWW-Authenticate'] = 'Bearer';
+    if (error.code === 'unauthorized') reply.headers['WWW-Authenticate'] = CHALLENGES;
     if (this.#stream?.reportsInStream?.(error)) reply.send(this.#stream.contentType, this.#stream.error(error));
-    else reply.json(errorBody(error), error.status);
+    else reply.json(errorBody(error), statusFor(this.request, error));
   }
+}
+
+/**
+ * On a 401, Ollama's command drops the message, advises on cloud models and exits 0. A refusal of its heartbeat has no
+ * body to print, so that one passes, and the command's next call gets the message.
+ */
+function statusFor(request: IncomingMessage, { code, status }: ProxyError): number {
+  if (code !== 'unauthorized' || !isOllamaCommand(request.headers)) return status;
+  return isHeartbeat(request) && !isLoginCheck(request.headers) ? 200 : 403;
 }
 
 function optionsOf({ headers }: IncomingMessage): RequestOptions {

@@ -22,6 +22,8 @@ export const JSON_TYPE = 'application/json; charset=utf-8';
 export class Reply {
   /** Sent with whatever the response turns out to be. */
   readonly headers: OutgoingHttpHeaders = {};
+  /** If set, the last piece of the response is not sent before this resolves. */
+  endsAfter: Promise<void> | undefined;
   readonly #response: ServerResponse;
   readonly #context: RequestContext;
   #closed: Promise<boolean> | undefined;
@@ -101,6 +103,9 @@ export class Reply {
   end(text: string): void {
     const response = this.#response;
     clearInterval(this.#pinger);
+    const { endsAfter } = this;
+    this.endsAfter = undefined;
+    if (endsAfter) return void endsAfter.then(() => this.end(text));
     response.end(text);
     if (response.writableLength > 0) {
       // Room for the answer has mostly been reserved already.
