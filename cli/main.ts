@@ -15,6 +15,7 @@ const COMMANDS: Entry[] = [
   ['inject', 'Print workloads with the sidecar or the gate added', () => import('./inject.ts')],
   ['serve', 'Run the sidecar proxy, from manifests or a routing table', () => import('./serve.ts')],
   ['gate', 'Run the gate before one Ollama or llama-server, for all its callers', () => import('./gate.ts')],
+  ['front-proxy', 'Serve every gated model at one address', () => import('./front-proxy.ts')],
   ['bench', "Time each of a model's backends, through a sidecar", () => import('./bench.ts')],
   ['operator', 'Run the Kubernetes controller', () => import('./operator.ts')],
 ];

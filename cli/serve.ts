@@ -1,15 +1,9 @@
-import { Command, Option } from 'commander';
-import { parseTable } from '../core/table/table.ts';
+import { Command } from 'commander';
 import { startSidecar } from '../sidecar/sidecar.ts';
 import { type ServeFlags, withServeFlags } from './serve/options.ts';
 import { runProxy } from './serve/run.ts';
-import { type TableSource, tableFile } from './serve/sources.ts';
-
-interface Flags extends ServeFlags {
-  filename?: string[];
-  namespace?: string;
-  table?: string;
-}
+import type { TableFlags } from './serve/table-flags.ts';
+import { tableSource, withTableFlags } from './serve/table-flags.ts';
 
 const EXAMPLES = `
 Examples:
@@ -24,27 +18,10 @@ Examples:
   modelpin serve --table /etc/modelpin/table.json`;
 
 export function command(): Command {
-  const serve = new Command('serve')
-    .description('Serve pinned models: each request gets a whole answer from the pinned weights, or an error.')
-    .option('-f, --filename <paths...>', 'manifest files or folders to compile and serve')
-    .option('-n, --namespace <name>', 'the namespace of manifests that name none')
-    .addOption(new Option('--table <file>', 'a routing table from the operator').conflicts(['filename', 'namespace']));
-  return withServeFlags(serve)
+  const serve = new Command('serve').description(
+    'Serve pinned models: each request gets a whole answer from the pinned weights, or an error.',
+  );
+  return withServeFlags(withTableFlags(serve))
     .addHelpText('after', EXAMPLES)
-    .action(async (flags: Flags) => runProxy(await sourceOf(flags), flags, startSidecar));
-}
-
-async function sourceOf({ table, filename, namespace }: Flags): Promise<TableSource> {
-  if (table !== undefined) return tableFile(table);
-  if (!filename)
-    throw new Error("give -f with manifests, which 'modelpin pin' writes, or --table with a routing table");
-  const [{ listFiles }, { compileFiles }] = await Promise.all([
-    import('./manifests/files.ts'),
-    import('./manifests/table.ts'),
-  ]);
-  return {
-    files: () => listFiles(filename),
-    read: async () => parseTable(await compileFiles(filename, { namespace })),
-    mayStartEmpty: false,
-  };
+    .action(async (flags: ServeFlags & TableFlags) => runProxy(await tableSource(flags), flags, startSidecar));
 }

@@ -10,11 +10,12 @@ import { sourcesOf } from '../delivery/sources/sources.ts';
 import { checkBrowsers } from '../proxy/listeners/http/access.ts';
 import { adminRoutes, createAdmin } from '../proxy/listeners/http/admin.ts';
 import { createApp } from '../proxy/listeners/http/app.ts';
+import { Connections } from '../proxy/listeners/http/connections.ts';
+import { acceptTls } from '../proxy/listeners/http/tls.ts';
 import { Listeners, type ProxyOptions, type RunningProxy } from '../proxy/listeners/listeners.ts';
 import type { ProxyState } from '../proxy/pipeline/context.ts';
 import { SharedState } from '../proxy/pipeline/state.ts';
 import { LocalBackend } from './backend.ts';
-import { Connections } from './callers/connections.ts';
 import { Crashes } from './callers/crashes.ts';
 import { DailyUse } from './callers/daily-use.ts';
 import { identify } from './callers/identify.ts';
@@ -33,7 +34,6 @@ import { FairQueue } from './queue/fair-queue.ts';
 import { serverReadiness } from './readiness.ts';
 import { gateApis, markAsGate } from './routes/index.ts';
 import type { ServerParts } from './server.ts';
-import { acceptTls } from './tls.ts';
 
 export interface GateOptions extends ProxyOptions, Partial<Omit<Network, 'dial'>> {
   /** The server's URL. */

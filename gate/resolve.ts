@@ -50,7 +50,7 @@ export function resolve(table: RouteTable, name: string | undefined, asker: Aske
   const { terms } = asker.asked;
   const usable = (each: Route) => mayUse(table, each, asker);
   const meant = meanings(table, name, asker);
-  const route = (meant.length > 0 ? meant : [table.resolve(name, usable)]).find(usable);
+  const route = (meant.length > 0 ? meant : [table.resolve(name, () => table.describeNames(usable))]).find(usable);
   if (!route) {
     throw new ProxyError('forbidden', `namespace ${asker.namespace} is not among the consumers of this model`);
   }

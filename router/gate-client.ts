@@ -11,6 +11,7 @@ import {
   TERMS_HEADER,
 } from '../core/upstream/gate-terms.ts';
 import { LLAMA_SERVER, runtimeDrift } from '../core/upstream/pin.ts';
+import type { UpstreamResponse } from '../core/upstream/response.ts';
 import { isObject, type JsonObject } from '../core/util/json.ts';
 import { clip } from '../core/util/text.ts';
 import type { ErrorCode } from '../proxy/errors.ts';
@@ -186,11 +187,18 @@ export class GateLease implements Lease {
     const { model, digests } = this.target.spec;
     const { path, body } = encodeRequest({ request, plan, check: { model } });
     const forced = request.kind === 'chat' && request.mustCall ? { tool_choice: 'required' } : undefined;
-    const headers: Record<string, string> = { [TERMS_HEADER]: JSON.stringify(this.#terms()) };
+    const { forwarded } = context.options;
+    const headers: Record<string, string> = { [TERMS_HEADER]: JSON.stringify(this.#terms()), ...forwarded?.headers };
     if (context.options.background) headers['modelpin-priority'] = 'background';
     const text = JSON.stringify(Object.assign(body, forced));
     this.#unanswered.push(this);
-    const sending = transport.send({ method: 'POST', path, body: text, traceparent, headers });
+    const sending = transport.send({
+      method: 'POST',
+      path: path + (forwarded?.query ?? ''),
+      body: text,
+      traceparent,
+      headers,
+    });
     const response = await sending.finally(() => this.#unanswered.splice(this.#unanswered.indexOf(this), 1));
 
     const { status, headers: said } = response;
@@ -198,7 +206,10 @@ export class GateLease implements Lease {
       const { error } = (await readErrorBody(response)) ?? {};
       if (!said[GATE_HEADER]) throw failure(status, path, error, request, plan);
       const refusal = gateError({ error, code: said['modelpin-error'] }, readErrorDetails(said[ERROR_DETAILS_HEADER]));
-      throw refusal.with({ retryAfterS: seconds.safeParse(said['retry-after']).data });
+      // A refused credential counts against the gate only if it is this process's own.
+      if (forwarded && refusal.kind === 'credential-refused')
+        throw new UpstreamError('denied', refusal.message, refusal.details);
+      throw refusal.with({ retryAfterS: retryAfterIn(said) });
     }
     // Background work may have waited in the gate's queue for any length of time.
     context.startDeadline();
@@ -234,6 +245,10 @@ export class GateLease implements Lease {
       timeoutMs: background ? timeoutMs : undefined,
     };
   }
+}
+
+export function retryAfterIn(headers: UpstreamResponse['headers']): number | undefined {
+  return seconds.safeParse(headers['retry-after']).data;
 }
 
 function gateError({ error, code }: JsonObject, details?: ErrorDetails): UpstreamError {

@@ -70,8 +70,8 @@ async function bundleContainer(name: string, entry: string): Promise<OutputFile[
   if (strays.length > 0) {
     throw new Error(`the ${name} may hold no Kubernetes client, YAML parser or compiler, but${strays.join('')}`);
   }
-  const library = name === 'sidecar' && Object.keys(metafile.inputs).find((file) => ONLY_IN_GATE.test(file));
-  if (library) throw new Error(`the sidecar may hold no library of Hugging Face's, but takes in ${library}`);
+  const library = name !== 'gate' && Object.keys(metafile.inputs).find((file) => ONLY_IN_GATE.test(file));
+  if (library) throw new Error(`the ${name} may hold no library of Hugging Face's, but takes in ${library}`);
   // One other character, as in a regular expression, and V8 keeps the whole source at two bytes for each.
   if (!outputFiles.every(({ contents }) => isAscii(contents))) throw new Error(`the ${name} bundle must be ASCII`);
   return outputFiles;
@@ -96,6 +96,7 @@ try {
         bundleProgram(),
         bundleContainer('sidecar', 'cli/sidecar.ts'),
         bundleContainer('gate', 'cli/gate/container.ts'),
+        bundleContainer('front-proxy', 'cli/front-proxy/container.ts'),
         bundleTracing(),
       ])
     ).flat(),

@@ -6,8 +6,8 @@ import { readAccess } from '../cli/pin/access.ts';
 import { tokenFile } from '../cli/serve/sources.ts';
 import { readCredentials } from '../core/upstream/credentials-dir.ts';
 import { followKeys } from '../gate/callers/keys.ts';
-import { certificateFiles } from '../gate/tls.ts';
 import { loadClusterAccess } from '../operator/kube/config.ts';
+import { certificateFiles } from '../proxy/listeners/http/tls.ts';
 import { certify } from './support/guarded-nginx.ts';
 import { folderOf } from './support/manifests.ts';
 

@@ -1,4 +1,4 @@
-# One image holds the operator, the sidecar and the gate.
+# One image holds the operator, the sidecar, the gate and the front proxy.
 image:
   # Required: no image is published. docs/guides/install.md shows how to build and push yours.
   repository: ""
@@ -31,7 +31,7 @@ clusterDomain: cluster.local
 # How often the operator probes each replica of each backend.
 probeInterval: 10s
 
-# The operator's. A pod sets its sidecar's with the annotation modelpin.dev/log-level.
+# The operator's and the front proxy's. A pod sets its sidecar's with the annotation modelpin.dev/log-level.
 logLevel: info
 
 # Annotate injected pods when their table changes, so that the kubelet refreshes it at once and not within a minute
@@ -64,7 +64,7 @@ sidecar:
       memory: 64Mi
     limits:
       memory: 512Mi
-  # More variables for each sidecar and gate, as a container's env. OTEL_* turns on tracing: see docs/guides/tracing.md.
+  # More variables for every proxy, as a container's env. OTEL_* turns on tracing: see docs/guides/tracing.md.
   env: []
 
 gate:
@@ -76,16 +76,55 @@ gate:
     limits:
       memory: 512Mi
 
+# One address for the gated models of sharedNamespaces. See docs/guides/front-proxy.md.
+frontProxy:
+  enabled: false
+  replicas: 2
+  # How long a replica that is stopping may take to finish its answers.
+  drainSeconds: 300
+  # Web pages that may call it, as in OLLAMA_ORIGINS.
+  allowOrigins: []
+  # With networkPolicy.enabled, the NetworkPolicyPeers that may call it. Empty: any.
+  allowFrom: []
+  resources:
+    requests:
+      cpu: 50m
+      memory: 96Mi
+    limits:
+      memory: 1Gi
+  service:
+    type: ClusterIP
+    port: 11434
+    annotations: {}
+  # A gate with `callers: Anyone` serves everyone who can reach this.
+  ingress:
+    enabled: false
+    className: ""
+    host: ""
+    # Without TLS, keys cross the network in the clear.
+    tlsSecretName: ""
+    # ingress-nginx would refuse a body over 1 MB, and end a request after a minute of silence.
+    annotations:
+      nginx.ingress.kubernetes.io/proxy-body-size: "0"
+      nginx.ingress.kubernetes.io/proxy-read-timeout: "1800"
+  httpRoute:
+    enabled: false
+    parentRefs: []
+    hostnames: []
+  podLabels: {}
+  podAnnotations: {}
+  affinity: {}
+
 crds:
   # Turn off if you apply crds/ yourself. Either way, uninstalling leaves the CRDs and their resources.
   install: true
 
-# Lets the operator work in a namespace that denies traffic by default, and denies it all else.
+# Lets the operator and the front proxy work in a namespace that denies traffic by default, and denies them all else.
 networkPolicy:
   enabled: false
   # NetworkPolicyPeers that may call the webhook. Empty: any, since the API server's source address varies by cluster.
   webhookFrom: []
-  # NetworkPolicyPeers that may scrape the operator's metrics. Empty: none.
+  # NetworkPolicyPeers that may scrape their metrics. Empty: none.
   metricsFrom: []
   # The rest are lists of NetworkPolicyEgressRules.
   apiServer:
@@ -96,8 +135,8 @@ networkPolicy:
     - ports:
         - { protocol: UDP, port: 53 }
         - { protocol: TCP, port: 53 }
-  # What the operator probes: the pods' own ports, not their Services'. Add llama-server's, which is usually 8080,
-  # and a rule for each of allowedHosts.
+  # What the operator probes and the front proxy calls: the pods' own ports, not their Services'. Add llama-server's,
+  # which is usually 8080, and a rule for each of allowedHosts.
   backends:
     - to:
         - namespaceSelector: {}

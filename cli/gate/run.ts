@@ -4,21 +4,21 @@ import { join, resolve } from 'node:path';
 import { type Command, InvalidArgumentError, Option } from 'commander';
 import { SERVER_VARIABLE_PREFIX, ServerArguments } from '../../core/llama/arguments.ts';
 import { DEFAULT_DELAY_SECONDS } from '../../core/pod/drain.ts';
-import { keepRead } from '../../core/util/follow.ts';
 import { userStateDir } from '../../core/util/state-dir.ts';
 import { quoted } from '../../core/util/text.ts';
 import { followKeys } from '../../gate/callers/keys.ts';
 import { startGate } from '../../gate/gate.ts';
 import type { LlamaOptions } from '../../gate/llama/server.ts';
-import { certificateFiles } from '../../gate/tls.ts';
 import { EVERY_ADDRESS } from '../../proxy/listeners/listeners.ts';
 import { followRegistry, type RegistryFlags, withRegistryProxyFlags } from '../registry-flags.ts';
-import { durationOption, host, type ServeFlags, withProxyFlags } from '../serve/options.ts';
+import { durationOption, host, type ServeFlags, withBatchStoreFlags, withProxyFlags } from '../serve/options.ts';
 import { runProxy } from '../serve/run.ts';
 import type { TableSource } from '../serve/sources.ts';
+import type { TlsFlags } from '../serve/tls.ts';
+import { followCertificate, withTlsFlags } from '../serve/tls.ts';
 import { upTo } from '../values.ts';
 
-export interface GateFlags extends ServeFlags, RegistryFlags {
+export interface GateFlags extends ServeFlags, RegistryFlags, TlsFlags {
   upstream: string;
   store?: string;
   stateDir?: string;
@@ -27,8 +27,6 @@ export interface GateFlags extends ServeFlags, RegistryFlags {
   serverRoot?: string;
   serverDir?: string;
   keysDir?: string;
-  tlsCert?: string;
-  tlsKey?: string;
   drainDir?: string;
   drainDelay: number;
 }
@@ -56,15 +54,13 @@ export function withGateFlags(command: Command): Command {
     )
     .option('--parallel <count>', "Ollama's OLLAMA_NUM_PARALLEL, if the gate cannot see that process", upTo(1024))
     .option('--keys-dir <folder>', 'holds one file for each caller, named for it, with its key')
-    .option('--tls-cert <file>', 'with --tls-key, the port takes HTTPS too')
-    .option('--tls-key <file>', "the certificate's private key")
     .option('--registry-auth <file>', 'a Docker config with the logins of registries')
     .option('--credentials-dir <folder>', 'holds a file NAMESPACE.NAME for each peer backend that has auth')
     .option('--gate-token-file <file>', "holds the pod's service-account token, to show to peers")
     .option('--drain-dir <folder>', "where a pod's preStop hooks and the gate tell each other of a drain")
     .addOption(durationOption('--drain-delay', 'how long a drain still takes new callers', `${DEFAULT_DELAY_SECONDS}s`))
     .option('--listen <address>', "the gate's address (default: all in a pod, else 127.0.0.1 and ::1)", host);
-  return withProxyFlags(withRegistryProxyFlags(command));
+  return withBatchStoreFlags(withProxyFlags(withRegistryProxyFlags(withTlsFlags(command))));
 }
 
 export async function runGate(
@@ -73,15 +69,13 @@ export async function runGate(
   serverArgs: string[],
   inPod = Boolean(process.env.KUBERNETES_SERVICE_HOST),
 ): Promise<void> {
-  const { upstream, store, parallel, tlsCert, tlsKey } = flags;
-  if (!tlsCert !== !tlsKey) throw new Error('give both --tls-cert and --tls-key, or neither');
+  const { upstream, store, parallel } = flags;
   await runProxy(source, flags, async (options) => {
     const { log, table } = options;
     const { protocol = Object.values(table?.backends ?? {})[0]?.protocol } = flags;
     const llama = protocol === 'LlamaServer' ? llamaOptions(flags, serverArgs) : undefined;
     if (!llama) checkOllamaFlags(flags, serverArgs);
     const { stateDir = defaultStateDir(store ?? '/', upstream) } = flags;
-    const certificate = tlsCert && tlsKey ? certificateFiles(tlsCert, tlsKey) : undefined;
     const { drainDir: folder, drainDelay: delayMs, drainTimeout: timeoutMs } = flags;
     const drain = folder === undefined ? undefined : { folder, delayMs, timeoutMs };
     return startGate({
@@ -94,7 +88,7 @@ export async function runGate(
       parallel,
       drain,
       keys: flags.keysDir ? await followKeys(flags.keysDir, log) : () => undefined,
-      certificate: certificate && (await keepRead(certificate, 'certificate', log)),
+      certificate: await followCertificate(flags, log),
       registry: await followRegistry(flags, log),
     });
   });

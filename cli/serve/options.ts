@@ -31,8 +31,8 @@ export interface ServeFlags {
   maxHeldBytes: number;
   maxJsonDepth: number;
   maxBatchItems: number;
-  maxBatchBytes: number;
-  batchTtl: number;
+  maxBatchBytes?: number;
+  batchTtl?: number;
 }
 
 /** The flags of the sidecar, wherever its table comes from. */
@@ -45,13 +45,11 @@ export function withServeFlags(command: Command): Command {
     .option('--prefer <backend>', 'the backend to try first, where a request prefers none')
     .addOption(new Option('--mesh <name>', 'the service mesh that carries its requests').choices(MESH_NAMES))
     .option('--gate-token-file <file>', "holds the pod's service-account token for gates");
-  return withProxyFlags(command);
+  return withBatchStoreFlags(withProxyFlags(command));
 }
 
-/** The flags that the sidecar and the gate share. */
+/** The flags that every role has. */
 export function withProxyFlags(command: Command): Command {
-  const bytes = (flag: string, description: string, value: number) =>
-    new Option(`${flag} <size>`, description).argParser(size).default(value, `${value / 1024 ** 2}Mi`);
   return command
     .option('--port <port>', 'the port that apps call; 0 takes a free one', port, 11434)
     .option(
@@ -73,9 +71,18 @@ export function withProxyFlags(command: Command): Command {
     .addOption(bytes('--max-answer-bytes', "a backend's answer", DEFAULT_LIMITS.answerBytes))
     .addOption(bytes('--max-held-bytes', 'all bodies and unsent answers at once', DEFAULT_LIMITS.heldBytes))
     .option('--max-json-depth <levels>', "the nesting of a request's JSON", upTo(MAX_DEPTH), DEFAULT_LIMITS.jsonDepth)
-    .option('--max-batch-items <count>', 'the items of one batch', upTo(1_000_000), DEFAULT_LIMITS.batchItems)
+    .option('--max-batch-items <count>', 'the items of one batch', upTo(1_000_000), DEFAULT_LIMITS.batchItems);
+}
+
+/** For the roles that run batches themselves. */
+export function withBatchStoreFlags(command: Command): Command {
+  return command
     .addOption(bytes('--max-batch-bytes', 'all batch jobs and their results', DEFAULT_LIMITS.batchBytes))
     .addOption(durationOption('--batch-ttl', 'how long a finished job is kept', '1h', DEFAULT_LIMITS.batchTtlMs));
+}
+
+function bytes(flag: string, description: string, value: number): Option {
+  return new Option(`${flag} <size>`, description).argParser(size).default(value, `${value / 1024 ** 2}Mi`);
 }
 
 export function host(text: string): string {
@@ -97,7 +104,7 @@ export function durationOption(flag: string, description: string, shown: string,
   return new Option(`${flag} <duration>`, description).argParser(duration).default(ms, shown);
 }
 
-function duration(text: string): number {
+export function duration(text: string): number {
   const ms = parseDuration(text);
   if (ms >= 0 && ms <= 0x7fffffff) return ms;
   throw new InvalidArgumentError('Give a duration such as 30s or 5m.');

@@ -5,6 +5,7 @@ import { type FirstRead, fingerprint, follow, keepRead } from '../../core/util/f
 import { collectWhenQuiet } from '../../core/util/garbage.ts';
 import { createLogger, type Logger } from '../../core/util/log.ts';
 import { settledWithin } from '../../core/util/wait.ts';
+import { DEFAULT_LIMITS } from '../../proxy/limits.ts';
 import type { RunningProxy } from '../../proxy/listeners/listeners.ts';
 import { loadTracer } from '../../proxy/telemetry/tracing/load.ts';
 import type { Tracer } from '../../proxy/telemetry/tracing/tracer.ts';
@@ -16,7 +17,7 @@ const FLUSH_SPANS_MS = 2000;
 
 type Start = (options: SidecarOptions) => Promise<RunningProxy>;
 
-/** Runs a sidecar or a gate until SIGTERM or SIGINT, loading its table again whenever the source changes. */
+/** Runs a proxy of any role until SIGTERM or SIGINT, loading its table again whenever the source changes. */
 export async function runProxy(source: TableSource, flags: ServeFlags, start: Start): Promise<void> {
   const log = createLogger(flags.logLevel);
   const { promise: signalled, resolve } = Promise.withResolvers<string>();
@@ -59,8 +60,8 @@ export async function runProxy(source: TableSource, flags: ServeFlags, start: St
       heldBytes: flags.maxHeldBytes,
       jsonDepth: flags.maxJsonDepth,
       batchItems: flags.maxBatchItems,
-      batchBytes: flags.maxBatchBytes,
-      batchTtlMs: flags.batchTtl,
+      batchBytes: flags.maxBatchBytes ?? DEFAULT_LIMITS.batchBytes,
+      batchTtlMs: flags.batchTtl ?? DEFAULT_LIMITS.batchTtlMs,
     },
     log,
     tracer,

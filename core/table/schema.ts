@@ -29,6 +29,8 @@ export const backend = z.object({
   tls: tlsSchema.optional(),
   /** A Service that is meant to have a gate, and so may be shown the pod's token. */
   gate: z.boolean().optional(),
+  /** Any other host that is meant to have one. It is shown no pod's token, but a front proxy serves it. */
+  externalGate: z.boolean().optional(),
   suspend: z.boolean(),
   runtimeVersion: z.string().optional(),
   concurrency: count,

@@ -116,7 +116,7 @@ export class Connection implements HttpClient {
     if (traceparent) headers.push('traceparent', traceparent);
     if (extra) for (const header of Object.entries(extra)) headers.push(...header);
     if (this.#host) headers.push('host', this.#host);
-    if (this.isGate) headers.push(NAMES_HEADER, 'server');
+    if (this.isGate && !extra?.[NAMES_HEADER]) headers.push(NAMES_HEADER, 'server');
     const { credential } = this;
     const token = this.isGate ? this.#gateToken?.() : undefined;
     const authorization = credential?.header() ?? (token && `Bearer ${token}`);

@@ -13,6 +13,8 @@ export const NAMES_HEADER = 'modelpin-names';
  * uses up no signature, and answers 204 or its usual refusal.
  */
 export const LOGIN_CHECK_HEADER = 'modelpin-check-login';
+/** On the answer to a login check: the name that the gate gives to the caller. */
+export const CALLER_HEADER = 'modelpin-caller';
 export const ERROR_DETAILS_HEADER = 'modelpin-error-details';
 
 /** What the sidecar's table wants. The gate answers only within this and its own table. */

@@ -44,8 +44,8 @@ export class GateCaller implements Caller, Identity, Asker {
     return resolve(table, name, this);
   }
 
-  mayUse(table: RouteTable, route: Route): boolean {
-    return mayUse(table, route, this);
+  describeNames(table: RouteTable): string {
+    return table.describeNames((route) => mayUse(table, route, this));
   }
 
   /** A preemptible request keeps half of its timeout for running again. That of background work starts anew. */

@@ -1,20 +1,28 @@
 // Who asks. Nobody is trusted for coming from loopback: a mesh or a proxy in the pod arrives that way.
+
 import type { IncomingHttpHeaders, IncomingMessage } from 'node:http';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { DELIVERY_PATH } from '../../core/table/delivery.ts';
 import { DEFAULT_CALLER_PRIORITY, type GatePolicy, NO_TABLE_HEADER } from '../../core/table/gate.ts';
 import { ipMatcher } from '../../core/upstream/address-guard.ts';
-import { ACCEPT_HEADER, isLoginCheck, NAMES_HEADER, readTerms, TERMS_HEADER } from '../../core/upstream/gate-terms.ts';
+import {
+  ACCEPT_HEADER,
+  CALLER_HEADER,
+  isLoginCheck,
+  NAMES_HEADER,
+  readTerms,
+  TERMS_HEADER,
+} from '../../core/upstream/gate-terms.ts';
 import { messageOf } from '../../core/util/errors.ts';
 import { invalid, ProxyError } from '../../proxy/errors.ts';
 import { hasCredential, keyNeeded, offeredTokens } from '../../proxy/listeners/http/access.ts';
 import type { Middleware, Params } from '../../proxy/listeners/http/api.ts';
+import { anonymousAt } from '../../proxy/listeners/http/connections.ts';
 import type { Exchange } from '../../proxy/listeners/http/exchange.ts';
 import { isOllamaCommand, offeredSignature } from '../../proxy/listeners/http/ollama-command.ts';
 import type { Asked } from '../resolve.ts';
 import { clientAddress } from './address.ts';
 import { callerOf, GateCaller } from './caller.ts';
-import { anonymousAt } from './connections.ts';
 import type { KeyKind, Keys } from './keys.ts';
 import { type SignedCall, UsedSignatures, verifyCall } from './signatures.ts';
 import { type TokenHolder, TokenVerifier } from './tokens.ts';
@@ -120,6 +128,8 @@ export function identify(keys: Keys, usage: Usage): Middleware {
     const login = found instanceof Promise ? await found : found;
     if ('kind' in login) context.caller = new GateCaller(identityOf(login, policy), asked, usage);
     const caller = callerOf(context);
+    // A front proxy asks every gate, also those at which the caller has no key and makes no request.
+    caller.counted = !onlyChecks;
     if (caller.label === OPERATOR && !open && route !== 'POST /api/show')
       throw new ProxyError('forbidden', "the operator's token is only for lists, cards and the delivery report");
     caller.checkLogin = () => {
@@ -142,7 +152,7 @@ function isProbe(route: string, headers: IncomingHttpHeaders): boolean {
 }
 
 function passCheck({ context, reply }: Exchange): void {
-  callerOf(context).counted = false;
+  reply.headers[CALLER_HEADER] = callerOf(context).name;
   reply.send('text/plain', '', 204);
 }
 

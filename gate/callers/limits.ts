@@ -1,8 +1,8 @@
 import { Turns } from '../../core/util/turns.ts';
 import { ProxyError } from '../../proxy/errors.ts';
 import type { Middleware } from '../../proxy/listeners/http/api.ts';
+import type { Connections } from '../../proxy/listeners/http/connections.ts';
 import { callerOf } from './caller.ts';
-import type { Connections } from './connections.ts';
 
 export const MAX_CONNECTIONS = { app: 2048, admin: 256 };
 /** Each has a connection of its own, so one caller can keep at most half of those busy. */

@@ -49,7 +49,7 @@ export function compileBackend({ metadata, spec: raw }: Resource, locate: Locato
     auth: spec.auth,
     tls: tlsOf(spec, address, metadata.namespace),
     // An ExternalName is some other host, which is not shown a pod's token.
-    ...(spec.gate && spec.service && address.kind !== 'host' && { gate: true }),
+    ...(spec.gate && (spec.service && address.kind !== 'host' ? { gate: true } : { externalGate: true })),
     suspend: spec.suspend,
     runtimeVersion: spec.runtimeVersion,
     concurrency: spec.concurrency ?? DEFAULT_CONCURRENCY,

@@ -22,11 +22,19 @@ export interface Caller {
   readonly anonymous: boolean;
   /** The route that a model's name means to this caller. Throws if it may not use that. */
   resolve(table: RouteTable, name: string | undefined): Route;
-  mayUse(table: RouteTable, route: Route): boolean;
+  /** For an error: the names that it may use. */
+  describeNames(table: RouteTable): string;
   /** Charges it for the tokens of one call, while the request still has its slot. */
   spent(record: RequestRecord, promptTokens: number, outputTokens: number): void;
   /** Charges it for a request that has ended. */
   ended(route: string, record: RequestRecord, outcome: Outcome): void;
+}
+
+/** What a server that checks callers itself is shown of one. */
+export interface Forwarded {
+  headers: Readonly<Record<string, string>>;
+  /** With its `?`, or empty. A signature covers it. */
+  query: string;
 }
 
 /** What a request asks of routing. A batch's items inherit it. */
@@ -38,6 +46,7 @@ export interface RequestOptions {
   /** Waits behind every other request and does not fill the queue. Its timeout starts once a server has it. */
   background?: boolean | undefined;
   caller?: Caller | undefined;
+  forwarded?: Forwarded | undefined;
 }
 
 /** Terms beyond the pin's own, such as those of the strict route. */
@@ -151,7 +160,7 @@ export class RequestContext implements RequestRecord {
   /** For an error: the names that this caller may use. */
   describeNames(): string {
     const { table } = this.state;
-    return table.describeNames((route) => this.caller?.mayUse(table, route) ?? true);
+    return this.caller?.describeNames(table) ?? table.describeNames();
   }
 
   /** The route for that name, by the newest table. */

@@ -53,24 +53,25 @@ export class PinnedConnection {
   #reused: boolean;
   #verified: Verified | undefined;
 
-  constructor(endpoint: ModelEndpoint, signal: Signal) {
+  constructor(endpoint: ModelEndpoint, signal: Signal, dials = false) {
     this.endpoint = endpoint;
     this.backend = endpoint.target.backend;
     this.#signal = signal;
-    const idle = endpoint.server.reuse();
+    const idle = dials ? undefined : endpoint.server.reuse();
     this.#reused = idle !== undefined;
     this.#session = idle ?? endpoint.server.dial();
     signal.addEventListener('abort', this.#cancel);
   }
 
-  /** Runs `work` on a connection of its own, outside any request and with no slot. */
+  /** Runs `work` on a connection of its own, outside any request and with no slot. With `dials`, on a new one. */
   static async run<T>(
     endpoint: ModelEndpoint,
     signal: Signal,
     verifier: Verifier,
     work: (connection: PinnedConnection) => Promise<T>,
+    { dials = false } = {},
   ): Promise<T> {
-    const connection = new PinnedConnection(endpoint, signal);
+    const connection = new PinnedConnection(endpoint, signal, dials);
     try {
       await connection.verify(verifier);
       return await work(connection);

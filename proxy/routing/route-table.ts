@@ -60,15 +60,15 @@ export class RouteTable {
     return found && 'targets' in found ? found : undefined;
   }
 
-  /** The route for a name as a client spells it; for no name, the default model's. An error lists those `shown`. */
-  resolve(name: string | undefined, shown?: (route: Route) => boolean): Route {
+  /** The route for a name as a client spells it; for no name, the default model's. `hint` ends the error. */
+  resolve(name: string | undefined, hint = () => this.describeNames()): Route {
     const found = this.#entry(name);
     if (!found) {
       const problem =
         name === undefined
           ? 'no model was named (give "model" in a body, or ?model=NAME in a GET), and none has default: true'
           : `model ${quoted(name)} is not pinned`;
-      throw new ProxyError('model_not_pinned', `${problem}; ${this.describeNames(shown)}`);
+      throw new ProxyError('model_not_pinned', `${problem}; ${hint()}`);
     }
     if ('reason' in found) {
       throw new ProxyError('backend_unavailable', `PinnedModel ${found.resource} cannot serve: ${found.reason}`);

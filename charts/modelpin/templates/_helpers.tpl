@@ -49,3 +49,33 @@ system:serviceaccount:{{ .Release.Namespace }}:modelpin
 {{- define "modelpin.webhookPort" -}}
 {{ .Values.webhook.port | default 9443 }}
 {{- end }}
+
+{{- /* Some runtimes take only the user from the image, and leave the group root. The user is not set here, so that
+OpenShift can choose it. */}}
+{{- define "modelpin.containerSecurity" -}}
+runAsGroup: 65532
+allowPrivilegeEscalation: false
+readOnlyRootFilesystem: true
+capabilities: {drop: [ALL]}
+{{- end }}
+
+{{/* The fields of a pod that the operator and the front proxy share. */}}
+{{- define "modelpin.scheduling" -}}
+{{- range $field := list "imagePullSecrets" "priorityClassName" "nodeSelector" "tolerations" }}
+{{- with get $.Values $field }}
+{{ dict $field . | toYaml }}
+{{- end }}
+{{- end }}
+{{- end }}
+
+{{/* Spreads the pods that have these labels over nodes and zones. */}}
+{{- define "modelpin.spread" -}}
+{{- range list "kubernetes.io/hostname" "topology.kubernetes.io/zone" }}
+- topologyKey: {{ . }}
+  maxSkew: 1
+  whenUnsatisfiable: ScheduleAnyway
+  labelSelector:
+    matchLabels: {{- $ | nindent 6 }}
+  matchLabelKeys: [pod-template-hash]
+{{- end }}
+{{- end }}

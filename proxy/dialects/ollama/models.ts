@@ -45,7 +45,7 @@ const CARD_FIELDS = [
 ];
 
 /** `name` is the older spelling of `model`, and the CLI sends the one it does not use as "". */
-const namedBody = goStruct({
+export const namedBody = goStruct({
   model: z.string().optional(),
   name: z.string().optional(),
   verbose: z.boolean().optional(),

@@ -1,3 +1,4 @@
+import type { IncomingHttpHeaders } from 'node:http';
 import { ProxyError } from '../../errors.ts';
 import type { HttpApi } from '../../listeners/http/api.ts';
 import type { Exchange } from '../../listeners/http/exchange.ts';
@@ -7,7 +8,7 @@ import { decodeBatch, type Item } from './request.ts';
 import { JobStore } from './store.ts';
 import { ItemTurns, routeOf, runJob } from './worker.ts';
 
-const PATH = '/api/v1/batch';
+export const BATCH_PATH = '/api/v1/batch';
 
 export function batch(state: ProxyState): HttpApi {
   const store = new JobStore(state);
@@ -19,12 +20,12 @@ export function batch(state: ProxyState): HttpApi {
   async function submit(exchange: Exchange): Promise<void> {
     const { reply, request, context } = exchange;
     const { job, dryRun } = await readJob(exchange);
-    store.add(job, context.caller?.name);
+    store.add(job, context.caller);
     // The store accounts for the items from here on.
     context.memory.release();
     const done = runJob({ state, job, options: context.options, dryRun, turns }).then(() => store.finished(job));
-    reply.headers.Location = `${PATH}/${job.id}`;
-    if (/(^|[\s,])respond-async($|[\s,;])/i.test(String(request.headers.prefer))) {
+    reply.headers.Location = `${BATCH_PATH}/${job.id}`;
+    if (wantsAsync(request.headers)) {
       reply.headers['Preference-Applied'] = 'respond-async';
       return reply.json(job, 202);
     }
@@ -39,24 +40,28 @@ export function batch(state: ProxyState): HttpApi {
   }
 
   return {
-    prefix: PATH,
+    prefix: BATCH_PATH,
     routes: {
-      [`POST ${PATH}`]: submit,
-      [`GET ${PATH}`]: (exchange) => {
+      [`POST ${BATCH_PATH}`]: submit,
+      [`GET ${BATCH_PATH}`]: (exchange) => {
         const { caller } = exchange.context;
         // Behind an Ingress all anonymous callers are one, so only a job's id leads to it.
         exchange.sendWithinBudget({ batches: caller?.anonymous ? [] : store.of(caller?.name) });
       },
-      [`GET ${PATH}/:id`]: (exchange, { id }) =>
-        exchange.sendWithinBudget(store.get(String(id), exchange.context.caller?.name)),
-      [`DELETE ${PATH}/:id`]: ({ reply, context }, { id }) => {
-        const job = store.get(String(id), context.caller?.name);
+      [`GET ${BATCH_PATH}/:id`]: (exchange, { id }) =>
+        exchange.sendWithinBudget(store.get(String(id), exchange.context.caller)),
+      [`DELETE ${BATCH_PATH}/:id`]: ({ reply, context }, { id }) => {
+        const job = store.get(String(id), context.caller);
         store.remove(job);
         reply.json({ batch_id: job.id, deleted: true });
       },
     },
     error: (error) => ({ error: describeError(error) }),
   };
+}
+
+export function wantsAsync({ prefer }: IncomingHttpHeaders): boolean {
+  return /(^|[\s,])respond-async($|[\s,;])/i.test(String(prefer));
 }
 
 async function readJob(exchange: Exchange): Promise<{ job: Job; dryRun: boolean }> {

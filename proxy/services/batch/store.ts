@@ -2,14 +2,17 @@ import { formatDuration } from '../../../core/util/duration.ts';
 import { quoted } from '../../../core/util/text.ts';
 import { ClientGone, ProxyError } from '../../errors.ts';
 import type { Limits } from '../../limits.ts';
+import type { Caller } from '../../pipeline/context.ts';
 import type { Job } from './job.ts';
+
+type Owner = Pick<Caller, 'name' | 'anonymous'> | undefined;
 
 /** Jobs in memory, oldest first. One leaves only when it is deleted or has aged, never to make room. */
 export class JobStore {
   readonly #limits: Limits;
   readonly #program: string;
   readonly #jobs = new Map<string, Job>();
-  readonly #owners = new WeakMap<Job, string | undefined>();
+  readonly #owners = new WeakMap<Job, Owner>();
   readonly #expiries = new Map<string, NodeJS.Timeout>();
 
   constructor({ limits, program }: { limits: Limits; program: string }) {
@@ -23,19 +26,21 @@ export class JobStore {
 
   /** A caller sees only its own. */
   of(owner: string | undefined): Job[] {
-    return this.all().filter((job) => this.#owners.get(job) === owner);
+    return this.all().filter((job) => this.#owners.get(job)?.name === owner);
   }
 
-  get(id: string, owner: string | undefined): Job {
+  /** An anonymous caller's address may change, as between the replicas of a proxy, so the id alone leads to its job. */
+  get(id: string, asker: Owner): Job {
     const job = this.#jobs.get(id);
-    if (job && this.#owners.get(job) === owner) return job;
+    const owner = job && this.#owners.get(job);
+    if (job && (owner?.name === asker?.name || (owner?.anonymous && asker?.anonymous))) return job;
     throw new ProxyError(
       'not_found',
       `no batch ${quoted(id)}: ${this.#lifetime()}, and do not outlive the ${this.#program}`,
     );
   }
 
-  add(job: Job, owner: string | undefined): void {
+  add(job: Job, owner: Owner): void {
     const { batchBytes } = this.#limits;
     const share = owner === undefined ? batchBytes : batchBytes / 2;
     if (job.bytes > share) {
@@ -50,7 +55,7 @@ export class JobStore {
         `the store of batches is full: DELETE those that you have read, or wait; ${this.#lifetime()}`,
       );
     }
-    if (this.of(owner).reduce((total, { bytes }) => total + bytes, job.bytes) > share) {
+    if (this.of(owner?.name).reduce((total, { bytes }) => total + bytes, job.bytes) > share) {
       throw new ProxyError(
         'busy',
         "this caller's batches fill their half of the store: DELETE those that you have read",

@@ -2,9 +2,9 @@ import { readFile } from 'node:fs/promises';
 import type { Server } from 'node:http';
 import type { Socket } from 'node:net';
 import type { SecureContext } from 'node:tls';
-import { messageOf } from '../core/util/errors.ts';
-import type { Followed } from '../core/util/follow.ts';
-import { secretText } from '../core/util/secret-files.ts';
+import { messageOf } from '../../../core/util/errors.ts';
+import type { Followed } from '../../../core/util/follow.ts';
+import { secretText } from '../../../core/util/secret-files.ts';
 
 /** The first byte of a TLS handshake. No HTTP request begins with it. */
 const HANDSHAKE = 0x16;

@@ -1,11 +1,10 @@
 import type { Server } from 'node:http';
 import type { Socket } from 'node:net';
-import type { Identity } from '../queue/next.ts';
 
 interface Entry {
   socket: Socket;
   /** Whoever sent its last request. Until one comes, it is the anonymous caller at its address. */
-  owner: Pick<Identity, 'name' | 'label'>;
+  owner: { name: string; label: string };
   busy: boolean;
 }
 

@@ -1,0 +1,56 @@
+import { hasCredential } from '../proxy/listeners/http/access.ts';
+import type { Middleware } from '../proxy/listeners/http/api.ts';
+import type { Connections } from '../proxy/listeners/http/connections.ts';
+import type { Caller } from '../proxy/pipeline/context.ts';
+import type { Route, RouteTable } from '../proxy/routing/route-table.ts';
+import { forwardedOf } from './forwarded.ts';
+import type { Logins } from './logins.ts';
+
+/** Which models a caller may use is for the gates to say, so no error here lists any. */
+const WHERE_TO_LOOK = '/v1/models and /api/tags list those that you may use';
+/** What a load balancer's probe may ask with no credential, as it may of a gate. */
+const PROBE_ROUTES: ReadonlySet<string> = new Set(['GET /', 'GET /api/version', 'GET /api/tags']);
+
+/** A caller that some gate admits. */
+class FrontCaller implements Caller {
+  readonly name: string;
+  readonly anonymous: boolean;
+  readonly label: string;
+
+  constructor(name: string) {
+    this.name = name;
+    this.anonymous = name.startsWith('anonymous/');
+    this.label = this.anonymous ? 'anonymous' : name;
+  }
+
+  resolve(table: RouteTable, name: string | undefined): Route {
+    return table.resolve(name, this.describeNames);
+  }
+
+  describeNames(): string {
+    return WHERE_TO_LOOK;
+  }
+
+  /** The gates count use. */
+  spent(): void {}
+
+  ended(): void {}
+}
+
+/** Lets a request through only if a gate admits its sender. A stranger's probe goes on with no caller. */
+export function admitCallers(logins: Logins, connections: Connections): Middleware {
+  return (next, route) => async (exchange, params, query) => {
+    const { request, reply, context } = exchange;
+    const forwarded = forwardedOf(request);
+    const verdict = await logins.check(exchange, forwarded);
+    if (typeof verdict === 'string') {
+      const caller = new FrontCaller(verdict);
+      context.caller = caller;
+      context.options.forwarded = forwarded;
+      void reply.closed().then(connections.use(request.socket, caller));
+    } else if (hasCredential(request.headers) || !PROBE_ROUTES.has(route)) throw verdict;
+    else if (verdict.code === 'unauthorized') reply.headers['WWW-Authenticate'] = 'Bearer';
+    else if (route !== 'GET /') throw verdict;
+    return next(exchange, params, query);
+  };
+}

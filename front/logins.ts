@@ -1,0 +1,110 @@
+// A front proxy has no keys, so it asks the gates about a credential before it reads a body or names a model.
+// That only keeps strangers out. The gate that gets a request decides again.
+
+import { hash } from 'node:crypto';
+import { LruMap } from 'toad-cache';
+import { GATE_HEADER } from '../core/table/gate.ts';
+import { CALLER_HEADER, LOGIN_CHECK_HEADER } from '../core/upstream/gate-terms.ts';
+import type { HttpRequest } from '../core/upstream/short-reply.ts';
+import { Turns } from '../core/util/turns.ts';
+import { ProxyError } from '../proxy/errors.ts';
+import type { Exchange } from '../proxy/listeners/http/exchange.ts';
+import type { Forwarded, ProxyState } from '../proxy/pipeline/context.ts';
+import type { Router } from '../router/router.ts';
+import type { GateReply } from './gates.ts';
+import { allTargets, askGate, gatesOf, noGateAnswers, refusalOf, unsuspended } from './gates.ts';
+
+const ADMITTED_MS = 5000;
+const REFUSED_MS = 1000;
+const REMEMBERED = 4096;
+const CHECKS_AT_ONCE = 8;
+/** A check that waits for a slow gate gives up its turn. */
+const CHECK_HOLD_MS = 50;
+/** A gate of release 0.2 ignores the header, and refuses this route to a stranger too. */
+const CHECKED = { method: 'GET', path: '/api/ps' } as const;
+
+/** The caller's name at a gate that admits it, or else the error that the caller gets. */
+export type Verdict = string | ProxyError;
+
+type Verdicts = LruMap<{ verdict: Verdict; staleAt: number }>;
+
+export class Logins {
+  readonly #router: Router;
+  readonly #turns = new Turns(CHECKS_AT_ONCE, CHECK_HOLD_MS);
+  /** By a hash of the credential. The two are apart, so that a flood of wrong keys pushes out no caller. */
+  readonly #admitted: Verdicts = new LruMap(REMEMBERED);
+  readonly #refused: Verdicts = new LruMap(REMEMBERED);
+  /** How many checks each address has open. */
+  readonly #open = new Map<string | undefined, number>();
+
+  constructor(router: Router) {
+    this.#router = router;
+  }
+
+  check(exchange: Exchange, { headers, query }: Forwarded): Verdict | Promise<Verdict> {
+    const { request, state } = exchange;
+    if (query) {
+      // A signature holds for one request line, so its verdict serves no other request. Every gate is waited for,
+      // since the one that has seen this signer last may delay its answer until the next signature will differ.
+      const line = { method: request.method as HttpRequest['method'], path: request.url ?? '/', headers };
+      return this.#inTurn(exchange, false, async () => verdictOf(await Promise.all(await this.#ask(state, line))));
+    }
+    const key = hash('sha256', JSON.stringify(headers));
+    const decide = async () => this.#recall(key) ?? this.#decide(key, await this.#ask(state, { ...CHECKED, headers }));
+    return this.#recall(key) ?? this.#inTurn(exchange, this.#admitted.get(key) !== undefined, decide);
+  }
+
+  #recall(key: string): Verdict | undefined {
+    const known = this.#admitted.get(key) ?? this.#refused.get(key);
+    return known && performance.now() < known.staleAt ? known.verdict : undefined;
+  }
+
+  /** Callers that were admitted before go first, and then the addresses with the fewest checks. */
+  async #inTurn({ request, context }: Exchange, isKnown: boolean, check: () => Promise<Verdict>): Promise<Verdict> {
+    const address = request.socket.remoteAddress;
+    const open = (this.#open.get(address) ?? 0) + 1;
+    this.#open.set(address, open);
+    try {
+      return await this.#turns.run(check, isKnown ? 0 : open, context.signal);
+    } finally {
+      const left = (this.#open.get(address) ?? 1) - 1;
+      if (left > 0) this.#open.set(address, left);
+      else this.#open.delete(address);
+    }
+  }
+
+  async #ask({ table }: ProxyState, request: HttpRequest): Promise<Promise<GateReply | undefined>[]> {
+    const check = { ...request, headers: { ...request.headers, [LOGIN_CHECK_HEADER]: 'true' } };
+    return (await gatesOf(this.#router, unsuspended(allTargets(table)))).map((gate) => askGate(gate, check));
+  }
+
+  async #decide(key: string, asking: Promise<GateReply | undefined>[]): Promise<Verdict> {
+    const admitting = Promise.any(
+      asking.map(async (reply) => (admits(await reply) ? [await reply] : Promise.reject())),
+    );
+    const replies = await admitting.catch(() => Promise.all(asking));
+    const found = verdictOf(replies);
+    // The gate that has this caller's key may be the one that is down, and that is not the caller's fault.
+    const earlier = replies.includes(undefined) ? this.#admitted.get(key)?.verdict : undefined;
+    const verdict = typeof found === 'string' ? found : (earlier ?? found);
+    const isAdmitted = typeof verdict === 'string';
+    this.#admitted.delete(key);
+    const staleAt = performance.now() + (isAdmitted ? ADMITTED_MS : REFUSED_MS);
+    (isAdmitted ? this.#admitted : this.#refused).set(key, { verdict, staleAt });
+    return verdict;
+  }
+}
+
+function admits(reply: GateReply | undefined): reply is GateReply {
+  return reply !== undefined && reply.status < 300 && GATE_HEADER in reply.headers;
+}
+
+function verdictOf(replies: readonly (GateReply | undefined)[]): Verdict {
+  const admitting = replies.find(admits);
+  if (admitting) return String(admitting.headers[CALLER_HEADER] ?? 'unnamed');
+  const refusing = replies.find((reply) => reply?.status === 401 || reply?.status === 403);
+  if (!refusing) return noGateAnswers();
+  const { code, message } = refusalOf(refusing);
+  const unheard = replies.some((reply) => !reply || reply.status >= 500);
+  return new ProxyError(code, unheard ? `${message}; some gates could not be asked` : message);
+}

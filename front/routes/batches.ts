@@ -1,0 +1,56 @@
+// A batch runs at one gate, which knows whose it is. So any replica can be asked for it, and none has to last.
+
+import { quoted } from '../../core/util/text.ts';
+import { invalid, ProxyError } from '../../proxy/errors.ts';
+import type { Handler, HttpApi } from '../../proxy/listeners/http/api.ts';
+import type { Exchange } from '../../proxy/listeners/http/exchange.ts';
+import { BATCH_PATH, wantsAsync } from '../../proxy/services/batch/index.ts';
+import { decodeBatch } from '../../proxy/services/batch/request.ts';
+import type { Router } from '../../router/router.ts';
+import { allTargets, gatesOf, unsuspended } from '../gates.ts';
+import { gather } from './lists.ts';
+import { nameOf } from './questions.ts';
+import { relay } from './relay.ts';
+
+const BATCH_ID = /^[\w-]{1,64}$/;
+
+export function batchRoutes(router: Router): HttpApi['routes'] {
+  async function submit(exchange: Exchange): Promise<void> {
+    const { context, request, state } = exchange;
+    const json = await exchange.json();
+    const { items } = decodeBatch(json, state.limits.batchItems);
+    const routes = new Map([...new Set(items.map(({ model }) => model))].map((name) => [name, context.resolve(name)]));
+    const [first, ...others] = routes.values();
+    const targets = (first?.targets ?? []).filter(({ upstreamKey }) =>
+      others.every((route) => route.targets.some((target) => target.upstreamKey === upstreamKey)),
+    );
+    if (targets.length === 0)
+      throw invalid("a batch runs at one gate, and none has all of its items' models: send a batch for each model");
+    const byDefault = routes.get(undefined);
+    const body = JSON.stringify({ ...json, model: byDefault ? nameOf(byDefault) : json.model });
+    const headers = wantsAsync(request.headers) ? { prefer: 'respond-async' } : undefined;
+    const gates = await gatesOf(router, unsuspended(targets), context.prefer);
+    // A 404 is for a batch that its owner has cancelled.
+    await relay(exchange, gates, { method: 'POST', path: BATCH_PATH, body, headers }, { final: [404] });
+  }
+
+  /** A gate that has been suspended keeps its batches. */
+  const everyGate = ({ state }: Exchange) => gatesOf(router, allTargets(state.table));
+
+  const byId =
+    (method: 'GET' | 'DELETE'): Handler =>
+    async (exchange, { id }) => {
+      if (!BATCH_ID.test(String(id))) throw new ProxyError('not_found', `no batch ${quoted(String(id))}`);
+      await relay(exchange, await everyGate(exchange), { method, path: `${BATCH_PATH}/${id}` }, { searches: true });
+    };
+
+  return {
+    [`POST ${BATCH_PATH}`]: submit,
+    [`GET ${BATCH_PATH}`]: async (exchange) => {
+      const batches = await gather(exchange, await everyGate(exchange), BATCH_PATH, 'batches');
+      exchange.sendWithinBudget({ batches: batches.map(({ fields }) => fields) });
+    },
+    [`GET ${BATCH_PATH}/:id`]: byId('GET'),
+    [`DELETE ${BATCH_PATH}/:id`]: byId('DELETE'),
+  };
+}
