@@ -171,11 +171,13 @@ export class LocalBackend implements Backends<RequestContext> {
     return { endpoint, turn };
   }
 
-  /** Throws if the caller's key has gone, or if its prompts crash this model. */
+  /** Throws if the caller's key has gone, if its tokens are used up, or if its prompts crash this model. */
   #checkCaller(context: RequestContext, { request }: Attempts, { target }: ModelEndpoint): void {
     const caller = callerOf(context);
     caller.checkLogin();
-    if (request) this.#crashes.check(caller.name, target.serverName, () => promptBytes(request));
+    if (!request) return;
+    caller.checkQuota();
+    this.#crashes.check(caller.name, target.serverName, () => promptBytes(request));
   }
 
   /** Throws unless another try may do better. */

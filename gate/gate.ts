@@ -2,6 +2,7 @@
 
 import type { SecureContext } from 'node:tls';
 import { SERVER_READY_PATH } from '../core/table/delivery.ts';
+import { limitOf } from '../core/table/gate.ts';
 import type { Table } from '../core/table/table.ts';
 import { createDialer } from '../core/upstream/dialer.ts';
 import { type Network, SYSTEM_DNS } from '../core/upstream/network.ts';
@@ -85,6 +86,7 @@ export async function startGate(options: GateOptions): Promise<RunningProxy & { 
     slots: capacity.slots,
     concurrency: capacity.concurrency,
     loaded: async () => (await server.loaded()).map(({ name }) => name),
+    maxRunning: ({ name }) => limitOf(policy(), name)?.maxRunning,
     keepsApart: (a, b) => crashes.keepsApart(a, b),
   });
   const backend = new LocalBackend({ url: options.upstream, dial, queue, crashes, server, capacity });

@@ -4,6 +4,7 @@ import type { GateTerms } from '../core/upstream/gate-terms.ts';
 import { ownerOf } from '../delivery/ollama/names.ts';
 import { ProxyError } from '../proxy/errors.ts';
 import type { Route, RouteTable } from '../proxy/routing/route-table.ts';
+import { allowsName, allowsPin, hasModelLimit, modelNotAllowed } from './callers/allowed-models.ts';
 
 /** What modelpin's own programs add to a request. */
 export interface Asked {
@@ -16,6 +17,7 @@ export interface Asked {
 }
 
 export interface Asker {
+  name: string;
   anonymous: boolean;
   namespace: string | undefined;
   asked: Asked;
@@ -50,6 +52,7 @@ export function resolve(table: RouteTable, name: string | undefined, asker: Aske
   const { terms } = asker.asked;
   const usable = (each: Route) => mayUse(table, each, asker);
   const meant = meanings(table, name, asker);
+  if (isBeyondLimit(table, name, meant, asker)) throw modelNotAllowed(table, asker.name, name);
   const route = (meant.length > 0 ? meant : [table.resolve(name, usable)]).find(usable);
   if (!route) {
     throw new ProxyError('forbidden', `namespace ${asker.namespace} is not among the consumers of this model`);
@@ -69,6 +72,20 @@ export function resolve(table: RouteTable, name: string | undefined, asker: Aske
       context: { ...model.context, truncateEmbeddings },
     },
   };
+}
+
+/** Whether the name means only pins that the caller's `models` leave out. */
+function isBeyondLimit(table: RouteTable, name: string | undefined, meant: readonly Route[], asker: Asker): boolean {
+  if (!hasModelLimit(table, asker.name)) return false;
+  // A sidecar says which pin its app asked for, and another pin of the same model must not stand in for that.
+  const stated = meant.filter(({ model }) => model.resource === asker.asked.terms?.resource);
+  const pins = stated.length > 0 ? stated : meant;
+  if (pins.length > 0) return !pins.some((route) => allowsPin(table, asker.name, route));
+  // The error for a pin that cannot serve would describe it.
+  const refusal = table.spec.refusals.find(({ names, default: isDefault }) =>
+    name === undefined ? isDefault : names.some((each) => canonicalName(each) === canonicalName(name)),
+  );
+  return refusal !== undefined && !refusal.names.some((each) => allowsName(table, asker.name, each));
 }
 
 /** Every name of a pin that this caller may use, with the route that it means. */
@@ -102,10 +119,14 @@ function meanings(table: RouteTable, name: string | undefined, { asked }: Asker)
 /** Whether a caller may use any pin here, and with that the server's other models. */
 export function isConsumer(table: RouteTable, asker: Asker): boolean {
   if (table.spec.gate?.callers !== 'Authenticated') return true;
-  return !asker.anonymous && (table.routes.length === 0 || table.routes.some((route) => mayUse(table, route, asker)));
+  return (
+    !asker.anonymous &&
+    (table.routes.length === 0 || table.routes.some((route) => isConsumerOf(table, route, asker.namespace)))
+  );
 }
 
-export function mayUse(table: RouteTable, route: Route, { anonymous, namespace }: Asker): boolean {
+export function mayUse(table: RouteTable, route: Route, { name, anonymous, namespace }: Asker): boolean {
+  if (!allowsPin(table, name, route)) return false;
   return table.spec.gate?.callers !== 'Authenticated' || (!anonymous && isConsumerOf(table, route, namespace));
 }
 

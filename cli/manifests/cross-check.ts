@@ -6,6 +6,7 @@ import { presetKeyProblem } from '../../crds/src/preset-options.ts';
 import { fileLocator } from '../../operator/compile/address.ts';
 import { keyOf } from '../../operator/kube/store.ts';
 import { closest } from '../suggest.ts';
+import { limitWarnings } from './limits.ts';
 import { type Diagnostic, formatPlace, type Path } from './problem.ts';
 import type { KubeManifest, ManifestSet } from './read.ts';
 
@@ -31,6 +32,7 @@ export function crossCheck(reading: ManifestSet, destination: Destination): Diag
     ...models.flatMap((model) =>
       model.spec.backends.flatMap((ref, at) => checkPresetKeys(model, ['spec', 'backends', at], ref.presetOptions)),
     ),
+    ...backends.flatMap((backend) => checkLimits(backend, models)),
     ...checkClaims(models, destination),
   ];
 }
@@ -44,6 +46,19 @@ export function validModels(manifests: readonly KubeManifest[]): ModelManifest[]
 function checkAddress(backend: KubeManifest, { to }: Destination): Diagnostic[] {
   const problem = backend.spec ? fileLocator(backendSpec.parse(backend.spec), '').problem : undefined;
   return problem ? [{ ...blame(backend, ['spec', 'url'], problem.message), warning: to === 'cluster' }] : [];
+}
+
+function checkLimits(backend: KubeManifest, models: readonly ModelManifest[]): Diagnostic[] {
+  const gate = backendSpec.safeParse(backend.spec).data?.gate;
+  const pinned = models.flatMap(({ metadata, spec }) =>
+    spec.backends
+      .filter(({ name }) => name === backend.metadata.name && metadata.namespace === backend.metadata.namespace)
+      .flatMap(({ model = spec.model }) => [spec.model, ...spec.aliases, model]),
+  );
+  return (gate ? limitWarnings(gate, pinned) : []).map(({ path, message }) => ({
+    ...blame(backend, ['spec', 'gate', 'limits', ...path], message),
+    warning: true,
+  }));
 }
 
 /** The API server lets these through, and the operator refuses them. */

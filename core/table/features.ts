@@ -17,6 +17,9 @@ const FEATURES: Record<string, Uses> = {
   minGpuPercent: ({ targets }, backends) => targets.some(({ backend }) => backends[backend]?.minGpuPercent),
 };
 
+/** Every pin in the table of a gate with `limits` requires this. No sidecar's table has it. */
+export const LIMITS_FEATURE = 'limits';
+
 /** A table that release 0.2 stored may require these. Every sidecar knows them, so they are no longer written. */
 const SETTLED = ['runnerOptions', 'canary', 'auth', 'tls'];
 
@@ -25,9 +28,9 @@ export function requiredFeatures(...subject: Parameters<Uses>): string[] {
 }
 
 export function isKnownFeature(name: string): boolean {
-  return Object.hasOwn(FEATURES, name) || SETTLED.includes(name);
+  return Object.hasOwn(FEATURES, name) || name === LIMITS_FEATURE || SETTLED.includes(name);
 }
 
 export function tooOldFor(features: readonly string[]): string {
-  return `this sidecar is too old for ${features.join(' and ')}; restart the pod`;
+  return `this ${features.includes(LIMITS_FEATURE) ? 'gate' : 'sidecar'} is too old for ${features.join(' and ')}; restart the pod`;
 }

@@ -41,6 +41,8 @@ export const gatePolicy = z.object({
   ),
   /** The first match wins. Absent unless it has entries. */
   limits: z.array(callerLimit).optional(),
+  /** Stands for `unpinned: Pass` beside `limits`, so that a gate that ignores both passes nothing. */
+  passWithLimits: z.boolean().optional(),
   /** The backend's `concurrency` is only the default, so the gate goes by the server's slots. */
   concurrencyUnset: z.boolean().optional(),
   /** Absent unless true, as are the next two unless they have entries. */
@@ -53,7 +55,7 @@ export const gatePolicy = z.object({
   consumers: z.array(z.object({ resources: names, namespaces: names })).optional(),
   /** The gate's own. Written only with `lends`. */
   namespace: z.string().optional(),
-  /** The claims of the token that lets the operator look, and do nothing else. Only under `Authenticated`. */
+  /** The claims of the token that lets the operator look, and do nothing else. Only where it needs one. */
   operator: z.object({ subject: z.string(), audience: z.string() }).optional(),
   /** Who signs service-account tokens, and with which keys. */
   issuer: z.string().optional(),

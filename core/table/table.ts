@@ -51,13 +51,14 @@ const heldNames = z.object({
 
 const requirements = z.array(z.string());
 
-/** How a model is written: as itself only if every sidecar from release 0.2 on would honour it. */
+/** How a model is written: as itself only if every sidecar from release 0.2 on would honour it, and its table needs no feature. */
 export function writtenEntry(
   entry: Model,
   backends: Table['backends'],
   meshes: readonly MeshName[],
+  tableRequires: readonly string[] = [],
 ): Model | ConditionalModel {
-  const requires = requiredFeatures(entry, backends, meshes);
+  const requires = [...requiredFeatures(entry, backends, meshes), ...tableRequires];
   if (requires.length === 0) return entry;
   return { ...heldNames.parse(entry), reason: tooOldFor(requires), requires, entry };
 }
@@ -109,6 +110,7 @@ export function parseTable(text: string): Table {
   entries.sort((a, b) => Number(a.resource > b.resource) - Number(a.resource < b.resource));
   return {
     ...data,
+    ...(data.gate?.passWithLimits && { gate: { ...data.gate, unpinned: 'Pass' } }),
     backends: Object.fromEntries([...backends].flatMap(([id, { data }]) => (data ? [[id, data]] : []))),
     models: entries.filter((entry) => 'targets' in entry),
     refusals: entries.filter((entry) => 'reason' in entry),

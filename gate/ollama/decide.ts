@@ -22,6 +22,8 @@ export interface RouteRule {
 
 export interface Passage {
   subject: string;
+  /** Every name in the body, the subject too. */
+  names: string[];
   reads: string[];
   /** Which of a name's several manifests it asks for. */
   runner: string | undefined;
@@ -83,7 +85,13 @@ export function decide(rule: RouteRule, body: JsonObject, isPinned: (name: strin
   }
   const reads = named.filter(({ field }) => rule.reads.includes(field)).map(({ name }) => name);
   const runner = fieldOf(body, 'runner');
-  return { subject, reads, runner: typeof runner === 'string' ? runner : undefined, body };
+  return {
+    subject,
+    names: named.map(({ name }) => name),
+    reads,
+    runner: typeof runner === 'string' ? runner : undefined,
+    body,
+  };
 }
 
 export function checkName(field: string, name: string): void {

@@ -10,6 +10,7 @@ import { invalid, ProxyError } from '../../proxy/errors.ts';
 import type { Handler, Middleware } from '../../proxy/listeners/http/api.ts';
 import type { Exchange } from '../../proxy/listeners/http/exchange.ts';
 import { TakenBack } from '../../proxy/pipeline/lease.ts';
+import { allowsName, hasModelLimit, modelNotAllowed, notAllowed } from '../callers/allowed-models.ts';
 import { callerOf } from '../callers/caller.ts';
 import { History, type Turn } from '../queue/turn.ts';
 import { isConsumer, isPinned, passes } from '../resolve.ts';
@@ -68,6 +69,8 @@ function passNamed(
     const request = requestOf(passage);
     const follow = (): string => {
       caller.checkLogin();
+      checkAllowed(exchange, passage.subject);
+      caller.checkQuota();
       crashes.check(caller.name, model, () => request.body.length);
       return model;
     };
@@ -109,9 +112,10 @@ function passNamed(
         return true;
       } finally {
         const { promptTokens, outputTokens } = count.ending;
-        // Ollama counts the prompt only at the end of an answer.
-        const abandoned = signal.aborted || count.pieces > 0 ? Math.ceil(request.body.length / BYTES_PER_TOKEN) : 0;
-        context.spent(promptTokens ?? abandoned, outputTokens);
+        // Ollama counts the prompt only at the end of an answer, and on /api/embeddings not at all.
+        const wasRead =
+          signal.aborted || count.pieces > 0 || (path === '/api/embeddings' && exchange.reply.status === 200);
+        context.spent(promptTokens ?? (wasRead ? Math.ceil(request.body.length / BYTES_PER_TOKEN) : 0), outputTokens);
         // Nothing runs such a request again, so the second crash under a suspect stops it.
         const again = crashes.isSuspect(caller.name, model);
         if (count.crashed) crashes.suspect(caller.name, model);
@@ -135,6 +139,8 @@ function passNamed(
     if (!passage) return ordinary(exchange, params, query);
     context.asked = passage.subject;
     checkConsumer(exchange);
+    if (rule.servesPins) for (const name of passage.names) checkAllowed(exchange, name);
+    else checkMayManage(exchange);
     context.unpinned = true;
     const tags = await check(passage);
     // A table that comes meanwhile may pin the name.
@@ -152,6 +158,7 @@ function passBlob(ordinary: Handler, { ollama }: OllamaParts): Handler {
     const { state, request, context, reply } = exchange;
     if (!passes(state.table)) return ordinary(exchange, params, query);
     checkConsumer(exchange);
+    checkMayManage(exchange);
     const digest = String(params['*']);
     if (!BLOB_DIGEST.test(digest)) throw invalid(`${quoted(digest)} is not sha256: and 64 hex digits`);
     if (request.method === 'GET') throw new ProxyError('not_found', 'a blob is checked with HEAD, and cannot be read');
@@ -169,6 +176,18 @@ function passBlob(ordinary: Handler, { ollama }: OllamaParts): Handler {
       body: Readable.from(upload(exchange), { objectMode: false }),
     });
   };
+}
+
+/** Throws if the caller's `models` leave out this name, which no pin has. */
+export function checkAllowed({ state: { table }, context }: Exchange, name: string): void {
+  const caller = callerOf(context).name;
+  if (!allowsName(table, caller, name)) throw modelNotAllowed(table, caller, name);
+}
+
+/** A caller with `models` could otherwise give an allowed name to any weights on the server. */
+function checkMayManage({ state: { table }, context }: Exchange): void {
+  const caller = callerOf(context).name;
+  if (hasModelLimit(table, caller)) throw notAllowed(table, caller, 'manage models');
 }
 
 export function checkConsumer({ state, context }: Exchange): void {

@@ -7,7 +7,7 @@ import { chooseAhead } from './ahead.ts';
 import { type Chat, Conversations, type Ended, mayKeep } from './conversations.ts';
 import { type Line, Lines } from './lines.ts';
 import { LoadedModels } from './loaded-models.ts';
-import { BACKGROUND, chooseNext, chooseShed, isStarved, type Load, passedOverAfter } from './next.ts';
+import { BACKGROUND, chooseNext, chooseShed, isAtMaxRunning, isStarved, type Load, passedOverAfter } from './next.ts';
 import { Shares } from './shares.ts';
 import { type Claim, Turn, type TurnOwner } from './turn.ts';
 import { chooseEvicted, chooseYielding } from './yielding.ts';
@@ -15,7 +15,7 @@ import { chooseEvicted, chooseYielding } from './yielding.ts';
 /** No PinnedModel has an empty name. */
 export const UNPINNED_QUEUE = { name: '', size: 64, timeoutMs: 5 * 60_000 };
 
-export interface QueueLimits extends Pick<Load, 'slots' | 'concurrency' | 'fits' | 'keepsApart'> {
+export interface QueueLimits extends Pick<Load, 'slots' | 'concurrency' | 'fits' | 'keepsApart' | 'maxRunning'> {
   /** The server prepares a request while it waits for a slot, and drops it at once if it is withdrawn. */
   sendsAhead?: boolean | undefined;
   /** The names in the server's /api/ps. Without it, no model goes first for being loaded. */
@@ -37,7 +37,7 @@ export class FairQueue {
     release: (turn) => this.#release(turn),
     share: (turn, runner) => this.#share(turn, runner),
     answered: (turn) => this.#answered(turn),
-    isWanted: () => this.#startable().some(({ priority }) => priority !== BACKGROUND),
+    isWanted: () => this.#contenders().some(({ priority }) => priority !== BACKGROUND),
   };
   /** The slots that wait for a conversation's next turn. */
   readonly #kept = new Map<Ended, Turn>();
@@ -91,7 +91,8 @@ export class FairQueue {
     if (turn.state !== 'waiting') return turn;
     return new Promise((resolve, reject) => {
       this.#sendAhead.set(turn, resolve);
-      this.#wait(turn, now).then(resolve, (error: Error) => {
+      this.#wait(turn, now).then(resolve, (cause: Error) => {
+        const error = this.#explain(turn, cause);
         turn.takeBack(error);
         reject(error);
       });
@@ -165,7 +166,7 @@ export class FairQueue {
   }
 
   /** `rivals` could have started in its place. */
-  #start(turn: Turn, rivals = this.#startable().filter(({ model }) => model === turn.model)): void {
+  #start(turn: Turn, rivals = this.#contenders().filter(({ model }) => model === turn.model)): void {
     const now = performance.now();
     // Its turn against better priorities would be no turn if it then yielded to them.
     turn.committed ||= isStarved(this.#lines.of(turn));
@@ -286,7 +287,7 @@ export class FairQueue {
       promptMs: promptMs + (follows?.promptMs ?? 0),
       keptSince: follows?.keptSince ?? startedAt,
     });
-    if (!kept || this.#ahead || !mayKeep(turn, kept.turn, this.#startable(), this.#load())) return false;
+    if (!kept || this.#ahead || !mayKeep(turn, kept.turn, this.#contenders(), this.#load())) return false;
     turn.state = 'idle';
     this.#kept.set(kept.turn, turn);
     startTimeout(() => {
@@ -326,8 +327,25 @@ export class FairQueue {
     return this.#lines.all().filter(({ waiters: [{ claim }] }) => !claim.slotless && !claim.isBlocked?.());
   }
 
+  /** Those that a free slot would be of use to. The others wait for their own caller's requests. */
+  #contenders(): Line<Turn>[] {
+    const load = this.#load();
+    return this.#startable().filter((line) => !isAtMaxRunning(line, load));
+  }
+
+  /** Adds the caller's limit to a refusal, if that kept the request waiting. */
+  #explain(turn: Turn, error: Error): Error {
+    const load = this.#load();
+    if (!(error instanceof ProxyError) || error.code !== 'busy' || !isAtMaxRunning(turn, load)) return error;
+    const limit = `its limit maxRunning of ${load.maxRunning?.(turn.caller)}`;
+    return new ProxyError(
+      'busy',
+      `${error.message}: ${turn.caller.name} is at ${limit}, until one of its requests ends`,
+    );
+  }
+
   #load(): Load<Turn> {
-    const { slots, concurrency, fits, keepsApart } = this.#limits;
+    const { slots, concurrency, fits, keepsApart, maxRunning } = this.#limits;
     const [now, running, shares] = [performance.now(), this.#running, this.#shares];
     return {
       now,
@@ -335,6 +353,7 @@ export class FairQueue {
       concurrency,
       fits,
       keepsApart,
+      maxRunning,
       running,
       models: this.#models,
       usedMs: (work) => shares.usedMs(work, now),

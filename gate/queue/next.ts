@@ -60,6 +60,8 @@ export interface Load<R extends Running = Running> {
   concurrency(): number;
   /** Whether the server has the memory for a request beside these. If it is the next, all wait until there is. */
   fits?: ((next: Work, running: readonly Work[]) => boolean) | undefined;
+  /** Requests at once for one caller, if it has such a limit. */
+  maxRunning?: ((caller: Identity) => number | undefined) | undefined;
   running: readonly R[];
   /** The server time that its caller has had, running requests included. */
   usedMs(work: Work): number;
@@ -77,10 +79,8 @@ export interface Load<R extends Running = Running> {
 }
 
 /** The request to start, and those that could have started in its place. */
-export function chooseNext<W extends Waiting>(
-  waiting: readonly W[],
-  load: Load,
-): { next: W; startable: W[] } | undefined {
+export function chooseNext<W extends Waiting>(all: readonly W[], load: Load): { next: W; startable: W[] } | undefined {
+  const waiting = all.filter((request) => !isAtMaxRunning(request, load));
   const { running, keepsApart, fits } = load;
   const conflict = (a: Work, b: Work) => clash(a.runner, b.runner) || keepsApart?.(a, b);
   const wanted = new Map<string, number>();
@@ -98,6 +98,12 @@ export function chooseNext<W extends Waiting>(
 
 export function hasSlot({ model }: Work, { running, slots }: Load): boolean {
   return running.filter((other) => other.model === model).length < slots(model);
+}
+
+/** A slot that waits for a conversation's next turn counts, since no other caller can have it. */
+export function isAtMaxRunning({ caller }: Work, { running, maxRunning }: Load): boolean {
+  const most = maxRunning?.(caller);
+  return most !== undefined && running.filter((other) => other.caller.name === caller.name).length >= most;
 }
 
 export function isStarved({ passedOver }: Waiting): boolean {

@@ -14,15 +14,17 @@ import type { Handler, HttpApi } from '../../proxy/listeners/http/api.ts';
 import type { Exchange } from '../../proxy/listeners/http/exchange.ts';
 import type { Route, RouteTable } from '../../proxy/routing/route-table.ts';
 import { describeStuck } from '../../proxy/runners/recoveries.ts';
+import { allowsPin, hasModelLimit, notAllowed } from '../callers/allowed-models.ts';
 import { callerOf, type GateCaller } from '../callers/caller.ts';
 import { checkName } from '../ollama/decide.ts';
-import { checkConsumer } from '../ollama/pass.ts';
+import { checkAllowed, checkConsumer } from '../ollama/pass.ts';
 import { isConsumerOf, isPinned, passes } from '../resolve.ts';
 import type { GatedServer } from '../server.ts';
 
 /** Each takes a share of the disk that the server loads its own models from. */
 const MAX_SENDING = { all: 16, caller: 8 };
 const READ_BYTES = 256 * 1024;
+const NEEDS_KEY = 'the report names every model, so it needs a key';
 const BLOB_NAME = new RegExp(`^sha256:(${HEX_DIGEST})$`);
 
 export function deliveryRoutes(server: GatedServer): HttpApi['routes'] {
@@ -34,8 +36,14 @@ export function deliveryRoutes(server: GatedServer): HttpApi['routes'] {
 }
 
 async function report({ state: { loaded, runners }, context }: Exchange, server: GatedServer): Promise<DeliveryReport> {
-  if (loaded?.spec.gate?.callers === 'Authenticated' && callerOf(context).namespace !== undefined) {
-    throw new ProxyError('forbidden', 'the report names every model, so it needs a key');
+  const caller = callerOf(context);
+  if (loaded?.spec.gate?.callers === 'Authenticated' && caller.namespace !== undefined) {
+    throw new ProxyError('forbidden', NEEDS_KEY);
+  }
+  if (loaded && hasModelLimit(loaded, caller.name)) {
+    // The operator shows its token only after a 401.
+    if (caller.anonymous) throw new ProxyError('unauthorized', NEEDS_KEY);
+    throw notAllowed(loaded, caller.name, 'read the report, which names every model');
   }
   const stuck = [...runners.recoveries.stuck].map(describeStuck);
   return { ...(await server.report(loaded)), stuck: stuck.length > 0 ? stuck : undefined };
@@ -82,9 +90,10 @@ function checkMayHave(exchange: Exchange, digest: string): void {
   if (caller.anonymous && table.spec.gate?.consumers) {
     throw new ProxyError('unauthorized', "a blob needs a key, or a pod's token");
   }
-  if (isNeighbour(table, caller) && table.spec.gate?.lends?.includes(blobKey(digest))) return;
-  const pins = table.routes.filter((route) => hasBlob(route, digest));
-  if (pins.length === 0) throw noBlob();
+  const isLimited = hasModelLimit(table, caller.name);
+  if (!isLimited && isNeighbour(table, caller) && table.spec.gate?.lends?.includes(blobKey(digest))) return;
+  const pins = table.routes.filter((route) => hasBlob(route, digest) && allowsPin(table, caller.name, route));
+  if (pins.length === 0) throw isLimited ? notAllowed(table, caller.name, 'have this blob') : noBlob();
   if (!pins.some((route) => isConsumerOf(table, route, caller.namespace))) {
     throw new ProxyError('forbidden', `namespace ${caller.namespace} is not among the consumers of this model`);
   }
@@ -113,6 +122,7 @@ async function sendManifest(exchange: Exchange, name: string, server: GatedServe
   if (unpinned) {
     checkConsumer(exchange);
     checkName('model', name);
+    checkAllowed(exchange, name);
   }
   const onServer = unpinned ? [name] : context.resolve(name).targets.map(({ spec }) => spec.model);
   const model = onServer.find((each) => canonicalName(each) === canonicalName(name)) ?? onServer[0] ?? name;

@@ -8,8 +8,10 @@ import { modelEntry } from '../../proxy/dialects/openai/models.ts';
 import { ProxyError } from '../../proxy/errors.ts';
 import type { Handler } from '../../proxy/listeners/http/api.ts';
 import type { Exchange } from '../../proxy/listeners/http/exchange.ts';
+import { allowsName } from '../callers/allowed-models.ts';
 import { callerOf } from '../callers/caller.ts';
 import { checkName } from '../ollama/decide.ts';
+import { checkAllowed } from '../ollama/pass.ts';
 import { isConsumer, isPinned, namedRoutes, passes } from '../resolve.ts';
 import type { GatedServer } from '../server.ts';
 import { type Row, type Visibility, visibleRows } from './rows.ts';
@@ -60,8 +62,10 @@ export function listRoutes(server: GatedServer) {
   const model: Handler = async (exchange, params) => {
     const id = String(params['*']);
     const { table } = exchange.state;
-    if (passes(table) && !isPinned(table, id)) checkName('model', id);
-    else exchange.context.resolve(id);
+    if (passes(table) && !isPinned(table, id)) {
+      checkName('model', id);
+      checkAllowed(exchange, id);
+    } else exchange.context.resolve(id);
     const row = (await installed(exchange)).find(({ name }) => canonicalName(name) === canonicalName(id));
     if (!row) throw new ProxyError('not_found', `model ${quoted(id)} not found`);
     exchange.sendWithinBudget(openAiEntry(exchange, id, row));
@@ -79,10 +83,12 @@ function visible<T extends Listing>(
   byName: ReadonlyMap<string, readonly T[]>,
   isRefused: Visibility['isRefused'],
 ): Row<T>[] {
-  const passesOthers = passes(table) && isConsumer(table, callerOf(context));
+  const caller = callerOf(context);
+  const passesOthers = passes(table) && isConsumer(table, caller);
   return visibleRows(byName, {
-    pinned: namedRoutes(table, callerOf(context)),
-    passes: (name) => passesOthers && !isPinned(table, name) && !isCloudName(name),
+    pinned: namedRoutes(table, caller),
+    passes: (name) =>
+      passesOthers && !isPinned(table, name) && !isCloudName(name) && allowsName(table, caller.name, name),
     isRefused,
   });
 }

@@ -1,5 +1,5 @@
-import { requiredFeatures } from '../../core/table/features.ts';
-import type { GatePolicy } from '../../core/table/gate.ts';
+import { LIMITS_FEATURE, requiredFeatures } from '../../core/table/features.ts';
+import { type GatePolicy, matchesEveryone } from '../../core/table/gate.ts';
 import { canonicalName } from '../../core/table/model-name.ts';
 import type { Address, Backend, ConditionalModel, Model, Refusal } from '../../core/table/table.ts';
 import { gateSpec } from '../../crds/src/gate.ts';
@@ -40,18 +40,23 @@ export function compileGateTable(
     .map((model) => ({ model, claim: { resource: model.id, names: [], default: false } }));
 
   const { consumers, operator, ...keys } = cluster ?? {};
-  const { prune, ...spec } = backend?.gate ?? gateSpec.parse({});
+  const { prune, limits = [], ...spec } = backend?.gate ?? gateSpec.parse({});
   const gate: GatePolicy = { ...spec, ...(prune && { prune }), ...keys };
   if (backend && backend.concurrency === undefined) gate.concurrencyUnset = true;
-  if (operator && gate.callers === 'Authenticated') gate.operator = operator;
+  const requires = limits.length > 0 ? [LIMITS_FEATURE] : [];
+  if (limits.length > 0) gate.limits = limits;
+  if (gate.limits && gate.unpinned === 'Pass') Object.assign(gate, { unpinned: 'Refuse', passWithLimits: true });
+  const hidesModels = gate.callers === 'Authenticated' || limits.find(matchesEveryone)?.models !== undefined;
+  if (operator && hidesModels) gate.operator = operator;
   const backends = served ? { [backendId]: served } : {};
   const claims = [...grants, ...nameless];
-  const { contents, overflowed } = fit(holdBackendNames(claims, backends), maxBytes - size(gate) - size(backends));
+  const held = holdBackendNames(claims, backends, requires);
+  const { contents, overflowed } = fit(held, maxBytes - size(gate) - size(backends), [], requires);
   const conditional = conditionalEntries(contents.refusals, claims);
   contents.backends = backends;
   contents.gate = gate;
   // A pin that did not fit no longer guards its name on the backend, and must not pass for one that has gone.
-  if (overflowed.length > 0) Object.assign(gate, { unpinned: 'Refuse', prune: undefined });
+  if (overflowed.length > 0) Object.assign(gate, { unpinned: 'Refuse', passWithLimits: undefined, prune: undefined });
   if (consumers) {
     // A group that is left out lets no namespace in, and so cannot hold up a revocation.
     const dropped = leftOut(consumers, size, maxBytes - size(contents));
@@ -116,10 +121,16 @@ function narrow(model: CompiledModel, backendId: string, backend: Backend | unde
 }
 
 /** A refusal has no targets to show what the backend calls it, so it takes those names unless a pin has them. */
-function holdBackendNames(grants: GrantedClaim[], backends: Record<string, Backend>): GrantedClaim[] {
+function holdBackendNames(
+  grants: GrantedClaim[],
+  backends: Record<string, Backend>,
+  tableRequires: readonly string[],
+): GrantedClaim[] {
   // To an older gate, a pin that needs a newer one is a refusal too.
   const servedTargets = ({ model: { value }, claim }: GrantedClaim) =>
-    value && requiredFeatures({ ...claim, ...value }, backends, []).length === 0 ? value.targets : [];
+    value && [...requiredFeatures({ ...claim, ...value }, backends, []), ...tableRequires].length === 0
+      ? value.targets
+      : [];
   const held = new Set(
     grants
       .flatMap((grant) => [...grant.claim.names, ...servedTargets(grant).map((target) => target.model)])

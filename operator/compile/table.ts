@@ -46,6 +46,7 @@ export function fit(
   grants: GrantedClaim[],
   maxBytes: number,
   meshes: readonly MeshName[] = [],
+  tableRequires: readonly string[] = [],
 ): { contents: Contents; overflowed: string[] } {
   const contents: Contents = { backends: {}, models: [], refusals: [] };
   const overflowed: string[] = [];
@@ -66,7 +67,7 @@ export function fit(
     const backends = Object.fromEntries(used.filter(([id]) => !(id in contents.backends)));
     const entry = model.problem
       ? { ...claim, reason: model.problem.message }
-      : writtenEntry({ ...claim, ...model.value }, Object.fromEntries(used), meshes);
+      : writtenEntry({ ...claim, ...model.value }, Object.fromEntries(used), meshes, tableRequires);
     const growth = size(entry) + size(backends) - size(stub);
     if (growth > room) {
       contents.refusals.push(stub);

@@ -8,7 +8,14 @@ import type { Problem } from '../compile/resources.ts';
 import type { BackendProbe } from '../probes/probe.ts';
 import { isBare, labelAdvice, listed, MAX_MESSAGE } from './health.ts';
 
-export const GATE_PROBLEMS = ['RunnerStuck', 'NotGated', 'GateMislabelled', 'GateHeldBack', 'GateOutdated'] as const;
+export const GATE_PROBLEMS = [
+  'RunnerStuck',
+  'NotGated',
+  'GateMislabelled',
+  'GateHeldBack',
+  'GateTooOld',
+  'GateOutdated',
+] as const;
 
 /** By the pod's name: whether its gate label is right. A pod with no such label is absent. */
 export type GateLabels = ReadonlyMap<string, boolean>;
@@ -49,6 +56,12 @@ export function gateProblems(
       'GateHeldBack',
       drifts,
       (names) => `the gate keeps ${names} from being Ready: ${drifts[0]?.message}; change the image or runtimeVersion`,
+    ),
+    ...about(
+      'GateTooOld',
+      gate?.limits?.length ? answered.filter(({ gated, gateRelease }) => gated && gateRelease === undefined) : [],
+      (names) =>
+        `the gate of ${names} is too old for gate.limits, and serves nothing: restart the pod, or run 'modelpin inject' again`,
     ),
     ...about(
       'GateOutdated',

@@ -18,7 +18,8 @@ export function gateTableText({ backend, gate, ...models } = {}) {
     if (delivery) entry.delivery = { ...usual, ...delivery };
   }
   const priorities = (gate?.priorities ?? []).map((rule) => ({ namespaces: [], keys: [], ...rule }));
-  return JSON.stringify({ ...table, gate: { callers: 'Anyone', unpinned: 'Refuse', ...gate, priorities } });
+  const limits = gate?.limits?.map((limit) => ({ namespaces: [], keys: [], ...limit }));
+  return JSON.stringify({ ...table, gate: { callers: 'Anyone', unpinned: 'Refuse', ...gate, priorities, limits } });
 }
 
 const ON_FREE_PORTS = { host: '127.0.0.1', port: 0, adminHost: '127.0.0.1', adminPort: 0, parallel: 1 };

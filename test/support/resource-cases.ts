@@ -253,6 +253,12 @@ export const REFUSED = {
     'spec.gate.priorities[0]',
     'matches no caller',
   ],
+  'a limit of no tokens': [backend({ gate: '{limits: [{tokensPerDay: 0}]}' }), 'spec.gate.limits[0].tokensPerDay', '1'],
+  'a pattern in the models of a limit': [
+    backend({ gate: '{limits: [{models: ["llama*"]}]}' }),
+    'spec.gate.limits[0].models[0]',
+    'must be a model name',
+  ],
   'tls for an http URL': [backend({ url: 'http://gpu.lan', tls: '{}' }), 'spec.tls', 'begins with https://'],
   'auth for JsonLines': [
     backend({ ...socket, protocol: 'JsonLines', auth: '{type: Basic}' }),

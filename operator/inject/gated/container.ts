@@ -42,8 +42,7 @@ export interface Gate {
   token: boolean;
 }
 
-export function gateVolumes({ backend, annotations, server, token }: Gate): V1Volume[] {
-  const hasState = server.gate.mounts.includes(STATE_MOUNT);
+export function gateVolumes({ backend, annotations, token }: Gate): V1Volume[] {
   return [
     {
       name: TABLE_MOUNT.name,
@@ -51,7 +50,8 @@ export function gateVolumes({ backend, annotations, server, token }: Gate): V1Vo
     },
     NO_TOKEN_VOLUME,
     DRAIN_VOLUME,
-    ...(hasState ? [{ name: STATE_MOUNT.name, emptyDir: { medium: 'Memory', sizeLimit: '8Mi' } }] : []),
+    // A pod that has a volume of this name keeps it, and with that the day's counts may outlast the pod.
+    { name: STATE_MOUNT.name, emptyDir: { medium: 'Memory', sizeLimit: '8Mi' } },
     // To fetch blobs from peers, it calls them as a sidecar would.
     ...(token ? [GATE_TOKEN_VOLUME] : []),
     CREDENTIALS_VOLUME,

@@ -244,6 +244,53 @@ spec:
                         x-kubernetes-validations:
                           - rule: size(self.namespaces) + size(self.keys) > 0
                             message: "matches no caller: list namespaces or keys"
+                    limits:
+                      description: What callers may use. The first match wins, and holds for each caller by itself.
+                      maxItems: 32
+                      type: array
+                      items:
+                        type: object
+                        properties:
+                          namespaces:
+                            default: []
+                            description: The namespaces whose sidecars it holds for.
+                            maxItems: 64
+                            type: array
+                            items:
+                              type: string
+                              minLength: 1
+                              maxLength: 63
+                          keys:
+                            default: []
+                            description: The keys that it holds for. With no namespaces and no keys, it holds for every caller.
+                            maxItems: 64
+                            type: array
+                            items:
+                              type: string
+                              minLength: 1
+                              maxLength: 63
+                          models:
+                            description: "The only models that the caller may use or see. Others are 403. Unset: all."
+                            maxItems: 64
+                            type: array
+                            items:
+                              type: string
+                              maxLength: 350
+                              x-kubernetes-validations:
+                                - rule: self.matches(r'^[A-Za-z0-9_]([A-Za-z0-9_.:/+-]*[A-Za-z0-9_.+-])?$')
+                                  message: must be a model name such as llama3.2:3b, with no spaces; a digest goes in the digest field
+                                - rule: "!self.matches(r'(?i):([^:/]*-)?cloud$')"
+                                  message: "must be a local model: Ollama sends a name that ends in :cloud or -cloud to ollama.com"
+                          maxRunning:
+                            description: The caller's requests that run at once. Further requests wait.
+                            type: integer
+                            minimum: 1
+                            maximum: 1024
+                          tokensPerDay:
+                            description: The caller's prompt and output tokens in a UTC day, at each gate. Further requests are 429.
+                            type: integer
+                            minimum: 1
+                            maximum: 9007199254740991
                 stallTimeout:
                   description: "The longest silence before an attempt fails, loading included. Unset: only the model's timeout."
                   type: string

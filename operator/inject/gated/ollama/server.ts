@@ -39,9 +39,9 @@ export function gateOllama(subject: Subject): Resolved<GatedServer> {
       // Ollama's command reads the same variable, so hooks and `kubectl exec` follow it.
       changes: { variables: { OLLAMA_HOST: `${UPSTREAM_HOST}:${upstream}` } },
       gate: {
-        flags: { store: store?.path, 'state-dir': store && STATE_MOUNT.mountPath, parallel: shared.parallel },
+        flags: { store: store?.path, 'state-dir': STATE_MOUNT.mountPath, parallel: shared.parallel },
         origins: shared.origins,
-        mounts: store ? [store.mount, STATE_MOUNT] : [],
+        mounts: store ? [store.mount, STATE_MOUNT] : [STATE_MOUNT],
         env: [...(store?.env ?? []), ...shared.env],
       },
       warnings: [...warnings, ...shared.warnings, ...probeWarnings('Ollama', container, port, PROBE_PATHS)],
