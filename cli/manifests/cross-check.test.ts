@@ -66,3 +66,16 @@ test("a pin's runnerOptions need an Ollama backend", async () => {
     expect.stringContaining('spec.backends[0].runnerOptions: gpu speaks OpenAI'),
   ]);
 });
+
+test.each([
+  ['{limits: [{keys: [a], tokensPerDay: 9}]}', [/warning: spec.gate.limits\[0\]: .*by showing no key/]],
+  ['{limits: [{keys: [a], models: [qwen]}, {maxRunning: 1}]}', [/limits\[0\]: .*by showing no key/]],
+  ['{limits: [{keys: [a], tokensPerDay: 9, models: [Qwen]}, {tokensPerDay: 9, models: []}]}', []],
+  ['{callers: Authenticated, limits: [{keys: [a], tokensPerDay: 9}, {keys: [a, b]}]}', []],
+  ['{limits: [{keys: [a]}, {keys: [a]}, {}, {namespaces: [b]}]}', [/limits\[1\]: never holds/, /limits\[3\]: never/]],
+  ['{limits: [{models: [qwem]}]}', [/warning: spec.gate.limits\[0\].models\[0\]: .*did you mean qwen\?/]],
+  ['{unpinned: Pass, limits: [{models: [other]}]}', []],
+])('the gate %s draws the warnings %s', async (gate, warnings) => {
+  const lines = await check([backendYaml('gpu', { gate }), modelYaml('a')]);
+  expect(lines).toEqual(warnings.map((warning) => expect.stringMatching(warning)));
+});

@@ -37,8 +37,8 @@ test('counts by caller and model until 00:00 UTC', () => {
 
 test('a count is saved soon after a change, at a stop and after it, and holds for its own day', () => {
   stopTimers();
-  const { folder } = scratch();
-  const saved = (clock?) => open(folder, clock).use.tokensOf('key/k');
+  const { path: folder } = scratch();
+  const saved = (clock) => open(folder, clock).use.tokensOf('key/k');
   const { use, logs } = open(folder);
   use.add('key/k', 'a', CALL);
   vi.advanceTimersByTime(1000);
@@ -51,7 +51,7 @@ test('a count is saved soon after a change, at a stop and after it, and holds fo
 });
 
 test('the file of version 1 is read', () => {
-  const { folder, write } = scratch();
+  const { path: folder, write } = scratch();
   const row = '{"caller":"key/k","model":"a","requests":1,"promptTokens":5,"outputTokens":2}';
   write('daily-use.json', `{"version":1,"day":"2030-05-01","rows":[${row}]}`);
   expect(open(folder).use.today()).toEqual([{ caller: 'key/k', model: 'a', ...CALL }]);
@@ -60,7 +60,7 @@ test('the file of version 1 is read', () => {
 test.each(['', '{"version":1,"day":"2030-05-01","rows":[{"cal', '{"version":2,"day":"2030-05-01","rows":[]}'])(
   'the damaged or unknown file %j is logged and replaced',
   (text) => {
-    const { folder, write } = scratch();
+    const { path: folder, write } = scratch();
     const file = write('daily-use.json', text);
     const { use, logs } = open(folder);
     expect(logs).toMatchObject([{ file, msg: "cannot read today's use; counting from 0" }]);
@@ -72,7 +72,7 @@ test.each(['', '{"version":1,"day":"2030-05-01","rows":[{"cal', '{"version":2,"d
 
 test('a file that cannot be written is logged once, and counting goes on', () => {
   stopTimers();
-  const { folder } = scratch();
+  const { path: folder } = scratch();
   mkdirSync(join(folder, 'daily-use.json.next'));
   const { use, logs } = open(folder);
   for (let count = 0; count < 3; count++) {
@@ -84,7 +84,7 @@ test('a file that cannot be written is logged once, and counting goes on', () =>
 });
 
 test("a flood of addresses is bounded, loses no token and takes no key's room, after a restart too", () => {
-  const { folder } = scratch();
+  const { path: folder } = scratch();
   const { use } = open(folder);
   for (let address = 0; address < 5000; address++) {
     for (const model of 'abc') use.add(`anonymous/fd00::${address}`, model, CALL);

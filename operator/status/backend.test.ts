@@ -56,3 +56,13 @@ test('a gate of another release is a warning, and degrades nothing', () => {
   ]);
   expect(conditions(status)).toMatchObject({ Degraded: 'False AllUsable', Reconciling: 'False InForce' });
 });
+
+test('a gate of release 0.2 degrades a backend that has limits', () => {
+  const gated = (name, gateRelease) => ({ ...probeResult(name, {}, '0.24.0'), gated: true, gateRelease });
+  const status = summarise({ gate: { limits: [{ maxRunning: 1 }] } }, [gated('new', manifest.version), gated('old')]);
+  expect(status.warnings[0]).toEqual({
+    reason: 'GateTooOld',
+    message: expect.stringContaining('the gate of old is too old for gate.limits, and serves nothing'),
+  });
+  expect(conditions(status).Degraded).toBe('True GateTooOld');
+});

@@ -1,7 +1,8 @@
 // What each release offered and stored still works. The recorded files are that release's own output: never edit them.
 
 import { describe, expect, test } from 'vitest';
-import { compileFiles } from '../../cli/manifests/table.ts';
+import { compileFiles, compileGateFiles } from '../../cli/manifests/table.ts';
+import { parseTable } from '../../core/table/table.ts';
 import { ROOT } from '../../scripts/launcher/paths.js';
 import { render } from '../support/chart.ts';
 import { eventually } from '../support/operator.ts';
@@ -31,6 +32,8 @@ const DIFFERENCES = {
     [/^GET \/modelpin\/delivery \(nobody\): /, 'the report names models, so it needs a credential'],
   ],
 };
+
+const LIMITS = [{ namespaces: ['team'], keys: ['k'], models: ['tiny'], maxRunning: 1, tokensPerDay: 5_000_000_000 }];
 
 const lost = (release, name, observed) =>
   facts.lost(release.recorded(name), observed, DIFFERENCES[`${release.version}/${name}`]);
@@ -112,6 +115,8 @@ test('only minGpuPercent needs a newer sidecar than that of release 0.2', async 
       gate: { priorities: [{ priority: 200, keys: ['k'], preemptible: true }] },
     }),
     backend('ai/pruned', { service: { name: 'ollama' }, gate: { prune: true } }),
+    backend('ai/limited', { service: { name: 'ollama' }, gate: { limits: LIMITS } }),
+    pin('ai/rationed', { model: 'rationed', backends: [{ name: 'limited' }] }),
     // A sidecar of 0.2 cannot read a backend with this protocol, and so sends it nothing.
     backend('ai/router', { protocol: 'LlamaServer', service: { name: 'llama' }, gate: {}, presetOptions }),
     pin('ai/routed', { model: 'routed', backends: [{ name: 'router', presetOptions }] }),
@@ -124,4 +129,30 @@ test('only minGpuPercent needs a newer sidecar than that of release 0.2', async 
   const { models, refusals } = JSON.parse(await compileFiles([file]));
   expect(refusals).toMatchObject([{ resource: 'ai/on-gpu', requires: ['minGpuPercent'] }]);
   expect(models).toHaveLength(all.filter(({ kind }) => kind === 'PinnedModel').length - 1);
+});
+
+test('a gate of release 0.2 serves nothing of a backend with limits, and other gates are not affected', async () => {
+  const resources = [
+    backend('ai/limited', { service: { name: 'ollama' }, gate: { unpinned: 'Pass', limits: LIMITS } }),
+    backend('ai/free', { service: { name: 'other' }, gate: { unpinned: 'Pass', limits: [] } }),
+    pin('ai/tiny', { backends: [{ name: 'limited', model: 'on-server' }, { name: 'free' }] }),
+  ];
+  const file = scratch().write('all.yaml', resources.map((each) => JSON.stringify(each)).join('\n---\n'));
+  const [limited, free] = await Promise.all(
+    ['limited', 'free'].map((backend) => compileGateFiles([file], { backend })),
+  );
+  // Release 0.2 serves a refusal's entry only if it knows each feature, and drops the keys of `gate` that it does not know.
+  expect(JSON.parse(limited)).toMatchObject({
+    models: [],
+    refusals: [
+      { names: ['tiny', 'on-server'], requires: ['limits'], reason: expect.stringContaining('gate is too old') },
+    ],
+    gate: { unpinned: 'Refuse' },
+  });
+  expect(parseTable(limited)).toMatchObject({
+    models: [{ names: ['tiny'] }],
+    refusals: [],
+    gate: { unpinned: 'Pass', limits: LIMITS },
+  });
+  expect(JSON.parse(free)).toMatchObject({ models: [{ resource: 'ai/tiny' }], gate: { unpinned: 'Pass' } });
 });

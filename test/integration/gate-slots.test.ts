@@ -4,6 +4,7 @@ import { chatGguf, tinyGguf } from '../../scripts/lab/gguf.ts';
 import { startOllama } from '../../scripts/lab/ollama.ts';
 import { waitFor } from '../../scripts/lab/wait.ts';
 import { startGateOn } from '../support/gate.ts';
+import { startHeldGate } from '../support/held-gate.ts';
 import { startGated } from '../support/llama.ts';
 import { scrape } from '../support/metrics.ts';
 import { stopClock } from '../support/scripted-gpu.ts';
@@ -17,28 +18,7 @@ const priorities = [
   { priority: 200, keys: ['night'], preemptible: true },
 ];
 
-/** A server that answers a prompt when the test says so. `at` has the prompts that it has now. */
-async function start(resources = {}, options = {}, script = {}) {
-  const open = new Map();
-  function answer(exchange) {
-    const name = exchange.body.prompt ?? exchange.body.messages.at(-1).content;
-    if (name === 'warm') return exchange.end(done());
-    open.set(name, exchange);
-    exchange.response.on('close', () => open.get(name) === exchange && open.delete(name));
-  }
-  const ollama = await startScripted({ answer, ...script });
-  const keys = { chat: 'chat-key', night: 'night-key', app: 'app-key' };
-  const gate = await startGateOn(ollama.url, { gate: { priorities }, ...resources }, { keys, ...options });
-  await gate.generate({ prompt: 'warm' });
-  const at = (...names) => vi.waitFor(() => expect([...open.keys()].sort()).toEqual(names.sort()), 10_000);
-  async function finish(name, fields) {
-    const exchange = await waitFor(`the prompt ${name}`, () => open.get(name));
-    open.delete(name);
-    exchange.end(done({ response: name, ...fields }));
-  }
-  const ask = (prompt, caller, body) => gate.generate({ prompt, ...body }, caller);
-  return { ollama, gate, keys, open, at, finish, ask };
-}
+const start = (resources, options, script) => startHeldGate({ gate: { priorities }, ...resources }, options, script);
 
 describe('slots', () => {
   test.each([

@@ -123,6 +123,14 @@ test('a pin becomes Ready, and until then status says what the gate lacks', asyn
   );
 });
 
+test('a limit on the models of everyone hides none from the operator', async () => {
+  const limits = [{ models: ['other'], tokensPerDay: 5_000_000_000 }];
+  const { gate, deliver } = await startGated('limited', { gate: { limits } });
+  expect((await deliver('Anyone')).gate.limits).toMatchObject(limits);
+  await eventually(() => ready('limited/tiny')).toBe('True Verified');
+  expect((await gate.generate()).status).toBe(403);
+});
+
 test("the token lets its holder look, at that backend's gates alone", async () => {
   const own = await startGated('own', { gate: { ...CLOSED, unpinned: 'Pass' } });
   const foreign = await startGated('foreign', { gate: CLOSED });

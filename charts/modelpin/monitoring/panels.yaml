@@ -93,6 +93,24 @@ rows:
         queries:
           "{{caller}} {{outcome}}": sum by (caller, outcome) (rate(modelpin_gate_requests_total[$__rate_interval])) > 0
 
+  - title: Callers and their models, at the gates
+    panels:
+      - title: Who uses which model
+        unit: short
+        description: Slots held, on average. Counted when a request ends.
+        queries:
+          "{{caller}} {{model}}": sum by (caller, model) (rate(modelpin_gate_model_server_seconds_total[$__rate_interval]))
+      - title: Tokens a second, by caller and model
+        unit: short
+        description: Prompt and output together.
+        queries:
+          "{{caller}} {{model}}": sum by (caller, model) (rate(modelpin_gate_model_tokens_total[$__rate_interval]))
+      - title: Today's quota used
+        unit: percentunit
+        description: Of a key's or a namespace's tokensPerDay, at the replica where it has used the most.
+        queries:
+          "{{caller}} on {{namespace}}/{{gate}}": max by (namespace, gate, caller) (modelpin_gate_quota_used_ratio)
+
   - title: Queues, at the gates
     panels:
       - title: Who waits

@@ -1,3 +1,4 @@
+import { canonicalName } from '../../../core/table/model-name.ts';
 import type { Backend, Target } from '../../../core/table/table.ts';
 import { Connection } from '../../../core/upstream/connection.ts';
 import { UpstreamError } from '../../../core/upstream/error.ts';
@@ -15,6 +16,7 @@ import {
 import { judgePin, refusesOverflow, sameListing } from '../../../core/upstream/pin.ts';
 import { readReply } from '../../../core/upstream/short-reply.ts';
 import { isObject, parseObject } from '../../../core/util/json.ts';
+import { clip } from '../../../core/util/text.ts';
 import type { Chat } from '../../inference.ts';
 import type { Call, CallResult, Inventory, PinCheck, Plan, Protocol, Session } from '../protocol.ts';
 import { readErrorBody } from '../reading.ts';
@@ -74,7 +76,8 @@ export class OllamaSession implements Session {
     const sentAt = performance.now();
     const list = await readTagList(this.transport.about(target.digests), this.#listed?.list);
     this.#listed = { runtime, list, sentAt, answeredAt: performance.now() };
-    const check = this.#judge(target, backend, this.#listed);
+    if (this.transport.isGate && !list.tags.has(canonicalName(target.model))) await this.#checkNotHidden(target);
+    const check = this.#judge(target, backend, { runtime, list });
     if (target.digests && since?.listing && check.listing && !sameListing(since.listing, check.listing)) {
       throw new UpstreamError('drift', `${target.model} was re-pointed while it answered`);
     }
@@ -137,6 +140,15 @@ export class OllamaSession implements Session {
     }
   }
 
+  /** A gate lists no model that its caller may not use, which must not pass for drift. */
+  async #checkNotHidden({ model }: Target): Promise<void> {
+    const { status, body } = await readReply(this.transport, { method: 'GET', path: `/v1/models/${model}` });
+    if (status !== 403) return;
+    const { error } = parseObject(body.toString()) ?? {};
+    const quote = isObject(error) && typeof error.message === 'string' ? clip(error.message, 1000) : undefined;
+    throw new UpstreamError('denied', 'its gate answered forbidden', { quote, code: 'forbidden' });
+  }
+
   #nameOf(check: PinCheck): string {
     const byTag = check.listing && this.#byTag.has(check.listing);
     return (byTag ? undefined : this.#digestName(check)) ?? check.model;
@@ -149,7 +161,11 @@ export class OllamaSession implements Session {
     return true;
   }
 
-  #judge(target: Target, { runtimeVersion, protocol }: Backend, { runtime, list }: Listed): PinCheck {
+  #judge(
+    target: Target,
+    { runtimeVersion, protocol }: Backend,
+    { runtime, list }: Pick<Listed, 'runtime' | 'list'>,
+  ): PinCheck {
     if (this.#judged?.target === target && this.#judged.list === list) return this.#judged.check;
     const { model, digests } = target;
     const { version, refusesOverflow } = runtime;
