@@ -52,7 +52,10 @@ export function withGateFlags(command: Command): Command {
     .argument('[server...]', "after --, llama-server's command line, if the gate cannot see that process")
     .option('--state-dir <folder>', 'where to remember those hashes between runs (default: ~/.local/state/modelpin)')
     .option('--parallel <count>', "Ollama's OLLAMA_NUM_PARALLEL, if the gate cannot see that process", upTo(1024))
-    .option('--keys-dir <folder>', 'holds one file for each caller, named for it, with its key')
+    .option(
+      '--keys-dir <folder>',
+      'holds one file for each caller, named for it, with its key or ssh-ed25519 public key',
+    )
     .option('--tls-cert <file>', 'with --tls-key, the port takes HTTPS too')
     .option('--tls-key <file>', "the certificate's private key")
     .option('--registry-auth <file>', 'a Docker config with the logins of registries')

@@ -39,7 +39,10 @@ export interface ServeFlags {
 export function withServeFlags(command: Command): Command {
   command
     .option('--listen <address>', 'its address (default: 127.0.0.1 and ::1); beyond loopback, needs --token-file', host)
-    .option('--token-file <file>', 'holds a token that callers must send, as Authorization: Bearer or x-api-key')
+    .option(
+      '--token-file <file>',
+      'holds a token that callers must send, as Authorization: Bearer, x-api-key or a Basic password',
+    )
     .option('--credentials-dir <folder>', 'holds a file NAMESPACE.NAME for each backend that has auth')
     .option('--socket <path>', 'also serve JSON lines on this Unix socket')
     .option('--prefer <backend>', 'the backend to try first, where a request prefers none')

@@ -1,9 +1,12 @@
 // Streams through a real nginx with the settings that it comes with.
+import { Agent, request } from 'undici';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { freePort } from '../../scripts/lab/ports.ts';
 import { startServer } from '../../scripts/lab/server.ts';
 import { toolPath } from '../../scripts/lab/tools.ts';
+import { waitFor } from '../../scripts/lab/wait.ts';
 import { DIALECT_TABLE } from '../support/dialect-table.ts';
+import { startGateOn } from '../support/gate.ts';
 import { done, startScripted, token } from '../support/scripted-ollama.ts';
 import { scratch } from '../support/serve.ts';
 import { clientOf, startProxy } from '../support/sidecar.ts';
@@ -12,6 +15,10 @@ const messages = [{ role: 'user', content: 'hello' }];
 
 async function behindNginx(answer, settings = '') {
   const proxy = await startProxy({ backends: { gpu: { url: (await startScripted({ answer })).url } } });
+  return nginxBefore(proxy, settings);
+}
+
+async function nginxBefore(proxy, settings) {
   const port = await freePort();
   const { path, write } = scratch();
   const temporary = ['client_body', 'proxy', 'fastcgi', 'uwsgi', 'scgi'].map((kind) => `${kind}_temp_path ${path};`);
@@ -46,6 +53,26 @@ test.each([
     if (text.includes('"one"')) arrived.resolve();
   }
   expect(text).toContain('"two"');
+});
+
+test('behind a trusted nginx, an anonymous caller has its own address, whatever it writes', async () => {
+  const gate = await startGateOn((await startScripted()).url, {});
+  const nginx = await nginxBefore(gate, 'proxy_set_header X-Forwarded-For $proxy_add_x_forwarded_for;');
+  async function nameAt({ url }, localAddress, ...written) {
+    const dispatcher = new Agent({ localAddress });
+    onTestFinished(() => dispatcher.destroy());
+    const { headers } = await request(url, { dispatcher, headers: { 'x-forwarded-for': written } });
+    const id = headers['modelpin-request-id'];
+    return (await waitFor('its line', () => gate.logs.find(({ requestId }) => requestId === id))).caller;
+  }
+  expect(await nameAt(nginx, '127.0.0.2')).toBe('anonymous/127.0.0.1');
+  gate.load({ gate: { trustedProxies: ['127.0.0.1', 'fd00::/64'] } });
+  expect([
+    await nameAt(nginx, '127.0.0.2'),
+    await nameAt(nginx, '127.0.0.3', '192.0.2.1', 'junk, 127.0.0.1'),
+    await nameAt(gate, '127.0.0.4', '192.0.2.1'),
+    await nameAt(gate, '127.0.0.1', '192.0.2.1', '192.0.2.2'),
+  ]).toEqual(['127.0.0.2', '127.0.0.3', '127.0.0.4', '192.0.2.2'].map((address) => `anonymous/${address}`));
 });
 
 describe('an event stream that is silent for longer than the ingress waits', () => {

@@ -22,6 +22,7 @@ export const ACCEPTED = {
     auth: '{type: Bearer}',
   }),
   'an OpenAI server': backend({ protocol: 'OpenAI', query: "{native: 'true'}", refusesOverflow: 'true' }),
+  'trusted proxies': backend({ gate: "{trustedProxies: [10.42.0.0/16, 192.0.2.1, 'fd00::/64', '::1']}" }),
   'an unquoted three-part version': backend({ runtimeVersion: '0.13.5' }),
   'a range of versions': backend({ runtimeVersion: "'>=0.13.0 <0.25.0 || 0.11.x'", stallTimeout: '1m30s' }),
   'YAML 1.1 booleans': backend({ suspend: 'yes', servingConfiguration: '{a: off, b: N, c: On, d: "no", on: 1}' }),
@@ -252,6 +253,12 @@ export const REFUSED = {
     backend({ gate: '{priorities: [{priority: 1}]}' }),
     'spec.gate.priorities[0]',
     'matches no caller',
+  ],
+  'a trusted proxy by name': [
+    backend({ gate: '{trustedProxies: [nginx.lan]}' }),
+    'spec.gate.trustedProxies[0]',
+    'an IP address or a CIDR range',
+    'should match',
   ],
   'tls for an http URL': [backend({ url: 'http://gpu.lan', tls: '{}' }), 'spec.tls', 'begins with https://'],
   'auth for JsonLines': [
