@@ -53,7 +53,10 @@ export function withGateFlags(command: Command): Command {
       "where to keep hashes and today's use between runs (default: ~/.local/state/modelpin)",
     )
     .option('--parallel <count>', "Ollama's OLLAMA_NUM_PARALLEL, if the gate cannot see that process", upTo(1024))
-    .option('--keys-dir <folder>', 'holds one file for each caller, named for it, with its key')
+    .option(
+      '--keys-dir <folder>',
+      'holds one file for each caller, named for it, with its key or ssh-ed25519 public key',
+    )
     .option('--registry-auth <file>', 'a Docker config with the logins of registries')
     .option('--credentials-dir <folder>', 'holds a file NAMESPACE.NAME for each peer backend that has auth')
     .option('--gate-token-file <file>', "holds the pod's service-account token, to show to peers")
