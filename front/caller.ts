@@ -1,4 +1,4 @@
-import { hasCredential } from '../proxy/listeners/http/access.ts';
+import { mayBeProbe } from '../proxy/listeners/http/access.ts';
 import type { Middleware } from '../proxy/listeners/http/api.ts';
 import type { Connections } from '../proxy/listeners/http/connections.ts';
 import type { Caller } from '../proxy/pipeline/context.ts';
@@ -48,7 +48,7 @@ export function admitCallers(logins: Logins, connections: Connections): Middlewa
       context.caller = caller;
       context.options.forwarded = forwarded;
       void reply.closed().then(connections.use(request.socket, caller));
-    } else if (hasCredential(request.headers) || !PROBE_ROUTES.has(route)) throw verdict;
+    } else if (!PROBE_ROUTES.has(route) || !mayBeProbe(route, request.headers)) throw verdict;
     else if (verdict.code === 'unauthorized') reply.headers['WWW-Authenticate'] = 'Bearer';
     else if (route !== 'GET /') throw verdict;
     return next(exchange, params, query);

@@ -34,8 +34,8 @@ export class Logins {
   /** By a hash of the credential. The two are apart, so that a flood of wrong keys pushes out no caller. */
   readonly #admitted: Verdicts = new LruMap(REMEMBERED);
   readonly #refused: Verdicts = new LruMap(REMEMBERED);
-  /** How many checks each address has open. */
-  readonly #open = new Map<string | undefined, number>();
+  /** How many checks are open for each address, and for each client that an address speaks for. */
+  readonly #open = new Map<string, number>();
 
   constructor(router: Router) {
     this.#router = router;
@@ -59,18 +59,24 @@ export class Logins {
     return known && performance.now() < known.staleAt ? known.verdict : undefined;
   }
 
-  /** Callers that were admitted before go first, and then the addresses with the fewest checks. */
+  /** Callers that were admitted before go first, then the clients with the fewest checks, and then the addresses. */
   async #inTurn({ request, context }: Exchange, isKnown: boolean, check: () => Promise<Verdict>): Promise<Verdict> {
-    const address = request.socket.remoteAddress;
-    const open = (this.#open.get(address) ?? 0) + 1;
-    this.#open.set(address, open);
+    const address = String(request.socket.remoteAddress);
+    // An Ingress writes the last entry. A client that writes it itself still has one address.
+    const client = `${address} for ${request.headers['x-forwarded-for']?.toString().split(',').at(-1)}`;
+    const rank = this.#count(client, 1) - 1 / (1 + this.#count(address, 1));
     try {
-      return await this.#turns.run(check, isKnown ? 0 : open, context.signal);
+      return await this.#turns.run(check, isKnown ? 0 : rank, context.signal);
     } finally {
-      const left = (this.#open.get(address) ?? 1) - 1;
-      if (left > 0) this.#open.set(address, left);
-      else this.#open.delete(address);
+      for (const key of [client, address]) this.#count(key, -1);
     }
+  }
+
+  #count(key: string, change: number): number {
+    const open = (this.#open.get(key) ?? 0) + change;
+    if (open > 0) this.#open.set(key, open);
+    else this.#open.delete(key);
+    return open;
   }
 
   async #ask({ table }: ProxyState, request: HttpRequest): Promise<Promise<GateReply | undefined>[]> {

@@ -19,7 +19,6 @@ const PASSED_HEADERS = [
   'Content-Length',
   'Location',
   'Preference-Applied',
-  'Modelpin-Backend',
   'Modelpin-Digest',
   'Modelpin-Runtime',
   'Modelpin-Gpu-Percent',
@@ -61,7 +60,12 @@ export async function relay(
 }
 
 /** Resolves with the gate's refusal, or with nothing once its answer has gone to the caller. */
-async function passOn({ reply, state }: Exchange, { server }: ModelEndpoint, gate: Connection, request: HttpRequest) {
+async function passOn(
+  { reply, state }: Exchange,
+  { server, target }: ModelEndpoint,
+  gate: Connection,
+  request: HttpRequest,
+) {
   const unwatch = state.stalls.watch(gate, server);
   try {
     const response = await gate.send(request);
@@ -71,6 +75,7 @@ async function passOn({ reply, state }: Exchange, { server }: ModelEndpoint, gat
       return refusalOf({ status, headers, body: (await readBody(response, MAX_ERROR_BYTES)) ?? Buffer.alloc(0) });
     }
     const passed = PASSED_HEADERS.map((name) => [name, headers[name.toLowerCase()]]).filter(([, value]) => value);
+    reply.headers['Modelpin-Backend'] = target.backend.name;
     await reply.pipe(status, Object.fromEntries(passed), Readable.from(chunksOf(response), { objectMode: false }));
     return undefined;
   } finally {

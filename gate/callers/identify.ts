@@ -15,7 +15,7 @@ import {
 } from '../../core/upstream/gate-terms.ts';
 import { messageOf } from '../../core/util/errors.ts';
 import { invalid, ProxyError } from '../../proxy/errors.ts';
-import { hasCredential, keyNeeded, offeredTokens } from '../../proxy/listeners/http/access.ts';
+import { keyNeeded, mayBeProbe, offeredTokens } from '../../proxy/listeners/http/access.ts';
 import type { Middleware, Params } from '../../proxy/listeners/http/api.ts';
 import { anonymousAt } from '../../proxy/listeners/http/connections.ts';
 import type { Exchange } from '../../proxy/listeners/http/exchange.ts';
@@ -137,18 +137,11 @@ export function identify(keys: Keys, usage: Usage): Middleware {
       if ('problem' in login) throw new ProxyError('unauthorized', login.problem);
       if (login.kind === 'key' && !login.isValid()) throw new ProxyError('unauthorized', 'the key has been removed');
     };
-    if (!open || onlyChecks || !isProbe(route, headers)) caller.checkLogin();
+    if (!open || onlyChecks || route === `GET ${DELIVERY_PATH}` || !mayBeProbe(route, headers)) caller.checkLogin();
     else if (policy.callers === 'Authenticated') exchange.reply.headers['WWW-Authenticate'] = 'Bearer';
     const run = () => (onlyChecks ? passCheck(exchange) : next(exchange, params, query));
     return 'signed' in login && login.signed ? runSigned(login.signed, exchange, run) : run();
   };
-}
-
-/** A probe shows no credential. It learns that the server is up, and the name of no model. */
-function isProbe(route: string, headers: IncomingHttpHeaders): boolean {
-  // An empty `ollama list` would not tell its user to log in.
-  if (route === 'GET /api/tags' && isOllamaCommand(headers)) return false;
-  return route !== `GET ${DELIVERY_PATH}` && !hasCredential(headers);
 }
 
 function passCheck({ context, reply }: Exchange): void {

@@ -21,6 +21,7 @@ export const OWN_SUBJECTS = [
   'modelpin, OpenAI API',
   'modelpin, to a gate',
   'modelpin and a gate',
+  'front proxy, to a gate',
   'baseline',
   'baseline, same flags',
   'baseline, to a gate',
@@ -79,12 +80,17 @@ export async function measureProxies({ rounds, seconds, peers, baseline, others 
   // A real gate shares its core with wrk and the stub, and is then the limit. The stub of one shows the sidecar's own rate.
   const gateStub = await startStub(cores().load, { gate: true });
   const gate = await startGate(stub, {}, [], { core: cores().load, parallel: 8 });
-  const before = ({ url }, ...build) => startSidecar(core, { backends: { gpu: { url } } }, ...build);
+  const before = ({ url }, ...build) => startSidecar(core, { backends: { gpu: { url, gate: {} } } }, ...build);
   const subjects = [
     { name: 'nginx', path: '/api/chat', ...(await startPlainProxy(core, stub)) },
     { name: 'modelpin', path: '/api/chat', ...(await before(stub)) },
     { name: 'modelpin, OpenAI API', path: OPENAI, ...(await before(stub)) },
     { name: 'modelpin, to a gate', path: '/api/chat', ...(await before(gateStub)) },
+    {
+      name: 'front proxy, to a gate',
+      path: '/api/chat',
+      ...(await before(gateStub, join(ROOT, 'dist/front-proxy.js'))),
+    },
     { name: 'modelpin and a gate', path: '/api/chat', ...(await before(gate)) },
     ...(baseline ? [{ name: 'baseline', path: '/api/chat', ...(await before(stub, baseline)) }] : []),
     ...(baseline ? [{ name: 'baseline, same flags', path: '/api/chat', ...(await before(stub, baseline, ROOT)) }] : []),

@@ -36,6 +36,7 @@ const listing = (name) => ({
 const REPLIES = {
   '/api/version': { version: '0.24.0' },
   '/api/tags': { models: ['tiny:latest', 'second:latest', 'third:latest'].map(listing) },
+  '/api/ps': { models: [] },
   '/api/show': { capabilities: ['completion'] },
   '/api/chat': { ...head, message, ...end },
   '/v1/chat/completions': {
@@ -135,6 +136,8 @@ export async function sidecarCommand(
   const table = join(path, 'table.json');
   writeFileSync(table, tableText(resources));
   const flags = [`--table=${table}`, `--port=${port}`, '--admin-port=0'];
+  // In a pod, a front proxy listens on every address, and waits before it stops.
+  if (bundle.endsWith('front-proxy.js')) flags.push('--listen=127.0.0.1', '--drain-delay=0s');
   const command = [process.execPath, ...own.sidecarNodeFlags(), bundle, ...flags];
   return { command, port, env: own.SIDECAR_ENVIRONMENT, log: join(path, 'log') };
 }

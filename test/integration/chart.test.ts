@@ -40,6 +40,14 @@ test('with webhook.enabled off, it makes no webhook and takes no right to one', 
   expect(await kubernetes.kubectl(['apply', '--dry-run=server', '-f', '-'], { input: off })).toMatchObject({ code: 0 });
 });
 
+test('the API server takes the front proxy with no warning', async () => {
+  const values = 'frontProxy.enabled=true,frontProxy.ingress.enabled=true,frontProxy.ingress.host=ai.example.com';
+  const more = 'frontProxy.ingress.tlsSecretName=ai,sharedNamespaces={ai},networkPolicy.enabled=true';
+  const { stdout: input } = await helm('template', `--set=crds.install=false,${values},${more}`);
+  const { code, stdout, stderr } = await kubernetes.kubectl(['apply', '--dry-run=server', '-f', '-'], { input });
+  expect([code, stderr, stdout.match(/\/modelpin-front-proxy /g).length]).toEqual([0, '', 5]);
+});
+
 describe('after kubectl apply -f crds/', () => {
   beforeAll(async () => {
     await kubernetes.installCrds();

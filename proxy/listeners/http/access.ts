@@ -78,8 +78,14 @@ export function offeredTokens({ authorization = '', 'x-api-key': key }: Incoming
 }
 
 /** Whether the request shows a key, a token, a password or a signature, right or wrong. */
-export function hasCredential(headers: IncomingHttpHeaders): boolean {
+function hasCredential(headers: IncomingHttpHeaders): boolean {
   return offeredTokens(headers).length > 0 || offeredSignature(headers) !== undefined;
+}
+
+/** A probe shows no credential. It learns that the server is up, and the name of no model. */
+export function mayBeProbe(route: string, headers: IncomingHttpHeaders): boolean {
+  // An empty `ollama list` would not tell its user to log in.
+  return !hasCredential(headers) && !(route === 'GET /api/tags' && isOllamaCommand(headers));
 }
 
 /** For a role that takes keys, to a request with no credential. */
