@@ -1,18 +1,14 @@
 // The headers of the one call that a sidecar makes to a gate. The body is that of Ollama's own API.
-import type { IncomingHttpHeaders } from 'node:http';
 import * as z from 'zod';
 import { parseObject } from '../util/json.ts';
+
+export { LOGIN_CHECK_HEADER } from './login-check.ts';
 
 export const TERMS_HEADER = 'modelpin-pin';
 /** On a question about a model: the digests that the sidecar accepts, with commas. A gate may hold several. */
 export const ACCEPT_HEADER = 'modelpin-accept';
 /** With the value `server`: names mean the models on the server, as they do to every program of modelpin's. */
 export const NAMES_HEADER = 'modelpin-names';
-/**
- * Asks only whether the request's credential would be let in. On any method and path, a gate then runs no route and
- * uses up no signature, and answers 204 or its usual refusal.
- */
-export const LOGIN_CHECK_HEADER = 'modelpin-check-login';
 export const ERROR_DETAILS_HEADER = 'modelpin-error-details';
 
 /** What the sidecar's table wants. The gate answers only within this and its own table. */
@@ -45,10 +41,6 @@ const errorDetails = z.object({
 
 export type GateTerms = z.output<typeof terms>;
 export type ErrorDetails = z.output<typeof errorDetails>;
-
-export function isLoginCheck(headers: IncomingHttpHeaders): boolean {
-  return headers[LOGIN_CHECK_HEADER] !== undefined;
-}
 
 export function readTerms(header: unknown): GateTerms | undefined {
   return terms.safeParse(parseObject(String(header))).data;

@@ -262,7 +262,7 @@ describe("Ollama's own command", () => {
   test('chats in a terminal, however fast its lines are typed', async () => {
     const gate = await startReal();
     const terminal = spawn('script', ['-qec', '"$O" run tiny', '/dev/null'], {
-      env: { ...process.env, ...envOf(gate, ana) },
+      env: { ...process.env, ...envOf(gate, ana), TERM: 'dumb' },
     });
     onTestFinished(() => terminal.kill());
     const lines = ['one', 'two', 'three', '/bye'];

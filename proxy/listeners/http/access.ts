@@ -5,7 +5,7 @@ import { hostname } from 'node:os';
 import { hostMatcher, originMatcher } from '../../../core/pod/allow-list.ts';
 import { ipMatcher, isLoopback } from '../../../core/upstream/address-guard.ts';
 import { interfaceAddresses } from '../../../core/upstream/dialer.ts';
-import { isLoginCheck } from '../../../core/upstream/gate-terms.ts';
+import { isLoginCheck } from '../../../core/upstream/login-check.ts';
 import { quoted } from '../../../core/util/text.ts';
 import { ProxyError } from '../../errors.ts';
 import type { Middleware } from './api.ts';
@@ -85,7 +85,7 @@ export function hasCredential(headers: IncomingHttpHeaders): boolean {
 /** For a role that takes keys, to a request with no credential. */
 export function keyNeeded(headers: IncomingHttpHeaders): string {
   if (isOllamaCommand(headers))
-    return "a login is needed: set OLLAMA_AUTH=1, and have the gate's administrator add your ~/.ollama/id_ed25519.pub as a key";
+    return "a login is needed: set OLLAMA_AUTH=1, and have the server's administrator add your ~/.ollama/id_ed25519.pub as a key";
   return 'a key is needed, as Authorization: Bearer, x-api-key or a Basic password';
 }
 
@@ -98,7 +98,7 @@ export function requireToken(token: () => string): Middleware {
     if (offers.some((offer) => timingSafeEqual(digest(offer), expected))) return next(exchange, params, query);
     if (offers.length > 0) throw new ProxyError('unauthorized', 'the token is wrong');
     const how = isOllamaCommand(headers)
-      ? "which Ollama's command cannot send: use another client, or point OLLAMA_HOST at a gate"
+      ? "which Ollama's command cannot send: use a client that can, such as one of Ollama's libraries"
       : 'as Authorization: Bearer, x-api-key or a Basic password';
     throw new ProxyError('unauthorized', `a token is needed, ${how}`);
   };

@@ -1,5 +1,5 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
-import { isLoginCheck } from '../../../core/upstream/gate-terms.ts';
+import { isLoginCheck } from '../../../core/upstream/login-check.ts';
 import type { JsonObject } from '../../../core/util/json.ts';
 import { ClientGone, type ProxyError } from '../../errors.ts';
 import { type Inference, isLoad } from '../../inference.ts';

@@ -1,0 +1,11 @@
+import type { IncomingHttpHeaders } from 'node:http';
+
+/**
+ * Asks only whether the request's credential would be let in. On any method and path, a gate then runs no route and
+ * uses up no signature, and answers 204 or its usual refusal.
+ */
+export const LOGIN_CHECK_HEADER = 'modelpin-check-login';
+
+export function isLoginCheck(headers: IncomingHttpHeaders): boolean {
+  return headers[LOGIN_CHECK_HEADER] !== undefined;
+}
