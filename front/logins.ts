@@ -4,7 +4,7 @@
 import { hash } from 'node:crypto';
 import { LruMap } from 'toad-cache';
 import { GATE_HEADER } from '../core/table/gate.ts';
-import { CALLER_HEADER, LOGIN_CHECK_HEADER } from '../core/upstream/gate-terms.ts';
+import { CALLER_HEADER, LOGIN_CHECK_HEADER } from '../core/upstream/login-check.ts';
 import type { HttpRequest } from '../core/upstream/short-reply.ts';
 import { Turns } from '../core/util/turns.ts';
 import { ProxyError } from '../proxy/errors.ts';

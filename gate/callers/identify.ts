@@ -5,14 +5,8 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { DELIVERY_PATH } from '../../core/table/delivery.ts';
 import { DEFAULT_CALLER_PRIORITY, type GatePolicy, NO_TABLE_HEADER } from '../../core/table/gate.ts';
 import { ipMatcher } from '../../core/upstream/address-guard.ts';
-import {
-  ACCEPT_HEADER,
-  CALLER_HEADER,
-  isLoginCheck,
-  NAMES_HEADER,
-  readTerms,
-  TERMS_HEADER,
-} from '../../core/upstream/gate-terms.ts';
+import { ACCEPT_HEADER, NAMES_HEADER, readTerms, TERMS_HEADER } from '../../core/upstream/gate-terms.ts';
+import { CALLER_HEADER, isLoginCheck } from '../../core/upstream/login-check.ts';
 import { messageOf } from '../../core/util/errors.ts';
 import { invalid, ProxyError } from '../../proxy/errors.ts';
 import { keyNeeded, mayBeProbe, offeredTokens } from '../../proxy/listeners/http/access.ts';
