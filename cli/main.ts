@@ -12,6 +12,7 @@ const COMMANDS: Entry[] = [
   ['mirror', "Copy locked pins' models to your own registry", () => import('./mirror.ts')],
   ['sync', "Make an Ollama, or a folder of llama-server's files, match the pins", () => import('./sync.ts')],
   ['status', "Show a cluster's models, backends and drift", () => import('./status.ts')],
+  ['top', 'Show what each gate has loaded, who runs and waits, and their use', () => import('./top.ts')],
   ['inject', 'Print workloads with the sidecar or the gate added', () => import('./inject.ts')],
   ['serve', 'Run the sidecar proxy, from manifests or a routing table', () => import('./serve.ts')],
   ['gate', 'Run the gate before one Ollama or llama-server, for all its callers', () => import('./gate.ts')],

@@ -34,7 +34,7 @@ const MAX_LABEL_WIDTH = 40;
 /** From the second column: tmux saves the screen in its history when it is cleared from the top left corner. */
 const CLEAR_BELOW = '\r\x1b[K\x1b[C\x1b[J\r';
 /** Wide characters take more columns than they count for, and a row that wrapped could not be erased. */
-const unwrapped = (text: string): string => `\x1b[?7l${text}\x1b[?7h`;
+export const unwrapped = (text: string): string => `\x1b[?7l${text}\x1b[?7h`;
 
 /** Bars on a terminal. Elsewhere, a line when a task's status changes, and one every 10 s while it lasts. */
 export function createProgress(out: Terminal = process.stderr) {
@@ -129,6 +129,6 @@ function rateOf({ samples, bytesTotal }: Task): string {
   return `${formatBytes(((last.bytes - first.bytes) * 1000) / (last.at - first.at))}/s`;
 }
 
-function fit(text: string, width: number): string {
+export function fit(text: string, width: number): string {
   return text.length > width ? `${text.slice(0, Math.max(0, width - 1)).toWellFormed()}…` : text;
 }

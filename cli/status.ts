@@ -1,8 +1,6 @@
 import { Command, Option } from 'commander';
 import { createApi } from '../operator/kube/api.ts';
-import { loadClusterAccess } from '../operator/kube/config.ts';
-import { checkedBy } from './arguments.ts';
-import { namespaceName } from './manifests/metadata.ts';
+import { type ClusterFlags, chooseCluster, withClusterFlags } from './cluster-flags.ts';
 import { printable } from './printable.ts';
 import { failures } from './status/check.ts';
 import { readClusterState } from './status/cluster-state.ts';
@@ -10,11 +8,7 @@ import { FORMATS } from './status/format.ts';
 import { buildReport } from './status/report.ts';
 import { watchReports } from './status/watch.ts';
 
-interface Options {
-  kubeconfig?: string;
-  context?: string;
-  namespace?: string;
-  allNamespaces?: boolean;
+interface Options extends ClusterFlags {
   check?: boolean;
   watch?: boolean;
   output: keyof typeof FORMATS;
@@ -36,24 +30,18 @@ Examples:
   modelpin status -A -o json | jq '.sidecars.outdated'`;
 
 export function command(): Command {
-  return new Command('status')
+  return withClusterFlags(new Command('status'))
     .description('Show models, backends, replicas and drift, and the pods whose sidecar is outdated.')
-    .option('-n, --namespace <name>', "default: the context's namespace", checkedBy(namespaceName))
-    .option('-A, --all-namespaces', 'every namespace, whatever --namespace says')
     .addOption(new Option('-o, --output <format>', 'how to print it').choices(Object.keys(FORMATS)).default('tree'))
     .option('--check', 'exit with 1 on drift or a failed delivery, or if anything else is not Ready')
     .addOption(new Option('-w, --watch', 'print the report again whenever it changes').conflicts('check'))
-    .option('--kubeconfig <file>', "default: $KUBECONFIG, else the pod's service account, else ~/.kube/config")
-    .option('--context <name>', "default: the kubeconfig's current context")
     .addHelpText('after', DETAILS)
     .action(status);
 }
 
 async function status(options: Options): Promise<void> {
-  const { kubeconfig, context, allNamespaces, output, check, watch } = options;
-  const { config } = loadClusterAccess(kubeconfig, process.env, context);
-  const chosen = config.getContextObject(config.getCurrentContext());
-  const namespace = allNamespaces ? null : (options.namespace ?? (chosen?.namespace || 'default'));
+  const { output, check, watch } = options;
+  const { config, namespace } = chooseCluster(options);
   const api = createApi(config);
   try {
     if (watch) return await watchReports(api, namespace, output);

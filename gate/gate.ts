@@ -13,6 +13,8 @@ import { createApp } from '../proxy/listeners/http/app.ts';
 import { Listeners, type ProxyOptions, type RunningProxy } from '../proxy/listeners/listeners.ts';
 import type { ProxyState } from '../proxy/pipeline/context.ts';
 import { SharedState } from '../proxy/pipeline/state.ts';
+import { describeActivity } from './activity/describe.ts';
+import { serveActivity } from './activity/socket.ts';
 import { LocalBackend } from './backend.ts';
 import { Connections } from './callers/connections.ts';
 import { Crashes } from './callers/crashes.ts';
@@ -125,7 +127,13 @@ export async function startGate(options: GateOptions): Promise<RunningProxy & { 
       close();
       throw error;
     });
-  return { ...running, queue, load, stop: (graceMs) => running.stop(graceMs).finally(close) };
+  const activity = await serveActivity(stateDir, log, () => describeActivity({ state, server, queue }, running.port));
+  const stop = (graceMs: number) =>
+    running
+      .stop(graceMs)
+      .finally(() => activity?.close())
+      .finally(close);
+  return { ...running, queue, load, stop };
 }
 
 /** `suspend` keeps sidecars away from a backend. Whoever reaches its gate all the same is served. */

@@ -7,6 +7,7 @@ import { checkBrowsers, isLoopbackOnly, requireToken } from '../proxy/listeners/
 import { adminRoutes, createAdmin } from '../proxy/listeners/http/admin.ts';
 import { createApp } from '../proxy/listeners/http/app.ts';
 import { Listeners, type ProxyOptions, type RunningProxy } from '../proxy/listeners/listeners.ts';
+import { serveLines } from '../proxy/listeners/socket/connection.ts';
 import { SocketListener } from '../proxy/listeners/socket/listener.ts';
 import { SharedState } from '../proxy/pipeline/state.ts';
 import { httpApis } from '../proxy/services/apis.ts';
@@ -35,7 +36,7 @@ export async function startSidecar(options: SidecarOptions): Promise<RunningProx
   const running = await listeners.open(state, options, {
     app: await createApp(state, httpApis(state, listRoutes(router, state.modelInfo)), middlewares),
     admin: createAdmin(adminRoutes(state)),
-    socket: socket === undefined ? undefined : new SocketListener(socket, state, jsonLines),
+    socket: socket === undefined ? undefined : new SocketListener(socket, (each) => serveLines(each, state, jsonLines)),
   });
   return { ...running, load: (table) => state.load(table) };
 }

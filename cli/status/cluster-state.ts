@@ -44,28 +44,33 @@ export async function readClusterState(
 ): Promise<ClusterState> {
   const resources = <T>(kind: Kind): Promise<T[]> =>
     list<T>(api, resourcePath(kind, namespace ?? undefined)).catch((error: unknown) => {
-      throw new Error(printable(explain(error, api, kind, namespace)));
+      throw new Error(printable(explain(error, api, kind.plural, namespace)));
     });
-  const podsWith = (labelSelector: string) =>
-    optional<V1Pod>(api, `/api/v1${namespace ? `/namespaces/${namespace}` : ''}/pods`, `pods ${where(namespace)}`, {
-      labelSelector,
-      fieldSelector: 'status.phase!=Succeeded,status.phase!=Failed',
-    });
+  const podsWith = (label: string) => optional(listPods(api, namespace, label), `pods ${where(namespace)}`);
   const [models, backends, pods, gatePods, deployments] = await Promise.all([
     resources<ListedModel>(PINNED_MODEL),
     resources<ListedBackend>(INFERENCE_BACKEND),
     earlier?.pods ?? podsWith(`${INJECTED_LABEL}=true`),
     earlier?.gatePods ?? podsWith(GATE_LABEL),
     earlier?.deployments ??
-      optional<V1Deployment>(api, '/apis/apps/v1/deployments', `Deployments ${where(null)}`, {
-        labelSelector: OPERATOR_SELECTOR,
-      }),
+      optional(
+        list<V1Deployment>(api, '/apis/apps/v1/deployments', { labelSelector: OPERATOR_SELECTOR }),
+        `Deployments ${where(null)}`,
+      ),
   ]);
   return { namespace, models, backends, pods, gatePods, deployments };
 }
 
 export function where(namespace: string | null): string {
   return namespace ? `in namespace ${namespace}` : 'across namespaces';
+}
+
+/** Those that have not finished. */
+export function listPods(api: Api, namespace: string | null, labelSelector: string): Promise<V1Pod[]> {
+  return list(api, `/api/v1${namespace ? `/namespaces/${namespace}` : ''}/pods`, {
+    labelSelector,
+    fieldSelector: 'status.phase!=Succeeded,status.phase!=Failed',
+  });
 }
 
 type Selectors = Record<string, string>;
@@ -86,15 +91,16 @@ async function list<T>(api: Api, path: string, selectors: Selectors = {}): Promi
   return items;
 }
 
-async function optional<T>(api: Api, path: string, what: string, selectors: Selectors): Promise<Optional<T>> {
+async function optional<T>(items: Promise<T[]>, what: string): Promise<Optional<T>> {
   try {
-    return { items: await list<T>(api, path, selectors) };
+    return { items: await items };
   } catch (error) {
     return { failure: hasStatus(error, 403) ? `you may not list ${what}` : `cannot list ${what}: ${messageOf(error)}` };
   }
 }
 
-function explain(error: unknown, { server }: Api, { plural }: Kind, namespace: string | null): string {
+/** Why a list of `plural` failed. */
+export function explain(error: unknown, { server }: Api, plural: string, namespace: string | null): string {
   if (hasStatus(error, 401)) return `${server} does not accept your credentials: log in again`;
   if (hasStatus(error, 403)) return `you may not list ${plural} ${where(namespace)}: choose another namespace with -n`;
   if (hasStatus(error, 404))

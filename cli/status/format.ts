@@ -37,7 +37,7 @@ export function formatTree(report: Report): string {
 }
 
 /** JSON leaves most invisible characters as they are. Escaped, they read back the same. */
-export function formatJson(report: Report): string {
+export function formatJson(report: object): string {
   const escaped = (unit: string): string => `\\u${unit.charCodeAt(0).toString(16).padStart(4, '0')}`;
   return JSON.stringify(report, null, 2).replace(/[^\n -~]/g, escaped);
 }

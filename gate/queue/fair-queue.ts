@@ -68,6 +68,11 @@ export class FairQueue {
     return this.#lines.all().map(({ caller, waiters }) => [caller.label, waiters.length]);
   }
 
+  /** The requests that hold a slot, and the lines of those that wait. A slot kept for a conversation has no request. */
+  requests(): { running: readonly Turn[]; lines: readonly Line<Turn>[] } {
+    return { running: this.#running.filter(({ isIdle }) => !isIdle), lines: this.#lines.all() };
+  }
+
   /** A turn for work with no pin. */
   async turn(claim: Omit<Claim, 'queue' | 'slotless'>): Promise<Turn> {
     const turn = await this.take({ ...claim, queue: UNPINNED_QUEUE });

@@ -4,24 +4,22 @@ import { connect, createServer, type Server, type Socket } from 'node:net';
 import { dirname } from 'node:path';
 import { SOCKET_DIRECTORY } from '../../../core/table/table.ts';
 import { codeOf, messageOf } from '../../../core/util/errors.ts';
-import type { ProxyState } from '../../pipeline/context.ts';
-import { type LineProtocol, serveLines } from './connection.ts';
 
 /** The kernel would cut a longer path, and the socket would appear under another name. */
 const MAX_PATH_BYTES = 107;
 
-/** Serves JSON lines on a Unix socket. The file's permissions decide who may call. */
+/** Listens on a Unix socket. The file's permissions decide who may call. */
 export class SocketListener {
   readonly #path: string;
   readonly #server: Server;
   readonly #sockets = new Set<Socket>();
 
-  constructor(path: string, state: ProxyState, protocol: LineProtocol) {
+  constructor(path: string, serve: (socket: Socket) => unknown) {
     this.#path = path;
     this.#server = createServer({ allowHalfOpen: true }, (socket) => {
       this.#sockets.add(socket);
       socket.once('close', () => this.#sockets.delete(socket));
-      void serveLines(socket, state, protocol);
+      serve(socket);
     });
   }
 
@@ -51,10 +49,14 @@ export class SocketListener {
 }
 
 /** A killed process leaves its socket's file behind. Any other file, or a socket that answers, is not ours to remove. */
-async function removeIfStale(path: string): Promise<void> {
-  if (!(await lstat(path).catch(() => undefined))?.isSocket()) return;
+export async function removeIfStale(path: string): Promise<void> {
+  if (await isStale(path)) await unlink(path);
+}
+
+export async function isStale(path: string): Promise<boolean> {
+  if (!(await lstat(path).catch(() => undefined))?.isSocket()) return false;
   const probe = connect({ path });
   const failure: unknown = await once(probe, 'connect').catch((error: unknown) => error);
   probe.destroy();
-  if (codeOf(failure) === 'ECONNREFUSED') await unlink(path);
+  return codeOf(failure) === 'ECONNREFUSED';
 }
