@@ -1,4 +1,4 @@
-import type { CallerUse } from '../../core/pod/activity.ts';
+import type { CallerUse, RequestGroup } from '../../core/pod/activity.ts';
 import { formatBytes } from '../../core/util/bytes.ts';
 import { count } from '../manifests/problem.ts';
 import { printable } from '../printable.ts';
@@ -37,12 +37,16 @@ function tablesOf(gates: readonly GateReport[]): Table[] {
       omitted: parts.reduce((total, { omitted = 0 }) => total + omitted, 0),
     };
   }
-  const requests = (key: 'running' | 'waiting') =>
-    table([name(key.toUpperCase()), name('MODEL'), number('PRIORITY'), number('REQUESTS'), number('LONGEST')], (gate) =>
-      partFrom(gate[key], (row) => [
-        [row.caller, row.model, String(row.priority ?? 'background'), String(row.requests), age(row.longestSeconds)],
-      ]),
-    );
+  function requests(key: 'running' | 'waiting'): Table {
+    const limited = gates.some((gate) => gate[key]?.rows.some(({ maxRunning }) => maxRunning !== null));
+    const numbers = ['PRIORITY', 'REQUESTS', 'LONGEST', ...(limited ? ['MAX RUNNING'] : [])];
+    const cellsOf = ({ caller, model, priority, requests, longestSeconds, maxRunning }: RequestGroup) => [
+      ...[caller, model, String(priority ?? 'background'), String(requests), age(longestSeconds)],
+      ...(limited ? [String(maxRunning ?? 'none')] : []),
+    ];
+    const columns = [name(key.toUpperCase()), name('MODEL'), ...numbers.map(number)];
+    return table(columns, (gate) => partFrom(gate[key], (row) => [cellsOf(row)]));
+  }
   // A gate with a problem goes first, so that a short terminal shows it.
   const troubledFirst = gates.toSorted((a, b) => Number(a.state === 'Ready') - Number(b.state === 'Ready'));
   return [
@@ -86,7 +90,8 @@ function gateRow(gate: GateReport): string[] {
 
 /** The limit is on all of a caller's models together, so it stands on the first row alone. */
 function useRows({ caller, tokens, tokensPerDay, models }: CallerUse): string[][] {
-  const limit = tokensPerDay === null ? 'none' : `${percentOf(tokens, tokensPerDay)}% of ${amount(tokensPerDay)}`;
+  // Rounded down, so that 100% means that the limit is reached.
+  const limit = tokensPerDay === null ? 'none' : `${Math.floor((100 * tokens) / tokensPerDay)}% of ${amount(tokensPerDay)}`;
   const rows = models.rows.map(({ model, requests, promptTokens, outputTokens }, index) => [
     caller,
     model,
@@ -94,11 +99,6 @@ function useRows({ caller, tokens, tokensPerDay, models }: CallerUse): string[][
     index === 0 ? limit : '',
   ]);
   return models.omitted > 0 ? [...rows, [caller, `and ${models.omitted} more`]] : rows;
-}
-
-/** Rounded down, so that 100 means that the limit is reached. */
-function percentOf(tokens: number, limit: number): number {
-  return limit > 0 ? Math.floor((100 * tokens) / limit) : 100;
 }
 
 const COMPACT = new Intl.NumberFormat('en', { notation: 'compact', maximumSignificantDigits: 3 });

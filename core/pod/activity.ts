@@ -16,6 +16,8 @@ const requestGroup = z.object({
   priority: z.number().nullable(),
   requests: z.int(),
   longestSeconds: z.number(),
+  /** The caller's limit, over all its models. */
+  maxRunning: z.number().nullable(),
 });
 
 const requests = bounded(requestGroup).extend({ requests: z.int() });
@@ -39,7 +41,6 @@ const callerUse = z.object({
   caller: z.string(),
   tokens: z.number(),
   tokensPerDay: z.number().nullable(),
-  maxRunning: z.number().nullable(),
   models: bounded(modelUse),
 });
 

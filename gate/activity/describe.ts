@@ -1,6 +1,8 @@
 // What the gate is doing now. It has names and counts, and nothing of a request's body but the model's name.
 
-import type { Activity, RequestGroup } from '../../core/pod/activity.ts';
+import type { Activity, CallerUse, RequestGroup } from '../../core/pod/activity.ts';
+import { type GatePolicy, limitOf } from '../../core/table/gate.ts';
+import type { DailyUse, UseRow } from '../callers/daily-use.ts';
 import { gpuPercentOf } from '../../core/upstream/placement.ts';
 import { messageOf } from '../../core/util/errors.ts';
 import { clip } from '../../core/util/text.ts';
@@ -13,24 +15,29 @@ import type { GatedServer } from '../server.ts';
 /** The queue matters most while the server hangs. */
 const SERVER_WAIT_MS = 1500;
 const MAX_ROWS = 100;
+const MAX_MODELS_PER_CALLER = 20;
+
+type Policy = GatePolicy | undefined;
 
 export interface ActivityParts {
   state: ProxyState;
   server: GatedServer;
   queue: FairQueue;
+  daily: DailyUse;
 }
 
-export async function describeActivity({ state, server, queue }: ActivityParts, port: number): Promise<Activity> {
+export async function describeActivity(parts: ActivityParts, port: number): Promise<Activity> {
+  const { state, server, queue, daily } = parts;
   const ofServer = await describeServer(server);
   const { running, lines } = queue.requests();
-  const now = performance.now();
+  const [now, policy] = [performance.now(), state.loaded?.spec.gate];
   return {
     backend: Object.keys(state.loaded?.spec.backends ?? {})[0] ?? null,
     port,
     ...ofServer,
-    running: grouped(running.map((work) => ({ work, requests: 1, ms: now - work.startedAt }))),
-    waiting: grouped(lines.map((work) => ({ work, requests: work.waiters.length, ms: now - work.arrivedAt }))),
-    today: bounded([]),
+    running: grouped(policy, running.map((work) => ({ work, requests: 1, ms: now - work.startedAt }))),
+    waiting: grouped(policy, lines.map((work) => ({ work, requests: work.waiters.length, ms: now - work.arrivedAt }))),
+    today: byCaller(policy, daily.today()),
   };
 }
 
@@ -55,13 +62,14 @@ async function describeServer(server: GatedServer): Promise<Pick<Activity, 'serv
 }
 
 /** One row for each caller, model and priority, so that one caller's backlog hides nobody. Better priorities first. */
-function grouped(parts: readonly { work: Work; requests: number; ms: number }[]): Activity['running'] {
+function grouped(policy: Policy, parts: readonly { work: Work; requests: number; ms: number }[]): Activity['running'] {
   const groups = new Map<string, RequestGroup>();
   for (const { work, requests, ms } of parts) {
     const [caller, model] = [clip(work.caller.name), clip(work.model)];
     const priority = work.priority === BACKGROUND ? null : work.priority;
     const key = JSON.stringify([caller, model, priority]);
-    const group = groups.get(key) ?? { caller, model, priority, requests: 0, longestSeconds: 0 };
+    const { maxRunning = null } = limitOf(policy, work.caller.name) ?? {};
+    const group = groups.get(key) ?? { caller, model, priority, requests: 0, longestSeconds: 0, maxRunning };
     group.requests += requests;
     group.longestSeconds = Math.max(group.longestSeconds, Math.round(ms / 100) / 10);
     groups.set(key, group);
@@ -69,6 +77,22 @@ function grouped(parts: readonly { work: Work; requests: number; ms: number }[])
   const rank = ({ priority }: RequestGroup) => priority ?? Number.MAX_SAFE_INTEGER;
   const rows = [...groups.values()].sort((a, b) => rank(a) - rank(b) || b.longestSeconds - a.longestSeconds);
   return { requests: parts.reduce((sum, { requests }) => sum + requests, 0), ...bounded(rows) };
+}
+
+/** Callers that have reached their limit come first, and then those that have used the most. */
+function byCaller(policy: Policy, use: readonly UseRow[]): Activity['today'] {
+  const tokensOf = ({ promptTokens, outputTokens }: UseRow) => promptTokens + outputTokens;
+  const callers = [...Map.groupBy(use, ({ caller }) => caller)].map(([caller, rows]) => {
+    const models = rows.sort((a, b) => tokensOf(b) - tokensOf(a)).map(({ caller: _, ...row }) => row);
+    return {
+      caller: clip(caller),
+      tokens: rows.reduce((sum, row) => sum + tokensOf(row), 0),
+      tokensPerDay: limitOf(policy, caller)?.tokensPerDay ?? null,
+      models: bounded(models, MAX_MODELS_PER_CALLER),
+    };
+  });
+  const reached = ({ tokens, tokensPerDay }: CallerUse) => Number(tokensPerDay !== null && tokens >= tokensPerDay);
+  return bounded(callers.sort((a, b) => reached(b) - reached(a) || b.tokens - a.tokens));
 }
 
 function bounded<Row>(rows: readonly Row[], most = MAX_ROWS): { rows: Row[]; omitted: number } {
