@@ -11,7 +11,7 @@ test('prints its version, and suggests a command', async () => {
   expect(await modelpin(['valdate'])).toMatchObject({ code: 1, stderr: expect.stringContaining('mean validate?') });
 });
 
-test.each(['pin', 'sync', 'validate', 'status', 'inject', 'serve', 'operator'])(
+test.each(['pin', 'sync', 'validate', 'status', 'top', 'inject', 'serve', 'operator'])(
   'the help of %s has examples',
   async (name) => {
     expect((await modelpin(['help', name])).stdout).toMatch(new RegExp(`^Usage: modelpin ${name} .*Example`, 's'));

@@ -134,7 +134,9 @@ export async function startGate(options: GateOptions): Promise<RunningProxy & { 
       close();
       throw error;
     });
-  const activity = await serveActivity(stateDir, log, () => describeActivity({ state, server, queue, daily }, running.port));
+  const activity = await serveActivity(stateDir, log, () =>
+    describeActivity({ state, server, queue, daily }, running.port),
+  );
   const stop = (graceMs: number) =>
     running
       .stop(graceMs)

@@ -12,7 +12,7 @@ import { type FoundGate, type GateFinder, GateProblem } from './gates.ts';
 
 const STATE_FLAG = '--state-dir=';
 const NO_SOCKET_EXIT = 66;
-const TOO_OLD = 'this gate has no socket for top, which came with release 0.3: restart its pod after an upgrade';
+const TOO_OLD = 'the gate has no socket for top: restart its pod with release 0.3 or later';
 
 /**
  * Runs in the gate's container, and joins its input and output to the socket in the folder that it is given. It loads
@@ -79,9 +79,6 @@ function problemOf(error: Error, namespace: string): Error {
   if (error instanceof ExecError && error.exitCode === NO_SOCKET_EXIT) return new GateProblem('TooOld', TOO_OLD);
   if (!hasStatus(error, 403)) return error;
   // An admission policy may refuse too, so the API server's own words follow.
-  const needs = 'top needs the verbs get and create on pods/exec';
-  return new GateProblem(
-    'Forbidden',
-    `you may not exec into pods in namespace ${namespace}: ${needs} (${error.message})`,
-  );
+  const needs = `top needs the verbs get and create on pods/exec in namespace ${namespace}`;
+  return new GateProblem('Forbidden', `${needs}: ${error.message}`);
 }

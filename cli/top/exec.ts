@@ -47,19 +47,19 @@ export function exec(
   for (const word of command) query.append('command', word);
   const url = `${server.replace(/\/$/, '')}/api/v1/namespaces/${namespace}/pods/${pod}/exec?${query}`;
   const opened = Promise.withResolvers<WebSocket>();
-  let socket: WebSocket | undefined;
+  let abandon = (): void => {};
   let stderr = '';
 
   const stream = new Duplex({
     read() {},
     write(chunk: Buffer, _encoding, done) {
-      void opened.promise.then((open) => {
-        open.send(Buffer.concat([Buffer.of(STDIN), chunk]));
+      void opened.promise.then((socket) => {
+        socket.send(Buffer.concat([Buffer.of(STDIN), chunk]));
         done();
       });
     },
     destroy(error, done) {
-      socket?.close();
+      abandon();
       done(error);
     },
   });
@@ -82,19 +82,27 @@ export function exec(
   async function open(): Promise<void> {
     const { dispatcher, headers } = await transport.connection();
     if (stream.destroyed) return;
-    const own = new WebSocket(url, { protocols: [PROTOCOL], headers, dispatcher: dispatcher.compose(tell(fail)) });
-    socket = own;
-    own.binaryType = 'arraybuffer';
-    own.onopen = () => opened.resolve(own);
-    own.onmessage = ({ data }) => receive(Buffer.from(data));
-    own.onclose = () => stream.push(null);
+    // A WebSocket's own close waits for the other side, and so for ever for a node that has gone.
+    const upgraded = (connection: Duplex): void => {
+      abandon = () => connection.destroy();
+    };
+    const watching = dispatcher.compose(watchHandshake(upgraded, fail));
+    const socket = new WebSocket(url, { protocols: [PROTOCOL], headers, dispatcher: watching });
+    abandon = () => socket.close();
+    socket.binaryType = 'arraybuffer';
+    socket.onopen = () => opened.resolve(socket);
+    socket.onmessage = ({ data }) => receive(Buffer.from(data));
+    socket.onclose = () => stream.push(null);
   }
   open().catch(fail);
   return stream;
 }
 
 /** A WebSocket hides why it could not connect, so the answer to its handshake is read on the way. */
-function tell(fail: (error: Error) => void): Dispatcher.DispatcherComposeInterceptor {
+function watchHandshake(
+  upgraded: (connection: Duplex) => void,
+  fail: (error: Error) => void,
+): Dispatcher.DispatcherComposeInterceptor {
   return (dispatch) => (options, handler) => {
     let [status, body] = [0, ''];
     const refused = (controller: Dispatcher.DispatchController, error: Error): void => {
@@ -103,7 +111,10 @@ function tell(fail: (error: Error) => void): Dispatcher.DispatcherComposeInterce
     };
     return dispatch(options, {
       onRequestStart: (...args) => handler.onRequestStart?.(...args),
-      onRequestUpgrade: (...args) => handler.onRequestUpgrade?.(...args),
+      onRequestUpgrade(controller, code, headers, connection) {
+        upgraded(connection);
+        handler.onRequestUpgrade?.(controller, code, headers, connection);
+      },
       onResponseStart(_controller, code) {
         status = code;
       },

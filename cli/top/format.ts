@@ -91,7 +91,8 @@ function gateRow(gate: GateReport): string[] {
 /** The limit is on all of a caller's models together, so it stands on the first row alone. */
 function useRows({ caller, tokens, tokensPerDay, models }: CallerUse): string[][] {
   // Rounded down, so that 100% means that the limit is reached.
-  const limit = tokensPerDay === null ? 'none' : `${Math.floor((100 * tokens) / tokensPerDay)}% of ${amount(tokensPerDay)}`;
+  const limit =
+    tokensPerDay === null ? 'none' : `${Math.floor((100 * tokens) / tokensPerDay)}% of ${amount(tokensPerDay)}`;
   const rows = models.rows.map(({ model, requests, promptTokens, outputTokens }, index) => [
     caller,
     model,

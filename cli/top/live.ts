@@ -2,6 +2,8 @@
 
 import { setTimeout as sleep } from 'node:timers/promises';
 import { messageOf } from '../../core/util/errors.ts';
+import { printable } from '../printable.ts';
+import { fit } from '../progress.ts';
 import { formatTables } from './format.ts';
 import { type FoundGate, type GateFinder, GateProblem, type GateReport, type GateState, reportOf } from './gates.ts';
 import { GateReader } from './reader.ts';
@@ -64,7 +66,10 @@ export async function showLive(finder: GateFinder, first: readonly FoundGate[]):
 
   const screen = openScreen((size) => {
     const reports = [...followed.values()].map(({ report }) => report);
-    return formatTables(reports, finder, size, `  (${warning ?? 'q quits'})`);
+    // A gate's own row has too little room to say which rights are missing.
+    const urgent = warning ?? reports.find(({ state }) => state === 'Forbidden')?.message;
+    const above = urgent ? [fit(printable(urgent), size.columns)] : [];
+    return [...above, ...formatTables(reports, finder, { ...size, rows: size.rows - above.length }, '  (q quits)')];
   });
   try {
     follow(first);

@@ -2,12 +2,12 @@
 
 import type { Activity, CallerUse, RequestGroup } from '../../core/pod/activity.ts';
 import { type GatePolicy, limitOf } from '../../core/table/gate.ts';
-import type { DailyUse, UseRow } from '../callers/daily-use.ts';
 import { gpuPercentOf } from '../../core/upstream/placement.ts';
 import { messageOf } from '../../core/util/errors.ts';
 import { clip } from '../../core/util/text.ts';
 import { settledWithin } from '../../core/util/wait.ts';
 import type { ProxyState } from '../../proxy/pipeline/context.ts';
+import type { DailyUse, UseRow } from '../callers/daily-use.ts';
 import type { FairQueue } from '../queue/fair-queue.ts';
 import { BACKGROUND, type Work } from '../queue/next.ts';
 import type { GatedServer } from '../server.ts';
@@ -32,11 +32,20 @@ export async function describeActivity(parts: ActivityParts, port: number): Prom
   const { running, lines } = queue.requests();
   const [now, policy] = [performance.now(), state.loaded?.spec.gate];
   return {
-    backend: Object.keys(state.loaded?.spec.backends ?? {})[0] ?? null,
+    backend:
+      Object.keys(state.loaded?.spec.backends ?? {})[0]
+        ?.split('/')
+        .at(-1) ?? null,
     port,
     ...ofServer,
-    running: grouped(policy, running.map((work) => ({ work, requests: 1, ms: now - work.startedAt }))),
-    waiting: grouped(policy, lines.map((work) => ({ work, requests: work.waiters.length, ms: now - work.arrivedAt }))),
+    running: grouped(
+      policy,
+      running.map((work) => ({ work, requests: 1, ms: now - work.startedAt })),
+    ),
+    waiting: grouped(
+      policy,
+      lines.map((work) => ({ work, requests: work.waiters.length, ms: now - work.arrivedAt })),
+    ),
     today: byCaller(policy, daily.today()),
   };
 }

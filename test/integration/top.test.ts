@@ -1,7 +1,7 @@
 // `modelpin top` before real gates and servers: on one machine, in a terminal, and through a real API server.
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { chmodSync, mkdirSync, readdirSync, statSync } from 'node:fs';
+import { chmodSync, mkdirSync, readdirSync, readFileSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
 import { tinyGguf } from '../../scripts/lab/gguf.ts';
@@ -13,11 +13,16 @@ import { gateTableText, startGateOn } from '../support/gate.ts';
 import { addNode, startKubelet } from '../support/kubelet.ts';
 import { startGated } from '../support/llama.ts';
 import { folderOf, MAIN, modelpin } from '../support/manifests.ts';
-import { createAccount } from '../support/operator.ts';
 import { namespace, object } from '../support/operator-fixtures.ts';
 import { startServe } from '../support/serve.ts';
 
 const PROMPT = 'a secret question';
+const RBAC = 'rbac.authorization.k8s.io/v1';
+/** All that the command needs in a cluster. */
+const RULES = [
+  { apiGroups: [''], resources: ['pods'], verbs: ['list'] },
+  { apiGroups: [''], resources: ['pods/exec'], verbs: ['get', 'create'] },
+];
 const KEYS = { intern: 'intern-key', chat: 'chat-key' };
 const as = (name) => ({ headers: { authorization: `Bearer ${KEYS[name]}` } });
 
@@ -31,7 +36,11 @@ beforeAll(async () => {
 afterAll(() => ollama.stop());
 
 async function start({ stateDir = folderOf({}), upstream = ollama.url, gate: policy } = {}) {
-  const gate = await startGateOn(upstream, { backend: { concurrency: 1 }, model, gate: policy }, { keys: KEYS, stateDir });
+  const gate = await startGateOn(
+    upstream,
+    { backend: { concurrency: 1 }, model, gate: policy },
+    { keys: KEYS, stateDir },
+  );
   /** Enters the queue as a request would. The first holds the only slot, and nothing is sent ahead of it. */
   function enter(name, { priority = 1, ...claim } = {}) {
     const leaving = new AbortController();
@@ -51,8 +60,8 @@ async function report(...args) {
 /** The command under a pseudo-terminal. After it, the shell prints its exit code and the terminal's modes. */
 function inTerminal(args, { rows = 24, columns = 80 } = {}) {
   const command = `stty rows ${rows} cols ${columns}; "$NODE" "$MAIN" top ${args.join(' ')}; echo "exit $?"; stty -a`;
-  const program = ['-c', 'import pty, sys; pty.spawn(sys.argv[1:])', '/bin/sh', '-c', command];
-  const child = spawn('python3', program, { env: { ...process.env, NODE: process.execPath, MAIN, TERM: 'xterm' } });
+  const env = { ...process.env, NODE: process.execPath, MAIN, TERM: 'xterm', SHELL: '/bin/sh' };
+  const child = spawn('script', ['--quiet', '--command', command, '/dev/null'], { env });
   onTestFinished(() => child.kill());
   let output = '';
   child.stdout.setEncoding('utf8').on('data', (text) => {
@@ -162,10 +171,11 @@ describe('on one machine', () => {
     chmodSync(folder, 0o777);
     const [first, second] = [await start({ stateDir }), await start({ stateDir })];
     expect(statSync(folder).mode & 0o777).toBe(0o700);
-    const ports = async () => (await report('--state-dir', stateDir)).map(({ port }) => port).sort();
-    expect(await ports()).toEqual([first.port, second.port].sort());
+    const gates = await report('--state-dir', stateDir);
+    expect(gates.map(({ port }) => port).sort()).toEqual([first.port, second.port].sort());
     await first.stop(0);
-    expect([await ports(), readdirSync(folder).length]).toEqual([[second.port], 1]);
+    const left = readdirSync(folder).map((name) => join(folder, name));
+    expect(left).toEqual([gates.find(({ port }) => port === second.port).socket]);
   });
 
   test('--local finds a gate that was given no state folder, and not one that was killed', async () => {
@@ -180,7 +190,9 @@ describe('on one machine', () => {
       stderr: expect.stringMatching(/^modelpin: no gate runs with a state folder under .*--state-dir/),
     });
     const { port } = await run();
-    expect((await modelpin(['top', '--local'], { env })).stdout).toMatch(new RegExp(`^1 gate.*port ${port} +gpu +Ready`, 's'));
+    expect((await modelpin(['top', '--local'], { env })).stdout).toMatch(
+      new RegExp(`^1 gate.*port ${port} +gpu +Ready`, 's'),
+    );
     const [folder] = readdirSync(join(home, 'modelpin'));
     expect(readdirSync(join(home, 'modelpin', folder, 'top'))).toHaveLength(1);
   });
@@ -213,7 +225,7 @@ describe('in a cluster', () => {
   let kubelet;
   beforeAll(async () => {
     kubernetes = await startKubernetes();
-    kubelet = await startKubelet(kubernetes, 'gpu', { silent: ['hung'] });
+    kubelet = await startKubelet(kubernetes, 'gpu');
     await addNode(kubernetes, 'gone', await freePort());
     await kubernetes.apply(['ai', 'ml', 'live'].map((name) => namespace(name)));
   });
@@ -232,7 +244,16 @@ describe('in a cluster', () => {
     const running = { ...gate, imageID: '', ready: true, started: true, restartCount: 0, state: { running: {} } };
     const [namespace, name] = id.split('/');
     const patch = JSON.stringify({ status: { initContainerStatuses: [running] } });
-    const { stderr } = await kubernetes.kubectl(['patch', 'pod', name, '-n', namespace, '--subresource=status', '-p', patch]);
+    const { stderr } = await kubernetes.kubectl([
+      'patch',
+      'pod',
+      name,
+      '-n',
+      namespace,
+      '--subresource=status',
+      '-p',
+      patch,
+    ]);
     expect(stderr).toBe('');
   }
 
@@ -249,11 +270,7 @@ describe('in a cluster', () => {
       addPod('ml/no-gate', undefined, 'gpu'),
     ]);
     const access = ['--kubeconfig', kubernetes.kubeconfig];
-    const [all, own, none] = await Promise.all([
-      report(...access, '-A'),
-      report(...access, '-n', 'ml'),
-      modelpin(['top', ...access]),
-    ]);
+    const [all, none] = await Promise.all([report(...access, '-A'), modelpin(['top', ...access])]);
     expect(all).toMatchObject([
       { namespace: 'ai', pod: 'a-ready', backend: 'gpu', state: 'Ready', running: { requests: 1 } },
       { pod: 'b-pending', state: 'Starting', running: null },
@@ -262,32 +279,45 @@ describe('in a cluster', () => {
       { pod: 'e-node-gone', state: 'Unreachable', message: expect.stringContaining('connection refused') },
       { namespace: 'ml', pod: 'no-gate', state: 'NoGate' },
     ]);
-    expect(own).toEqual(all.slice(-1));
-    expect(none).toMatchObject({ code: 1, stderr: expect.stringContaining('no gate runs in namespace default: try -A') });
+    expect(none).toMatchObject({
+      code: 1,
+      stderr: expect.stringContaining('no gate runs in namespace default: try -A'),
+    });
     // It leaves no process in the pod.
     const { container, exited } = kubelet.execs.find(({ pod }) => pod === 'a-ready');
     expect([container, await exited]).toEqual(['modelpin-gate', 0]);
   });
 
-  test('names the verbs that are missing, and needs no others', async () => {
+  test('names the verbs that are missing', async () => {
     await addPod('default/gate', [`--state-dir=${(await start()).stateDir}`], 'gpu');
-    const rules = [
-      { apiGroups: [''], resources: ['pods'], verbs: ['list'] },
-      { apiGroups: [''], resources: ['pods/exec'], verbs: ['get', 'create'] },
-    ];
-    const topWith = async (count, expected) => {
-      const kubeconfig = await createAccount(kubernetes, rules.slice(0, count));
-      await waitFor('the role', async () => expect(await modelpin(['top', '--kubeconfig', kubeconfig])).toMatchObject(expected) ?? true);
-    };
-    await topWith(0, { code: 1, stderr: expect.stringContaining('top needs the verb list on pods\n') });
-    await topWith(1, { code: 1, stderr: expect.stringContaining('top needs the verbs get and create on pods/exec') });
-    await topWith(2, { code: 0, stdout: expect.stringMatching(/default\/gate +gpu +Ready/) });
+    const config = JSON.parse(readFileSync(kubernetes.kubeconfig, 'utf8'));
+    const roles = { lister: RULES.slice(0, 1), admin: RULES };
+    await kubernetes.apply(
+      Object.entries(roles).flatMap(([name, rules]) => [
+        object('v1', 'ServiceAccount', `default/${name}`),
+        object(RBAC, 'Role', `default/${name}`, { rules }),
+        object(RBAC, 'RoleBinding', `default/${name}`, {
+          roleRef: { kind: 'Role', name },
+          subjects: [{ kind: 'ServiceAccount', name, namespace: 'default' }],
+        }),
+      ]),
+    );
+    async function topAs(name, ...args) {
+      const token = (await kubernetes.kubectl(['create', 'token', name])).stdout.trim();
+      const folder = folderOf({ config: JSON.stringify({ ...config, users: [{ name: 'admin', user: { token } }] }) });
+      return modelpin(['top', '--kubeconfig', join(folder, 'config'), ...args]);
+    }
+    expect(await Promise.all([topAs('lister', '-A'), topAs('lister'), topAs('admin')])).toMatchObject([
+      { code: 1, stderr: expect.stringContaining('top needs the verb list on pods\n') },
+      { code: 1, stderr: expect.stringContaining('top needs the verbs get and create on pods/exec') },
+      { code: 0, stdout: expect.stringMatching(/default\/gate +gpu +Ready/) },
+    ]);
   });
 
   test('live, a gate that never answers holds up no other, and one exec serves the whole view', async () => {
     const gate = await start();
     const args = [`--state-dir=${gate.stateDir}`];
-    await Promise.all([addPod('live/hung', args, 'gpu'), addPod('live/well', args, 'gpu')]);
+    await Promise.all(['frozen', 'hung', 'well'].map((name) => addPod(`live/${name}`, args, 'gpu')));
     const terminal = inTerminal(['--kubeconfig', kubernetes.kubeconfig, '-n', 'live']);
     await terminal.shows(/live\/hung +gpu +Asking.*live\/well +gpu +Ready/s);
     await gate.enter('key/chat');

@@ -8,10 +8,10 @@ import { WebSocketServer } from 'ws';
 const [STDOUT, STDERR, STATUS] = [1, 2, 3];
 
 /**
- * A node whose kubelet only runs commands, on this machine, for the real API server's `exec`. `execs` lists them. For a
- * pod named in `silent` it never answers.
+ * A node whose kubelet only runs commands, on this machine, for the real API server's `exec`. `execs` lists them. For a pod
+ * named `hung` it never answers, and for one named `frozen` it accepts the connection and then reads nothing.
  */
-export async function startKubelet(kubernetes, name, { silent = [] } = {}) {
+export async function startKubelet(kubernetes, name) {
   const read = (file) => readFileSync(join(dirname(kubernetes.kubeconfig), file));
   const server = createServer({ cert: read('apiserver.crt'), key: read('apiserver.key') });
   const sockets = new WebSocketServer({ noServer: true });
@@ -21,8 +21,9 @@ export async function startKubelet(kubernetes, name, { silent = [] } = {}) {
   server.on('upgrade', (request, connection, head) => {
     const { pathname, searchParams } = new URL(request.url, 'https://kubelet');
     const [, , namespace, pod, container] = pathname.split('/');
-    if (silent.includes(pod)) return;
+    if (pod === 'hung') return;
     sockets.handleUpgrade(request, connection, head, (socket) => {
+      if (pod === 'frozen') return socket.pause();
       const [program, ...args] = searchParams.getAll('command');
       const child = spawn(program === 'node' ? process.execPath : program, args);
       const send = (channel, data) => socket.send(Buffer.concat([Buffer.of(channel), Buffer.from(data)]));
