@@ -56,9 +56,9 @@ async function main(args: string[]): Promise<void> {
 }
 
 for (const stream of [process.stdout, process.stderr]) {
-  // A reader such as `head` may leave early. That changes neither the work nor the exit code.
+  // A reader such as `head` may leave early, and a terminal may close. That changes neither the work nor the exit code.
   stream.on('error', (error) => {
-    if (codeOf(error) !== 'EPIPE') throw error;
+    if (codeOf(error) !== (stream.isTTY ? 'EIO' : 'EPIPE')) throw error;
   });
 }
 

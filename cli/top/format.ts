@@ -1,3 +1,4 @@
+import { basename } from 'node:path';
 import type { CallerUse, RequestGroup } from '../../core/pod/activity.ts';
 import { formatBytes } from '../../core/util/bytes.ts';
 import { count } from '../manifests/problem.ts';
@@ -80,7 +81,7 @@ function partFrom<Row>(list: { rows: Row[]; omitted: number } | null, rowsOf: (r
 
 function nameOf({ namespace, pod, port, socket }: GateReport): string {
   if (pod !== null) return `${namespace}/${pod}`;
-  return port === null ? String(socket) : `port ${port}`;
+  return port === null ? `socket ${basename(socket ?? '')}` : `port ${port}`;
 }
 
 function gateRow(gate: GateReport): string[] {

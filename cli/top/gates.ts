@@ -52,7 +52,7 @@ export function reportOf({ pod, socket }: FoundGate, seen: Activity | GateProble
   const { name, error } = seen.server;
   const [state, message]: [GateState, string | null] =
     error !== null
-      ? ['ServerDown', `${name} does not say what it has loaded: ${error}`]
+      ? ['ServerDown', `${name}: ${error}`]
       : backend === null
         ? ['Starting', 'the gate has no table with a backend yet']
         : ['Ready', null];

@@ -5,7 +5,9 @@ import { fit } from '../progress.ts';
 
 const GAP = '  ';
 /** A name is not shortened below this. */
-const MIN_WIDTH = 10;
+const MIN_WIDTH = 12;
+/** Names give way for this much of a column of text. */
+const TEXT_WIDTH = 24;
 
 export interface Column {
   title: string;
@@ -57,10 +59,10 @@ function draw({ columns, rows, omitted }: Table, height: number, width: number):
   return [...lines, ...(more > 0 ? [`and ${more} more`] : [])].map((line) => fit(line, width));
 }
 
-/** The widest name gives way first. A last column of text takes what is left, so it shortens no name. */
+/** The widest name gives way first. */
 function widthsOf(columns: readonly Column[], cells: readonly string[][], width: number): number[] {
   const widths = columns.map((_, index) => cells.reduce((most, row) => Math.max(most, row[index]?.length ?? 0), 0));
-  const counted = columns.at(-1)?.kind === 'text' ? widths.slice(0, -1) : widths;
+  const counted = widths.map((each, index) => (columns[index]?.kind === 'text' ? Math.min(each, TEXT_WIDTH) : each));
   for (let over = counted.reduce((sum, each) => sum + each + GAP.length, -GAP.length) - width; over > 0; over--) {
     const names = widths.map((each, index) => (columns[index]?.kind === 'name' ? each : 0));
     const widest = Math.max(...names);
