@@ -12,6 +12,7 @@ const COMMANDS: Entry[] = [
   ['mirror', "Copy locked pins' models to your own registry", () => import('./mirror.ts')],
   ['sync', "Make an Ollama, or a folder of llama-server's files, match the pins", () => import('./sync.ts')],
   ['status', "Show a cluster's models, backends and drift", () => import('./status.ts')],
+  ['top', 'Show what each gate has loaded, who runs and waits, and their use', () => import('./top.ts')],
   ['inject', 'Print workloads with the sidecar or the gate added', () => import('./inject.ts')],
   ['serve', 'Run the sidecar proxy, from manifests or a routing table', () => import('./serve.ts')],
   ['gate', 'Run the gate before one Ollama or llama-server, for all its callers', () => import('./gate.ts')],
@@ -56,9 +57,9 @@ async function main(args: string[]): Promise<void> {
 }
 
 for (const stream of [process.stdout, process.stderr]) {
-  // A reader such as `head` may leave early. That changes neither the work nor the exit code.
+  // A reader such as `head` may leave early, and a terminal may close. That changes neither the work nor the exit code.
   stream.on('error', (error) => {
-    if (codeOf(error) !== 'EPIPE') throw error;
+    if (codeOf(error) !== (stream.isTTY ? 'EIO' : 'EPIPE')) throw error;
   });
 }
 

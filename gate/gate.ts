@@ -16,6 +16,8 @@ import { acceptTls } from '../proxy/listeners/http/tls.ts';
 import { Listeners, type ProxyOptions, type RunningProxy } from '../proxy/listeners/listeners.ts';
 import type { ProxyState } from '../proxy/pipeline/context.ts';
 import { SharedState } from '../proxy/pipeline/state.ts';
+import { describeActivity } from './activity/describe.ts';
+import { serveActivity } from './activity/socket.ts';
 import { LocalBackend } from './backend.ts';
 import { Crashes } from './callers/crashes.ts';
 import { DailyUse } from './callers/daily-use.ts';
@@ -132,7 +134,15 @@ export async function startGate(options: GateOptions): Promise<RunningProxy & { 
       close();
       throw error;
     });
-  return { ...running, queue, load, stop: (graceMs) => running.stop(graceMs).finally(close) };
+  const activity = await serveActivity(stateDir, log, () =>
+    describeActivity({ state, server, queue, daily }, running.port),
+  );
+  const stop = (graceMs: number) =>
+    running
+      .stop(graceMs)
+      .finally(() => activity?.close())
+      .finally(close);
+  return { ...running, queue, load, stop };
 }
 
 /** `suspend` keeps sidecars away from a backend. Whoever reaches its gate all the same is served. */
