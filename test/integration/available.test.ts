@@ -6,6 +6,7 @@ import { EXACT_VERSIONS, startOllama } from '../../scripts/lab/ollama.ts';
 import { freePort } from '../../scripts/lab/ports.ts';
 import { waitFor } from '../../scripts/lab/wait.ts';
 import { startBalancer } from '../support/balancer.ts';
+import { loggedRequests } from '../support/request-log.ts';
 import { done, hold, startScripted, token } from '../support/scripted-ollama.ts';
 import { inParallel, OTHER_DIGEST, startProxy, tally } from '../support/sidecar.ts';
 
@@ -21,9 +22,15 @@ describe.each(EXACT_VERSIONS)('on two Ollama %s servers', (version) => {
       backends: { first: { url: first.url, priority: 1, ...backend }, second: { url: second.url } },
       model: { digest, context: { tokens: 65536 } },
     });
+  /** Ollama's debug log has the length of each prompt that is about to wait for a slot. */
+  const waitsForSlot = (prompt, from) =>
+    waitFor('Ollama to take the prompt', () =>
+      new RegExp(`"completion request".* prompt=${prompt.length} `).test(first.log().slice(from)),
+    );
+  const raw = { raw: true, prompt: 'hello'.repeat(3) };
 
   beforeAll(async () => {
-    first = await startOllama({ version, env: { OLLAMA_NUM_PARALLEL: '1' } });
+    first = await startOllama({ version, env: { OLLAMA_NUM_PARALLEL: '1', OLLAMA_DEBUG: '1' } });
     digest = await first.create('tiny', { gguf: tinyGguf({ contextLength: 65536 }) });
     second = await startOllama({ version, copyOf: first });
   });
@@ -62,9 +69,9 @@ describe.each(EXACT_VERSIONS)('on two Ollama %s servers', (version) => {
     const proxy = await start();
     await proxy.generate(short);
     const holder = await proxy.open('/api/generate', endless);
-    const waiting = proxy.generate(short);
-    // Long enough to pass its check and queue inside Ollama, behind the stream.
-    await sleep(300);
+    const logged = first.log().length;
+    const waiting = proxy.generate({ ...short, ...raw });
+    await waitsForSlot(raw.prompt, logged);
     first.freeze();
 
     expect((await waiting).body.inference_provenance).toMatchObject({
@@ -89,23 +96,23 @@ describe.each(EXACT_VERSIONS)('on two Ollama %s servers', (version) => {
 
   test.each([true, false])('a client that leaves frees its slot and stops generation (stream: %s)', async (stream) => {
     const proxy = await start({ concurrency: 1 });
-    await proxy.generate(short);
-    const calls = () => first.log().match(/POST +"\/api\/generate"/g).length;
-    await sleep(100);
-    const before = calls();
+    // The calls before and after are chats, so that Ollama's log tells them from the abandoned one.
+    await proxy.chat(short);
+    const logged = first.log().length;
+    const hasEnded = () => /POST +"\/api\/generate"/.test(first.log().slice(logged));
     const leave = new AbortController();
     const left = proxy
-      .call('/api/generate', { ...endless, stream }, { signal: leave.signal })
+      .call('/api/generate', { ...endless, ...raw, stream }, { signal: leave.signal })
       .catch(({ name }) => name);
-    await sleep(300);
-    expect(calls()).toBe(before);
+    await waitsForSlot(raw.prompt, logged);
+    expect(hasEnded()).toBe(false);
     leave.abort();
     expect(await left).toBe('AbortError');
 
     // Ollama logs a call when it ends, and the abandoned one had minutes to go.
-    await waitFor('Ollama to end the call', () => calls() > before);
-    expect(await proxy.generate(short)).toMatchObject({ status: 200, backend: 'first' });
-    expect(proxy.logs.map(({ outcome }) => outcome)).toEqual(['ok', 'client_gone', 'ok']);
+    await waitFor('Ollama to end the call', hasEnded);
+    expect(await proxy.chat(short)).toMatchObject({ status: 200, backend: 'first' });
+    expect((await loggedRequests(proxy, 3)).map(({ outcome }) => outcome)).toEqual(['ok', 'client_gone', 'ok']);
   });
 
   test('a context from another model is refused, where it would crash every backend in turn', async () => {

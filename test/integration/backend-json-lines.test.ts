@@ -4,6 +4,7 @@ import { expect, onTestFinished, test } from 'vitest';
 import { parseTable } from '../../core/table/table.ts';
 import { startProcess } from '../../scripts/lab/process.ts';
 import { waitFor } from '../../scripts/lab/wait.ts';
+import { loggedRequests } from '../support/request-log.ts';
 import { startEngine } from '../support/scripted-engine.ts';
 import { startScripted } from '../support/scripted-ollama.ts';
 import { scratch } from '../support/serve.ts';
@@ -68,7 +69,7 @@ test('an error is a failure even beside text, and its words reach the client but
   const { proxy } = await start({ answer: ({ reply }) => reply({ text: 'half', tokens: 1, error: 'private words' }) });
   const { status, body } = await proxy.generate();
   expect([status, body.error]).toEqual([502, expect.stringContaining('private words')]);
-  expect(JSON.stringify(proxy.logs)).toContain('it answered with an error');
+  expect(JSON.stringify(await loggedRequests(proxy, 1))).toContain('it answered with an error');
   expect(JSON.stringify(proxy.logs)).not.toContain('private words');
 });
 

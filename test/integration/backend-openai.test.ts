@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { describe, expect, test } from 'vitest';
 import { parseTable } from '../../core/table/table.ts';
+import { loggedRequests } from '../support/request-log.ts';
 import { completion, DONE, delta, finish, startOpenAi, usage } from '../support/scripted-openai.ts';
 import { DIGEST, startProxy, tableText } from '../support/sidecar.ts';
 
@@ -70,6 +71,7 @@ describe('a request', () => {
       const paths = ['/v1/embeddings', CHAT, CHAT].flatMap((path) => ['/v1/models', path]);
       expect(server.requests.map(({ path }) => path)).toEqual(paths);
       expect(server.requests.map(({ query }) => query)).toEqual(Array(6).fill({ key: 'se cret' }));
+      await loggedRequests(proxy, 2);
       expect(JSON.stringify(proxy.logs)).not.toMatch(/cret|private words/);
     },
   );

@@ -3,6 +3,7 @@ import { expect, onTestFinished, test } from 'vitest';
 import { tinyGguf } from '../../scripts/lab/gguf.ts';
 import { startOllama } from '../../scripts/lab/ollama.ts';
 import { waitFor } from '../../scripts/lab/wait.ts';
+import { loggedRequests } from '../support/request-log.ts';
 import { done, startScripted } from '../support/scripted-ollama.ts';
 import { DIGEST, startProxy, tally } from '../support/sidecar.ts';
 
@@ -234,5 +235,5 @@ test('an item whose answer never finds room fails at its third try', async () =>
   proxy.state.memory.add(undefined, 'reserved', 100_000);
   const { body } = await proxy.call(PATH, { items: items(1) });
   expect(body.results).toMatchObject([{ finish_reason: 'error', error: { type: 'busy' } }]);
-  expect(proxy.logs.filter(({ outcome }) => outcome === 'busy')).toHaveLength(3);
+  expect(await loggedRequests(proxy, 3, ({ outcome }) => outcome === 'busy')).toHaveLength(3);
 });

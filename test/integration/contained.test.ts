@@ -3,6 +3,7 @@ import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import { tinyGguf } from '../../scripts/lab/gguf.ts';
 import { EXACT_VERSIONS, startOllama } from '../../scripts/lab/ollama.ts';
 import { freePort } from '../../scripts/lab/ports.ts';
+import { loggedRequests } from '../support/request-log.ts';
 import { done, startScripted, token } from '../support/scripted-ollama.ts';
 import { scratch, startServe } from '../support/serve.ts';
 import { DIGEST, startProxy, tableText } from '../support/sidecar.ts';
@@ -155,7 +156,7 @@ describe('against a scripted server', () => {
   ])('a backend that quotes the prompt in %s gets it into no log', async (_, answer) => {
     const proxy = await proxyFor(await startScripted({ answer }));
     expect((await proxy.generate({ prompt: MARKER })).status).toBeGreaterThanOrEqual(400);
-    expect(proxy.logs).toMatchObject([{ msg: 'request', passedOver: [{ backend: 'gpu' }] }]);
+    expect(await loggedRequests(proxy, 1)).toMatchObject([{ passedOver: [{ backend: 'gpu' }] }]);
     expect(JSON.stringify(proxy.logs)).not.toContain(MARKER);
   });
 
@@ -166,7 +167,7 @@ describe('against a scripted server', () => {
       const proxy = await startProxy({ backends: { self: { url: `http://${host}:${port}` } } }, { port });
       const { status, body } = await proxy.generate();
       expect([status, body.error]).toEqual([503, expect.stringContaining("modelpin's own")]);
-      expect(proxy.logs).toHaveLength(1);
+      expect(await loggedRequests(proxy, 1)).toHaveLength(1);
     },
   );
 });

@@ -14,6 +14,7 @@ import { toolPath } from '../../scripts/lab/tools.ts';
 import { certify, guardedConfig } from '../support/guarded-nginx.ts';
 import { modelpin } from '../support/manifests.ts';
 import { backend, compile, pin, service } from '../support/operator-fixtures.ts';
+import { loggedRequest } from '../support/request-log.ts';
 import { startScripted } from '../support/scripted-ollama.ts';
 import { scratch, startServe } from '../support/serve.ts';
 import { startProxy } from '../support/sidecar.ts';
@@ -101,6 +102,7 @@ test.each(['Ollama', 'OpenAI'])('%s: each fault has its own reason, in errors an
 
     expect([answer.status, answer.code, status.reason], answer.text).toEqual([code ? 503 : 200, code, reason]);
     for (const text of [answer.text, status.message]) expect(text).toContain(words);
+    await loggedRequest(proxy, answer);
     expect(JSON.stringify([answer, status, proxy.logs])).not.toContain(WRONG);
   }
 });
@@ -171,6 +173,7 @@ test.each([
   const proxy = await startProxy({ backends: { gpu: { url, auth } } }, { credentials: holding(secret) });
   const answer = await proxy.generate();
   expect(answer.text).toContain(script.version ? 'did not answer as Ollama does' : 'saw Bearer [redacted]');
+  await loggedRequest(proxy, answer);
   expect(JSON.stringify([answer, proxy.logs])).not.toMatch(new RegExp(`${secret.slice(0, 6)}|${secret.slice(-6)}`));
 });
 

@@ -1,10 +1,11 @@
 // The four promises, on every route of every dialect.
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { afterAll, beforeAll, describe, expect, test, vi } from 'vitest';
+import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import { tinyGguf } from '../../scripts/lab/gguf.ts';
 import { startOllama } from '../../scripts/lab/ollama.ts';
 import { DIALECT_TABLE } from '../support/dialect-table.ts';
+import { loggedRequests } from '../support/request-log.ts';
 import { done, startScripted, token } from '../support/scripted-ollama.ts';
 import { scratch } from '../support/serve.ts';
 import { DIGEST, OTHER_DIGEST, startProxy } from '../support/sidecar.ts';
@@ -117,7 +118,7 @@ describe.each(DIALECT_TABLE.map((row) => [row.name, row]))('%s', (_, { send, str
     const proxy = await proxyFor({ gpu });
     const headers = { authorization: `Bearer ${MARKER}`, 'x-api-key': MARKER };
     expect((await send(proxy, { prompt: MARKER, headers })).completed).toBe(true);
-    await vi.waitFor(() => expect(proxy.logs.map(({ msg }) => msg)).toContain('request'));
+    await loggedRequests(proxy, 1);
     expect(JSON.stringify([proxy.logs, gpu.requests.map((request) => request.headers)])).not.toContain(MARKER);
   });
 

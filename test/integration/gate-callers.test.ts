@@ -12,6 +12,7 @@ import { gateTableText, startGateOn } from '../support/gate.ts';
 import { certify } from '../support/guarded-nginx.ts';
 import { applyAdditions } from '../support/json-patch.ts';
 import { scrape } from '../support/metrics.ts';
+import { loggedRequest, loggedRequests } from '../support/request-log.ts';
 import { hold, startScripted, token } from '../support/scripted-ollama.ts';
 import { scratch, startServe } from '../support/serve.ts';
 import { DIGEST, startProxy } from '../support/sidecar.ts';
@@ -53,10 +54,7 @@ describe('under Authenticated', () => {
     const { gate } = await start();
     expect((await gate.generate({}, bearer(await cluster.sign('chat')))).status).toBe(200);
     expect((await gate.generate({}, { headers: { 'x-api-key': 'secret' } })).status).toBe(200);
-    expect(gate.logs.filter(({ msg }) => msg === 'request').map(({ caller }) => caller)).toEqual([
-      'namespace/chat',
-      'key/laptop',
-    ]);
+    expect((await loggedRequests(gate, 2)).map(({ caller }) => caller)).toEqual(['namespace/chat', 'key/laptop']);
 
     const other = bearer(await cluster.sign('other'));
     const body = { model: 'tiny', prompt: 'hello', stream: false };
@@ -123,8 +121,9 @@ describe('under Authenticated', () => {
 test('under Anyone, a dummy key or a bad token is an anonymous caller', async () => {
   const { gate } = await start({ callers: 'Anyone' });
   for (const offer of ['ollama', await forger.sign('chat')]) {
-    expect((await gate.generate({}, bearer(offer))).status).toBe(200);
-    expect(gate.logs.at(-1).caller).toBe('anonymous/127.0.0.1');
+    const answer = await gate.generate({}, bearer(offer));
+    expect(answer.status).toBe(200);
+    expect((await loggedRequest(gate, answer)).caller).toBe('anonymous/127.0.0.1');
   }
 });
 

@@ -65,7 +65,8 @@ test('an answer that outlasts the grace period does not hold the hook', async ()
   await waitFor('the prompt', () => ollama.prompts().length === 1);
   await stopPod();
   expect((await hook()).statusCode).toBe(200);
-  expect(gate.logs.at(-1)).toMatchObject({ running: 1, msg: expect.stringContaining('terminationGracePeriodSeconds') });
+  const warning = () => gate.logs.find(({ msg }) => msg.includes('terminationGracePeriodSeconds'));
+  expect(await waitFor('the warning', warning)).toMatchObject({ running: 1 });
   open();
   await answer;
 });

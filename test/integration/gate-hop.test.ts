@@ -9,10 +9,10 @@ import { waitFor } from '../../scripts/lab/wait.ts';
 import { startBalancer } from '../support/balancer.ts';
 import { startGateOn } from '../support/gate.ts';
 import { startHttpServer } from '../support/http-server.ts';
+import { loggedRequests } from '../support/request-log.ts';
 import { done, hold, startScripted, token } from '../support/scripted-ollama.ts';
 import { DIGEST, inParallel, OTHER_DIGEST, startProxy, tally } from '../support/sidecar.ts';
 
-const routesOf = ({ logs }) => logs.flatMap(({ route }) => route ?? []);
 const sidecarFor = ({ url }, resources) => startProxy({ backends: { gpu: { url } }, ...resources });
 
 describe('on a real Ollama', () => {
@@ -55,10 +55,8 @@ describe('on a real Ollama', () => {
       expect(answer.body.inference_provenance).toMatchObject({ model_digest: models[0].digest, verified: 'manifest' });
     }
     // The version is also asked while a model loads, to see that the server lives.
-    expect(routesOf(gate).filter((route) => route !== 'GET /api/version')).toEqual([
-      'POST /api/chat',
-      'POST /api/chat',
-    ]);
+    const lines = await loggedRequests(gate, 2, ({ route }) => route !== 'GET /api/version');
+    expect(lines.map(({ route }) => route)).toEqual(['POST /api/chat', 'POST /api/chat']);
   });
 
   test('a forced call, the strict route, health and show work', async () => {

@@ -9,6 +9,7 @@ import { toolModel } from '../../scripts/lab/tool-model.ts';
 import { waitFor } from '../../scripts/lab/wait.ts';
 import { startGateOn } from '../support/gate.ts';
 import { scrape } from '../support/metrics.ts';
+import { loggedRequests } from '../support/request-log.ts';
 import { done, hold, isControl, startScripted, token } from '../support/scripted-ollama.ts';
 import { DIGEST, OTHER_DIGEST, startProxy, tally } from '../support/sidecar.ts';
 import { bearer, issuer, signer } from '../support/tokens.ts';
@@ -84,7 +85,7 @@ describe('connections', () => {
     });
     await waitFor('20 answers', () => answers.split('HTTP/1.1 200').length === 21);
     await once(open(gate, request.repeat(1400)).resume(), 'close');
-    expect(gate.logs.filter(({ route }) => route).length).toBeLessThanOrEqual(21);
+    expect((await loggedRequests(gate, 20)).length).toBeLessThanOrEqual(21);
   });
 
   test('a connection that sends a large body ahead is closed, and gives up its slot', async () => {
@@ -409,7 +410,8 @@ describe('on a real Ollama', () => {
       const from = model === 'twin' ? 1 : 0;
       expect(tally(answers.slice(from).map(({ code }) => code))).toEqual({ crashes_backend: 5 - from });
       expect(Object.keys(tally(await others))).toEqual(['200']);
-      const tried = gate.logs.filter(({ caller, serverMs }) => caller === 'key/heavy' && serverMs > 0);
+      const lines = await loggedRequests(gate, answers.length, ({ caller }) => caller === 'key/heavy');
+      const tried = lines.filter(({ serverMs }) => serverMs > 0);
       expect([tried.length <= 1 + from, (await gate.chat({}, heavy)).status]).toEqual([true, 200]);
     },
   );

@@ -12,6 +12,7 @@ import { tinyGguf } from '../../scripts/lab/gguf.ts';
 import { EXACT_VERSIONS, isAtLeast, startOllama } from '../../scripts/lab/ollama.ts';
 import { waitFor } from '../../scripts/lab/wait.ts';
 import { startGateOn } from '../support/gate.ts';
+import { loggedRequest, loggedRequests } from '../support/request-log.ts';
 import { done, startScripted, token } from '../support/scripted-ollama.ts';
 import { scratch } from '../support/serve.ts';
 import { clientOf, DIGEST, startProxy } from '../support/sidecar.ts';
@@ -22,7 +23,7 @@ const DELETE = { method: 'DELETE' };
 const messages = [{ role: 'user', content: 'hello' }];
 const rowsOf = async (client, path = '/api/tags') => (await client.call(path)).body.models;
 const namesOf = async (client, path) => (await rowsOf(client, path)).map(({ name }) => name).sort();
-const lastLine = (gate) => gate.logs.findLast(({ route }) => route);
+const endedAs = (gate, wanted) => loggedRequests(gate, 1, ({ outcome }) => outcome === wanted);
 
 describe.each(EXACT_VERSIONS)("a gate's routes on Ollama %s", (version) => {
   let ollama;
@@ -141,7 +142,7 @@ describe.each(EXACT_VERSIONS)("a gate's routes on Ollama %s", (version) => {
       for (const stream of [true, false]) {
         const { status, headers } = await gate.call(path, { model: 'other', stream, ...body });
         expect([path, status, headers['modelpin-digest']]).toEqual([path, 200, undefined]);
-        expect(lastLine(gate)).toMatchObject({
+        expect(await loggedRequest(gate, { headers })).toMatchObject({
           route: `POST ${path}`,
           unpinned: true,
           promptTokens: bare.prompt_eval_count,
@@ -150,7 +151,10 @@ describe.each(EXACT_VERSIONS)("a gate's routes on Ollama %s", (version) => {
       }
     }
     const pinned = await gate.generate({ model: 'library/TINY', options: { num_predict: 1 } });
-    expect([pinned.headers['modelpin-digest'], lastLine(gate).unpinned]).toEqual([digest, undefined]);
+    expect([pinned.headers['modelpin-digest'], (await loggedRequest(gate, pinned)).unpinned]).toEqual([
+      digest,
+      undefined,
+    ]);
   });
 
   test('no spelling gets round Pass', async () => {
@@ -227,7 +231,8 @@ describe.each(EXACT_VERSIONS)("a gate's routes on Ollama %s", (version) => {
     await cli('create', 'made');
     await cli('cp', 'made', 'copied');
     await cli('run', 'copied', 'hello');
-    expect(lastLine(gate)).toMatchObject({ route: 'POST /api/generate', unpinned: true, outcome: 'ok' });
+    const generated = await loggedRequests(gate, 1, ({ route }) => route === 'POST /api/generate');
+    expect(generated.at(-1)).toMatchObject({ unpinned: true, outcome: 'ok' });
     expect(await cli('list')).toMatch(new RegExp(`chat:latest +${digest.slice(0, 12)}.*copied:latest`, 's'));
     await cli('rm', 'made', 'copied');
     for (const args of [
@@ -246,7 +251,7 @@ describe.each(EXACT_VERSIONS)("a gate's routes on Ollama %s", (version) => {
     const path = `/api/blobs/sha256:${hash('sha256', blob)}`;
     const half = request(gate.url + path, { method: 'POST' }).on('error', () => {});
     half.write(blob.subarray(0, blob.length / 2), () => half.destroy());
-    await waitFor('its end', () => lastLine(gate)?.outcome === 'client_gone');
+    await endedAs(gate, 'client_gone');
     expect((await gate.call(path, undefined, { method: 'HEAD' })).status).toBe(404);
     expect((await gate.call(path, blob)).status).toBe(201);
     expect((await gate.call(path, undefined, { method: 'HEAD' })).status).toBe(200);
@@ -287,7 +292,7 @@ describe("a gate's routes", () => {
     await waitFor('the queue', () => gate.state.backends.waiting === 1);
     first.body.on('error', () => {}).destroy();
     expect((await second).status).toBe(200);
-    expect(gate.logs).toContainEqual(expect.objectContaining({ outcome: 'client_gone', outputTokens: 2 }));
+    expect(await endedAs(gate, 'client_gone')).toMatchObject([{ outputTokens: 2 }]);
   });
 
   test('take the slot from a client that reads nothing while another waits', async () => {
@@ -298,13 +303,13 @@ describe("a gate's routes", () => {
     first.body.on('error', () => {});
     ollama.answer = ({ end }) => end(done());
     expect((await gate.generate({ model: 'other' })).status).toBe(200);
-    expect(gate.logs).toContainEqual(expect.objectContaining({ outcome: 'client_stalled' }));
+    expect(await endedAs(gate, 'client_stalled')).toHaveLength(1);
   });
 
   test('break a stream that Ollama breaks', async () => {
     const answer = ({ response, socket }) => response.write('{}\n', () => socket.destroy());
     const gate = await startGateOn((await startScripted({ listing, answer })).url, { gate: PASS, model: {} });
     await expect(gate.generate({ model: 'other', stream: true })).rejects.toThrow();
-    expect(lastLine(gate).outcome).toBe('backend_error');
+    expect(await loggedRequests(gate, 1)).toMatchObject([{ outcome: 'backend_error' }]);
   });
 });

@@ -4,6 +4,7 @@ import { text } from 'node:stream/consumers';
 import { gzipSync } from 'node:zlib';
 import { describe, expect, test } from 'vitest';
 import { waitFor } from '../../scripts/lab/wait.ts';
+import { loggedRequests } from '../support/request-log.ts';
 import { done, hold, startScripted } from '../support/scripted-ollama.ts';
 import { clientOf, DIGEST, startProxy } from '../support/sidecar.ts';
 
@@ -96,7 +97,7 @@ describe('a body', () => {
     await waitFor('the reservation', () => proxy.state.memory.held === 5000);
     socket.destroy();
     await waitFor('the memory to be free', () => proxy.state.memory.held === 0);
-    expect(proxy.logs).toMatchObject([{ outcome: 'client_gone' }]);
+    expect(await loggedRequests(proxy, 1)).toMatchObject([{ outcome: 'client_gone' }]);
   });
 });
 
@@ -230,6 +231,7 @@ describe('the other routes', () => {
     const proxy = await start({}, { model: { aliases: ['text-model'] } });
     const { headers } = await proxy.chat({ model: 'Text-Model', stream: true });
     await proxy.chat({ model: 'un\nknown' });
+    await loggedRequests(proxy, 2);
     expect(proxy.logs).toMatchObject([
       {
         level: 'info',
@@ -256,6 +258,7 @@ describe('the other routes', () => {
     await waitFor('the first prompt', () => proxy.ollama.prompts().length === 1);
     await once(socket.destroy(), 'close');
     await proxy.state.idle();
-    expect([proxy.logs.length, proxy.state.memory.held, proxy.ollama.prompts().length]).toEqual([1, 0, 1]);
+    const lines = await loggedRequests(proxy, 1);
+    expect([lines.length, proxy.state.memory.held, proxy.ollama.prompts().length]).toEqual([1, 0, 1]);
   });
 });

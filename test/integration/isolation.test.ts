@@ -6,6 +6,7 @@ import { tinyGguf } from '../../scripts/lab/gguf.ts';
 import { startOllama } from '../../scripts/lab/ollama.ts';
 import { waitFor } from '../../scripts/lab/wait.ts';
 import { scrape } from '../support/metrics.ts';
+import { loggedRequests } from '../support/request-log.ts';
 import { done, hold, startScripted, token } from '../support/scripted-ollama.ts';
 import { clientOf, inParallel, OTHER_DIGEST, startProxy, tally } from '../support/sidecar.ts';
 
@@ -181,7 +182,7 @@ describe('memory', () => {
     socket.destroy();
     await proxy.state.idle();
     expect([proxy.state.memory.held, ollama.prompts().length]).toEqual([0, 1]);
-    expect(tally(proxy.logs.map(({ outcome }) => outcome))).toEqual({ client_gone: 1 });
+    expect(tally((await loggedRequests(proxy, 1)).map(({ outcome }) => outcome))).toEqual({ client_gone: 1 });
   });
 });
 
@@ -227,8 +228,7 @@ test('the tokens of an abandoned stream are counted', async () => {
   const { body } = await proxy.open('/api/generate', { model: 'tiny', prompt: 'hello' });
   await once(body, 'data');
   body.destroy();
-  await waitFor('its log line', () => proxy.logs.length === 1);
-  expect(proxy.logs[0]).toMatchObject({ outcome: 'client_gone', outputTokens: 3 });
+  expect(await loggedRequests(proxy, 1)).toMatchObject([{ outcome: 'client_gone', outputTokens: 3 }]);
   expect(
     (await scrape(proxy.adminPort))['modelpin_tokens_total{model="ai/pin-0",backend="ai/gpu",kind="output"}'],
   ).toBe(3);

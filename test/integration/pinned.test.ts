@@ -9,6 +9,7 @@ import { OLLAMA_VERSIONS, startOllama } from '../../scripts/lab/ollama.ts';
 import { isAtLeast, runsLlamaServer } from '../../scripts/lab/ollama-versions.ts';
 import { waitFor } from '../../scripts/lab/wait.ts';
 import { startBalancer } from '../support/balancer.ts';
+import { loggedRequests } from '../support/request-log.ts';
 import { stopClock } from '../support/scripted-gpu.ts';
 import { done, hold, startScripted, token } from '../support/scripted-ollama.ts';
 import { clientOf, DIGEST, inParallel, OTHER_DIGEST, startProxy, tally } from '../support/sidecar.ts';
@@ -40,7 +41,7 @@ describe.each(OLLAMA_VERSIONS)('on Ollama %s', (version) => {
       'modelpin-digest': digest,
       'modelpin-runtime': version,
       'modelpin-revision': proxy.state.revision,
-      'modelpin-request-id': proxy.logs.at(-1).requestId,
+      'modelpin-request-id': (await loggedRequests(proxy, 1))[0].requestId,
     });
     expect(body.inference_provenance).toEqual({
       model: 'tiny',

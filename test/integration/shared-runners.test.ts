@@ -6,6 +6,7 @@ import { OLLAMA_VERSIONS } from '../../scripts/lab/ollama.ts';
 import { runsLlamaServer } from '../../scripts/lab/ollama-versions.ts';
 import { waitFor } from '../../scripts/lab/wait.ts';
 import { startGateOn } from '../support/gate.ts';
+import { loggedRequests } from '../support/request-log.ts';
 import { stopClock } from '../support/scripted-gpu.ts';
 import { startScripted } from '../support/scripted-ollama.ts';
 import { startRealRunners, startScriptedRunners } from '../support/shared-runners.ts';
@@ -103,8 +104,9 @@ describe.each(SERVERS)('on %s', (_, startServer) => {
       expect((await batch).body.results).toMatchObject(items.map(() => ({ finish_reason: 'length' })));
       await unload();
     }
-    const answered = gate.logs.filter(({ model, promptTokens }) => model === 'jinja' && promptTokens);
-    expect(tally(answered.map(({ promptTokens }) => promptTokens))).toEqual({ [alone]: 2 * (8 + items.length) });
+    const count = 2 * (8 + items.length);
+    const answered = await loggedRequests(gate, count, ({ model, promptTokens }) => model === 'jinja' && promptTokens);
+    expect(tally(answered.map(({ promptTokens }) => promptTokens))).toEqual({ [alone]: count });
   });
 
   test('a version that answers from its second name is kept apart from the one that has the tag', async () => {

@@ -8,6 +8,7 @@ import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { run } from '../../scripts/lab/process.ts';
 import { waitFor } from '../../scripts/lab/wait.ts';
 import { exchangeLines } from '../support/lines.ts';
+import { loggedRequests } from '../support/request-log.ts';
 import { done, startScripted, token } from '../support/scripted-ollama.ts';
 import { MAIN, scratch, startServe } from '../support/serve.ts';
 import { startProxy, tableText } from '../support/sidecar.ts';
@@ -33,7 +34,7 @@ describe('the socket', () => {
       { backend: 'b' },
     ]);
     expect([proxy.a, proxy.b].map((ollama) => ollama.prompts()[0].body.options.num_predict)).toEqual([128, 5]);
-    expect(proxy.logs).toMatchObject([
+    expect(await loggedRequests(proxy, 2)).toMatchObject([
       { route: 'socket', outcome: 'ok' },
       { asked: 'Tiny', backend: 'b' },
     ]);

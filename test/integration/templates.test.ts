@@ -5,6 +5,7 @@ import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import { tinyGguf } from '../../scripts/lab/gguf.ts';
 import { EXACT_VERSIONS, startOllama } from '../../scripts/lab/ollama.ts';
 import { startHttpServer } from '../support/http-server.ts';
+import { loggedRequest } from '../support/request-log.ts';
 import { startScripted } from '../support/scripted-ollama.ts';
 import { clientOf, startProxy } from '../support/sidecar.ts';
 
@@ -141,8 +142,9 @@ describe.each(EXACT_VERSIONS)('on Ollama %s', (version) => {
       expect((await proxy.call(path, { model: 'reader', messages })).status).toBe(200);
       expect(await rendered()).toContain('[document]Oslo has rain.');
 
-      const { status, text } = await proxy.call(path, { model: 'deaf', messages });
+      const { status, text, headers } = await proxy.call(path, { model: 'deaf', messages });
       expect([status, text]).toEqual([400, expect.stringContaining('messages[0].role: \\"document\\"')]);
+      await loggedRequest(proxy, { headers });
       expect(JSON.stringify(proxy.logs)).not.toContain('document');
     },
   );

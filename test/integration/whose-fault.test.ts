@@ -2,6 +2,7 @@
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { tinyGguf } from '../../scripts/lab/gguf.ts';
 import { startOllama } from '../../scripts/lab/ollama.ts';
+import { loggedRequests } from '../support/request-log.ts';
 import { done, isControl, startScripted } from '../support/scripted-ollama.ts';
 import { startProxy } from '../support/sidecar.ts';
 
@@ -36,6 +37,7 @@ test('the cause is clipped, and never logged', async () => {
   const { proxy } = await start(({ fail }) => fail(500, `secret ${'x'.repeat(5000)}`));
   const { body } = await proxy.generate({}, { headers: { 'Modelpin-Backend': 'gpu' } });
   expect(body.error).toMatch(/secret x{100,500}…$/);
+  await loggedRequests(proxy, 1);
   expect(JSON.stringify(proxy.logs)).not.toContain('secret');
 });
 
