@@ -92,16 +92,45 @@ test('leaves out a runtime version that no range can name, and says so', async (
   expect(drafted(build).hints).toContainEqual(expect.stringContaining('runtimeVersion is left out'));
 });
 
+const WINDOW = 'the window is 4096 tokens, and a longer prompt is refused: give --context for more';
+const RUN_IT = ", or run the model and pin again to take Ollama's own window";
+const AGENTS = '. Coding agents open with 6,000 to 7,500 tokens';
+
 test.each([
-  [{}, {}, 'a window of 4096: for one, give --context 32768'],
-  [{ trainedTokens: 16384 }, { context: 7000 }, 'give --context 16384'],
-  [{ trainedTokens: 2048 }, {}, 'a model with a longer one'],
-  [{}, { context: 8192 }, undefined],
-  [{ modelfileTokens: 16384 }, {}, undefined],
-  [{ capabilities: ['embedding'] }, {}, undefined],
-])('for %j and %j the hint on agents is: %s', (observed, options, words) => {
-  const hints = drafted(observed, options).hints.filter((hint) => hint.includes('6,000 to 7,500 tokens'));
-  expect(hints).toEqual(words ? [expect.stringContaining(words)] : []);
+  [{}, {}, [WINDOW + RUN_IT + AGENTS]],
+  [{ capabilities: ['embedding'] }, {}, [WINDOW + RUN_IT]],
+  [{ loadedTokens: 4096 }, {}, [WINDOW + AGENTS]],
+  [{ runtime: undefined }, {}, [WINDOW + AGENTS]],
+  [{ loadedTokens: 4096, capabilities: ['embedding'] }, {}, []],
+  [{ modelfileTokens: 16384 }, {}, []],
+  [{ trainedTokens: 2048 }, {}, []],
+  [{}, { context: 7000 }, []],
+])('for %j and %j the hints on the window are %j', (observed, options, hints) => {
+  expect(drafted(observed, { backend: 'gpu', ...options }).hints).toEqual(hints);
+});
+
+test('gives each hint once, and names its models unless it is for all', () => {
+  const models = [...'abcdefgh'].map((model, index) => ({
+    model,
+    digest: DIGEST,
+    runtime: '0.11.11',
+    trainedTokens: index < 3 ? 2048 : 8192 * index,
+    lock: { manifest: '{}', repositories: [`registry.test/library/${model}`], published: index > 1 },
+  }));
+  expect(draft(models, { url: 'http://gpu.test:11434' }).hints).toEqual([
+    `d, e, f and 2 more: ${WINDOW}${RUN_IT}${AGENTS}`,
+    expect.stringMatching(/^Ollama 0.11.11 cannot refuse a long prompt/),
+    expect.stringMatching(/^a, b: delivery.repositories was not checked/),
+    "for a cluster, give --service NAMESPACE/NAME, or add gpu.test to the operator's allowedHosts; " +
+      "also add registry.test to the operator's allowedRegistries",
+  ]);
+});
+
+test('names the newest Ollama that the models need, for a backend that exists already', () => {
+  const models = ['0.9.0', '0.13.0', undefined].map((requires, at) => ({ model: `m${at}`, digest: DIGEST, requires }));
+  expect(draft(models, { url: 'http://localhost:11434', backend: 'gpu', context: 4096 }).hints).toEqual([
+    'Ollama 0.13.0 is needed: see that the runtimeVersion of gpu is no older',
+  ]);
 });
 
 test('gives models whose names differ only in punctuation a resource each', () => {

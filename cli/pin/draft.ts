@@ -21,7 +21,7 @@ import { LLAMA_SERVER_PORT, OLLAMA_PORT, type ServedModel } from './server.ts';
 const DEFAULT_TOKENS = 4096;
 /** The least round window that holds a coding agent's first request. */
 const AGENT_OPENING_TOKENS = 8192;
-const AGENT_TOKENS = 32768;
+const NAMES_IN_A_HINT = 3;
 /** Quotes whatever either kubectl or a strict YAML 1.1 reader would not take for text. */
 const STYLE = { version: '1.1', compat: KUBECTL_YAML.customTags, lineWidth: 0 } as const;
 
@@ -63,7 +63,12 @@ interface Draft {
   hints: (string | false | undefined)[];
 }
 
-/** The resources for models of one server as YAML, and what their author should know before committing them. */
+interface ModelHint {
+  model: string;
+  text: string;
+}
+
+/** The resources for models of one server as YAML, and what their author has to see to before committing them. */
 export function draft(models: readonly PinnableModel[], options: DraftOptions): { yaml: string; hints: string[] } {
   const { service, backend, namespace = service?.namespace } = options;
   const backendName = backendNameOf(options);
@@ -72,17 +77,34 @@ export function draft(models: readonly PinnableModel[], options: DraftOptions): 
   const pins = models.map((observed) => {
     const name = options.name ?? unusedName(nameForModel(observed.model), names);
     names.add(name);
-    const { yaml, hints } = draftModel(observed, name, settled);
-    return { yaml, hints: hints.map((hint) => hint && (models.length > 1 ? `${observed.model}: ${hint}` : hint)) };
+    return { model: observed.model, ...draftModel(observed, name, settled) };
   });
   const [required] = models.flatMap(({ requires }) => requires ?? []).sort((a, b) => (isTooOld(a, b) ? 1 : -1));
   const backends = backend ? [] : models.slice(0, 1).map(({ runtime }) => draftBackend(runtime, required, settled));
+  const ofModels = pins.flatMap(({ model, hints }) => hints.flatMap((text) => (text ? { model, text } : [])));
+  const hints = [
+    ...onceEach([...windowHints(models, options), ...ofModels], models.length),
+    ...backends.flatMap(({ hints }) => hints),
+    backend &&
+      required &&
+      !models.some(({ runtime }) => runtime) &&
+      `Ollama ${required} is needed: see that the runtimeVersion of ${backend} is no older`,
+    clusterHint(models, options),
+  ];
   return {
     yaml: [...backends, ...pins].map(({ yaml }) => yaml).join(''),
-    hints: [...[...pins, ...backends].flatMap(({ hints }) => hints), deliveryHint(models)].filter(
-      (text) => typeof text === 'string',
-    ),
+    hints: hints.filter((text) => typeof text === 'string'),
   };
+}
+
+/** A hint names its models, unless it is for all of them. */
+function onceEach(hints: readonly ModelHint[], modelCount: number): string[] {
+  return [...Map.groupBy(hints, ({ text }) => text)].map(([text, group]) => {
+    if (group.length === modelCount) return text;
+    const names = group.slice(0, NAMES_IN_A_HINT).map(({ model }) => model);
+    const more = group.length - names.length;
+    return `${names.join(', ')}${more > 0 ? ` and ${more} more` : ''}: ${text}`;
+  });
 }
 
 export function backendNameOf({ backend, backendName, service, url, protocol }: DraftOptions): string {
@@ -115,16 +137,12 @@ function draftBackend(runtime: string | undefined, required: string | undefined,
     runtime &&
       !runtimeVersion &&
       `Ollama reports ${runtime}, which is no release number, so runtimeVersion is left out`,
-    !runtimeVersion && !runtime && 'no server was asked, so the backend has no runtimeVersion',
-    'by default Ollama runs one request at a time for each model, and the rest wait inside it: set concurrency ' +
-      'on the backend to its OLLAMA_NUM_PARALLEL, so that they wait in modelpin and can go to another backend',
-    !service && addressHint(url),
   ];
   return { yaml, hints };
 }
 
 function draftModel(observed: PinnableModel, name: string, options: SettledOptions): Draft {
-  const { namespace, backend, backendName, context } = options;
+  const { namespace, backendName, context } = options;
   const { model, digest, manifests, runtime, requires, lock, modelfileOutputTokens: output = 0 } = observed;
   if (!modelName.safeParse(model).success) {
     throw new Error(`a PinnedModel cannot name ${printable(model)}: give it a plainer name with 'ollama cp'`);
@@ -132,7 +150,7 @@ function draftModel(observed: PinnableModel, name: string, options: SettledOptio
   if (runtime && requires && isTooOld(runtime, requires)) {
     throw new Error(`${model} needs Ollama ${requires}, and runtimeVersion would be ${runtime}: upgrade Ollama first`);
   }
-  const { tokens, hint } = chooseWindow(observed, context);
+  const tokens = chooseWindow(observed, context);
   const countsBytes = runtime !== undefined && !refusesOverflow(runtime);
   // Where bytes are counted, the default of 1024 would leave a small window no room at all.
   const templateReserve = countsBytes && tokens < 4096 ? Math.floor(tokens / 4) : undefined;
@@ -151,21 +169,14 @@ function draftModel(observed: PinnableModel, name: string, options: SettledOptio
   );
   const hints = [
     ...(observed.hints ?? []),
-    hint,
-    agentHint(observed, tokens),
-    !runtime &&
-      backend &&
-      requires &&
-      `it needs Ollama ${requires}: see that the runtimeVersion of ${backend} is no older`,
     manifests &&
-      `${model} has a manifest for each runner (${manifests.map((row) => `${row.runner} ${short(row.digest)}`).join(', ')}), ` +
+      `there is a manifest for each runner (${manifests.map((row) => `${row.runner} ${short(row.digest)}`).join(', ')}), ` +
         'and any may answer: digest has the first, and alsoAccept the rest',
     countsBytes &&
-      `Ollama ${runtime} cannot refuse a long prompt, so bytes will count as tokens, and ${templateReserve ?? 1024} are kept for the ` +
-        'template (context.templateReserve); 0.12.6 and later count exactly',
+      `Ollama ${runtime} cannot refuse a long prompt, so bytes will count as tokens: use 0.12.6 or later to count exactly`,
     lock?.published === false &&
-      `${lock.repositories.join(' or ')} must have its blobs, which was not checked: ` +
-        "copy a model that was made with 'ollama create' to a registry with 'modelpin mirror', and list only that one",
+      "delivery.repositories was not checked: if a model was made with 'ollama create', copy it to a registry with " +
+        "'modelpin mirror', and list only that registry",
   ];
   return { yaml: lock ? yaml + deliveryOf(lock) : yaml, hints };
 }
@@ -176,7 +187,8 @@ function deliveryOf({ manifest, repositories }: Lock): string {
   return `  delivery:\n    manifests:\n      - ${blockScalar(manifest, 6)}\n${listed}`;
 }
 
-function deliveryHint(models: readonly PinnableModel[]): string | false {
+/** What the resources need in a cluster, and not under 'modelpin serve'. */
+function clusterHint(models: readonly PinnableModel[], { url, service, backend, protocol }: DraftOptions) {
   const repositories = models.flatMap(({ lock }) => lock?.repositories ?? []);
   const hosts = [
     ...new Set(
@@ -185,60 +197,59 @@ function deliveryHint(models: readonly PinnableModel[]): string | false {
       ),
     ),
   ].join(' and ');
-  return (
-    hosts !== '' &&
-    `a gate or 'modelpin sync' delivers a locked pin; for a cluster, add ${hosts} to the operator's allowedRegistries`
-  );
+  const steps = [
+    !service && !backend && !protocol && addressStep(url),
+    hosts && `add ${hosts} to the operator's allowedRegistries`,
+  ].filter(Boolean);
+  return steps.length > 0 && `for a cluster, ${steps.join('; also ')}`;
 }
 
-function chooseWindow(observed: PinnableModel, wanted?: number): { tokens: number; hint?: string } {
+function addressStep(url: string): string {
+  const { host } = hostAndPort(url);
+  const step = 'give --service NAMESPACE/NAME';
+  return isThisMachine(host) ? step : `${step}, or add ${host} to the operator's allowedHosts`;
+}
+
+function chooseWindow(observed: PinnableModel, wanted?: number): number {
   const { model, trainedTokens } = observed;
   const server = hasFiles(observed) ? 'llama-server' : 'Ollama';
   const most = trainedTokens ?? Number.POSITIVE_INFINITY;
   if (wanted !== undefined) {
-    if (wanted <= most) return { tokens: wanted };
+    if (wanted <= most) return wanted;
     throw new Error(
       `${model} was trained on ${most} tokens, and ${server} goes no higher: give --context ${most} or less`,
     );
   }
-  const inUse = windowInUse(observed);
-  const tokens = Math.min(inUse?.tokens ?? DEFAULT_TOKENS, most);
-  if (tokens === most && hasFiles(observed)) return { tokens };
-  if (tokens === most) return { tokens, hint: `the window is ${tokens} tokens, all that the model was trained on` };
-  const source = inUse?.source ?? 'the default';
-  const limit = trainedTokens ? `, up to ${trainedTokens}` : '';
-  const hint = `the window is ${tokens} tokens, ${source}; --context sets another${limit}`;
-  if (inUse || hasFiles(observed) || !observed.runtime) return { tokens, hint };
-  const advice = "Ollama's own is 32768 or more on a large GPU, and shows only while the model is loaded";
-  return { tokens, hint: `${hint}. ${advice}: to keep it, run the model and pin again` };
+  return Math.min(windowInUse(observed) ?? DEFAULT_TOKENS, most);
 }
 
 /** Undefined where the server does not show it. */
-function windowInUse({ pinnedTokens, loadedTokens = 0, modelfileTokens = 0 }: PinnableModel) {
-  if (pinnedTokens) return { tokens: pinnedTokens, source: "as the gate's pin has it" };
+function windowInUse({ pinnedTokens, loadedTokens = 0, modelfileTokens = 0 }: PinnableModel): number | undefined {
   // One client may have loaded it with less than the others get.
-  if (loadedTokens > modelfileTokens && loadedTokens >= MIN_TOKENS) {
-    return { tokens: loadedTokens, source: 'as the server has it loaded' };
-  }
-  return modelfileTokens >= MIN_TOKENS ? { tokens: modelfileTokens, source: "the Modelfile's num_ctx" } : undefined;
+  const tokens = Math.max(loadedTokens, modelfileTokens);
+  return pinnedTokens || (tokens >= MIN_TOKENS ? tokens : undefined);
 }
 
-function agentHint(observed: PinnableModel, tokens: number): string | undefined {
-  const { capabilities, trainedTokens = AGENT_TOKENS } = observed;
-  if (hasFiles(observed) && !capabilities?.includes('tools')) return undefined;
-  if (tokens >= AGENT_OPENING_TOKENS || capabilities?.includes('embedding')) return undefined;
-  const advice =
-    trainedTokens >= AGENT_OPENING_TOKENS
-      ? `for one, give --context ${Math.min(trainedTokens, AGENT_TOKENS)}`
-      : 'they need a model with a longer one';
-  return `coding agents open with 6,000 to 7,500 tokens, which leaves no room in a window of ${tokens}: ${advice}`;
+/** One text for all the windows that could be larger, and that are either a guess or too small for a coding agent. */
+function windowHints(models: readonly PinnableModel[], { context }: DraftOptions): ModelHint[] {
+  if (context !== undefined) return [];
+  const isGuess = (observed: PinnableModel) => windowInUse(observed) === undefined;
+  const small = models
+    .filter((observed) => chooseWindow(observed) !== observed.trainedTokens)
+    .filter((observed) => isGuess(observed) || keepsOutAgents(observed));
+  const sizes = new Set(small.map((observed) => chooseWindow(observed)).sort((a, b) => a - b));
+  const mayLoadLarger = small.some((observed) => isGuess(observed) && observed.runtime && !hasFiles(observed));
+  const text =
+    `the window is ${[...sizes].join(' or ')} tokens, and a longer prompt is refused: give --context for more` +
+    (mayLoadLarger ? ", or run the model and pin again to take Ollama's own window" : '') +
+    (small.some(keepsOutAgents) ? '. Coding agents open with 6,000 to 7,500 tokens' : '');
+  return small.map(({ model }) => ({ model, text }));
 }
 
-function addressHint(url: string): string {
-  const { host } = hostAndPort(url);
-  return isThisMachine(host)
-    ? `${host} suits 'modelpin serve -f'; for a cluster, add --service NAMESPACE/NAME`
-    : `for a cluster, add ${host} to the operator's allowedHosts, or give --service NAMESPACE/NAME`;
+function keepsOutAgents(observed: PinnableModel): boolean {
+  const { capabilities } = observed;
+  const suitsAgents = hasFiles(observed) ? capabilities?.includes('tools') : !capabilities?.includes('embedding');
+  return Boolean(suitsAgents) && chooseWindow(observed) < AGENT_OPENING_TOKENS;
 }
 
 /** The text starts with `---`, so that several runs can append to one file. */

@@ -71,5 +71,5 @@ test("pin takes the window of the gate's pin, and knows that the model has more"
   await waitFor('the card', async () => (await clientOf(url).call('/api/tags')).body.models[0].trained_tokens);
   const { stdout, stderr } = await modelpin(['pin', 'tiny', '--url', url]);
   expect(stdout).toContain('tokens: 6000');
-  expect(stderr).toContain("as the gate's pin has it; --context sets another, up to 8192");
+  expect(stderr).toContain('the window is 6000 tokens, and a longer prompt is refused: give --context for more');
 });

@@ -28,7 +28,7 @@ describe.each(OLLAMA_VERSIONS)('pin against Ollama %s', (version) => {
       { model: 'Short_1:Q4', digest: await ollama.digest('Short_1:Q4'), context: { tokens: 512 } },
       { model: 'tuned:latest', digest: await ollama.digest('tuned'), context: { tokens: 2 ** 20 } },
     ]);
-    expect(tuned.stderr).toContain("the Modelfile's num_ctx");
+    expect(tuned.stderr).not.toContain('the window is');
     expect(tuned.stderr.includes('cannot refuse a long prompt')).toBe(version === '0.11.11');
   });
 
@@ -41,7 +41,7 @@ describe.each(OLLAMA_VERSIONS)('pin against Ollama %s', (version) => {
       pin('tuned', '--backend', 'gpu'),
     ]);
     expect(kinds(named)).toEqual(['InferenceBackend', 'PinnedModel', 'PinnedModel']);
-    expect(named.stderr.match(/OLLAMA_NUM_PARALLEL/g)).toHaveLength(1);
+    expect(named.stderr.match(/^hint: for a cluster, give --service/gm)).toHaveLength(1);
     expect(all).toEqual(named);
     expect(kinds(bare)).toEqual(['PinnedModel']);
     expect(bare.stdout).toContain('- name: gpu\n');
