@@ -2,9 +2,10 @@
 import { isAscii } from 'node:buffer';
 import { mkdir, readdir, rename, rm, writeFile } from 'node:fs/promises';
 import { basename, join } from 'node:path';
-import { type BuildOptions, build, type OutputFile, type Plugin } from 'esbuild';
+import { type BuildOptions, type BuildResult, build, type Plugin } from 'esbuild';
 import { messageOf } from '../core/util/errors.ts';
 import manifest from '../package.json' with { type: 'json' };
+import { bundledPackages, noticesFor } from './build/notices.ts';
 import { leaveOutUnused, requireBuiltins } from './build/trim.ts';
 import { ROOT } from './launcher/paths.js';
 
@@ -45,23 +46,26 @@ const OPTIONS = {
   logLevel: 'silent',
 } satisfies BuildOptions;
 
-async function bundleProgram(): Promise<OutputFile[]> {
+type Bundle = BuildResult<typeof OPTIONS>;
+
+function bundleProgram(): Promise<Bundle> {
   const entryPoints = { modelpin: 'cli/main.ts' };
   const chunks = { splitting: true, chunkNames: '[name]-[hash]' };
-  return (await build({ ...OPTIONS, ...chunks, entryPoints, plugins: [tracingApart] })).outputFiles;
+  return build({ ...OPTIONS, ...chunks, entryPoints, plugins: [tracingApart] });
 }
 
-async function bundleTracing(): Promise<OutputFile[]> {
+function bundleTracing(): Promise<Bundle> {
   // From the packages' ES modules, what is unused can be left out: the SDKs for metrics and logs.
-  return (await build({ ...OPTIONS, entryPoints: { tracing: TRACING }, mainFields: ['module', 'main'] })).outputFiles;
+  return build({ ...OPTIONS, entryPoints: { tracing: TRACING }, mainFields: ['module', 'main'] });
 }
 
-async function bundleContainer(name: string, entry: string): Promise<OutputFile[]> {
-  const { metafile, outputFiles } = await build({
+async function bundleContainer(name: string, entry: string): Promise<Bundle> {
+  const bundle = await build({
     ...OPTIONS,
     entryPoints: { [name]: entry },
     plugins: [leaveOutUnused, requireBuiltins, tracingApart],
   });
+  const { metafile, outputFiles } = bundle;
   const strays = Object.entries(metafile.inputs)
     .filter(([file]) => !NOT_IN_SIDECAR.test(file))
     .flatMap(([file, { imports }]) =>
@@ -74,11 +78,11 @@ async function bundleContainer(name: string, entry: string): Promise<OutputFile[
   if (library) throw new Error(`the sidecar may hold no library of Hugging Face's, but takes in ${library}`);
   // One other character, as in a regular expression, and V8 keeps the whole source at two bytes for each.
   if (!outputFiles.every(({ contents }) => isAscii(contents))) throw new Error(`the ${name} bundle must be ASCII`);
-  return outputFiles;
+  return bundle;
 }
 
 /** File by file, each by a rename, so that a program starting meanwhile never reads half of one. */
-async function publish(files: OutputFile[]): Promise<void> {
+async function publish(files: { path: string; contents: Uint8Array | string }[]): Promise<void> {
   await mkdir(DIST, { recursive: true });
   for (const { path, contents } of files) {
     await writeFile(`${path}.${process.pid}`, contents);
@@ -90,16 +94,19 @@ async function publish(files: OutputFile[]): Promise<void> {
 }
 
 try {
-  await publish(
-    (
-      await Promise.all([
-        bundleProgram(),
-        bundleContainer('sidecar', 'cli/sidecar.ts'),
-        bundleContainer('gate', 'cli/gate/container.ts'),
-        bundleTracing(),
-      ])
-    ).flat(),
-  );
+  const bundles = await Promise.all([
+    bundleProgram(),
+    bundleContainer('sidecar', 'cli/sidecar.ts'),
+    bundleContainer('gate', 'cli/gate/container.ts'),
+    bundleTracing(),
+  ]);
+  const packages = bundledPackages(bundles.map(({ metafile }) => metafile));
+  await publish([
+    ...bundles.flatMap(({ outputFiles }) => outputFiles),
+    { path: join(DIST, 'third-party-notices.txt'), contents: noticesFor(packages) },
+    // For the release's SBOM, as package.json does not tell these from the development tools.
+    { path: join(DIST, 'bundled.json'), contents: JSON.stringify([...new Set(packages.map(({ name }) => name))]) },
+  ]);
 } catch (error) {
   console.error(`build: ${messageOf(error)}`);
   process.exitCode = 1;

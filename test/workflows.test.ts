@@ -23,7 +23,7 @@ const releaseSteps = Object.values(parse(readFileSync(join(FOLDER, 'release.yaml
 /** Runs one step of the release in a copy of the files that it reads. */
 async function runStep(id, { tag = `v${version}`, editChart = (text) => text } = {}) {
   const cwd = folderOf({ 'package.json': JSON.stringify(manifest) });
-  for (const path of ['charts/modelpin', 'package-lock.json']) {
+  for (const path of ['charts/modelpin', 'package-lock.json', 'dist/bundled.json']) {
     cpSync(join(ROOT, path), join(cwd, path), { recursive: true });
   }
   const chart = join(cwd, 'charts/modelpin/Chart.yaml');
@@ -59,10 +59,11 @@ test("the released chart needs no values, and runs the repository's own image", 
   expect(readFileSync(join(cwd, 'env'), 'utf8')).toBe(`IMAGE=ghcr.io/some-owner/fork\nVERSION=${version}\n`);
 });
 
-test("a release's SBOM lists every dependency, and no development tool", async () => {
+test("a release's SBOM lists every bundled package, and no development tool", async () => {
   const { cwd, code, stderr } = await runStep('sbom');
   expect(code, stderr).toBe(0);
   const names = JSON.parse(readFileSync(join(cwd, 'sbom.spdx.json'), 'utf8')).packages.map(({ name }) => name);
-  expect(names).toEqual(expect.arrayContaining(Object.keys(manifest.dependencies)));
+  const bundled = JSON.parse(readFileSync(join(cwd, 'dist/bundled.json'), 'utf8'));
+  expect(names).toEqual(expect.arrayContaining(['fastify', '@opentelemetry/api', ...bundled]));
   expect(names).not.toContain('vitest');
 });

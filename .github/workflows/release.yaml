@@ -41,11 +41,16 @@ jobs:
       - run: npm test
       - run: npm run build
       # A scan of the image cannot see the packages inside the bundles.
-      # With --omit dev, npm would also leave out those that a development tool shares.
+      # package.json has them among the development tools, and the build says which they are.
       - name: List the bundled packages
         id: sbom
         run: |
-          npm pkg delete devDependencies
+          node --eval '
+            const { devDependencies, ...manifest } = require("./package.json");
+            const bundled = require("./dist/bundled.json");
+            const entries = Object.entries(devDependencies).filter(([name]) => bundled.includes(name));
+            fs.writeFileSync("package.json", JSON.stringify({ ...manifest, dependencies: Object.fromEntries(entries) }));
+          '
           npm prune --package-lock-only --offline --ignore-scripts --no-audit
           npm sbom --package-lock-only --sbom-format spdx > sbom.spdx.json
       - uses: actions/upload-artifact@v4

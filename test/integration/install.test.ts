@@ -1,4 +1,4 @@
-import { cpSync, existsSync, mkdirSync, readFileSync, symlinkSync, writeFileSync } from 'node:fs';
+import { cpSync, existsSync, mkdirSync, readdirSync, readFileSync, symlinkSync, writeFileSync } from 'node:fs';
 import { delimiter, dirname, join } from 'node:path';
 import { Ollama as Client } from 'ollama';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
@@ -90,6 +90,16 @@ describe.each(Object.keys(ORIGINS))('installed from %s', (origin) => {
   test('it is a kubectl plugin, and brings its CRDs', async () => {
     expect(await succeed(bin('kubectl-modelpin'), ['--version'], home)).toBe(`${manifest.version}\n`);
     expect(readFileSync(join(home, 'node_modules/modelpin/crds/pinnedmodels.yaml'), 'utf8')).toContain('PinnedModel');
+  });
+
+  test('it installs no other package, and has the licences of those in its bundles', () => {
+    expect(readdirSync(join(home, 'node_modules')).filter((name) => !name.startsWith('.'))).toEqual(['modelpin']);
+    const notices = readFileSync(join(home, 'node_modules/modelpin/dist/third-party-notices.txt'), 'utf8');
+    for (const name of ['fastify', '@kubernetes/client-node', '@opentelemetry/api', 'find-my-way']) {
+      expect(notices).toContain(readFileSync(join(ROOT, 'node_modules', name, 'LICENSE'), 'utf8').trim());
+      expect(notices).toContain(`\n${name} `);
+    }
+    expect(notices).not.toContain('\nvitest ');
   });
 
   test.each(['20.20.2', '22.18.0'])('under Node %s it says which version it needs', async (version) => {
