@@ -1,9 +1,8 @@
-// A runner keeps what it read, so it answers from corrupt weights even after the file is mended.
-import { setTimeout as sleep } from 'node:timers/promises';
 import { spellingsOf } from '../table/model-name.ts';
 import { type LoadedModel, readLoaded } from '../upstream/ollama-api.ts';
 import { type HttpClient, readReply } from '../upstream/short-reply.ts';
 import { formatDuration } from '../util/duration.ts';
+import { poll } from '../util/poll.ts';
 import type { Blob } from './blobs.ts';
 import { lookUp } from './manifests.ts';
 
@@ -11,7 +10,6 @@ import { lookUp } from './manifests.ts';
 const UNLOAD_TIMEOUT_MS = 60_000;
 /** From 0.32.4, Ollama lists its runners only once none is loading. */
 const PATIENT = { timeoutMs: UNLOAD_TIMEOUT_MS };
-const POLL_MS = { first: 10, most: 500 };
 const CLOCK_SLACK_MS = 1000;
 
 /** Returns once Ollama has no runner that may hold one of the `blobs` of `model`. */
@@ -46,12 +44,8 @@ export function unloadModel(ollama: HttpClient, model: string): Promise<void> {
 }
 
 async function untilGone(tryToUnload: () => Promise<boolean>): Promise<void> {
-  const until = performance.now() + UNLOAD_TIMEOUT_MS;
-  for (let wait = POLL_MS.first; !(await tryToUnload()); wait *= 2) {
-    if (performance.now() > until)
-      throw new Error(`its runner is still there after ${formatDuration(UNLOAD_TIMEOUT_MS)}`);
-    await sleep(Math.min(wait, POLL_MS.most));
-  }
+  if (await poll(tryToUnload, { until: performance.now() + UNLOAD_TIMEOUT_MS })) return;
+  throw new Error(`its runner is still there after ${formatDuration(UNLOAD_TIMEOUT_MS)}`);
 }
 
 async function expire(ollama: HttpClient, model: string): Promise<number> {

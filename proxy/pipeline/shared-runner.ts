@@ -1,5 +1,3 @@
-// Keeps a pin off a runner that another tag on its weights file launched with other settings.
-import { setTimeout as sleep } from 'node:timers/promises';
 import { Connection } from '../../core/upstream/connection.ts';
 import { UpstreamError } from '../../core/upstream/error.ts';
 import {
@@ -12,15 +10,15 @@ import {
 import { expireRunner, type LoadedModel, readLoaded, readTags } from '../../core/upstream/ollama-api.ts';
 import { rowsOf } from '../../core/upstream/pin.ts';
 import { formatDuration } from '../../core/util/duration.ts';
+import { poll } from '../../core/util/poll.ts';
 import { type Inference, isUnload } from '../inference.ts';
+import { wasExpiredAt } from '../runners/unload.ts';
 import type { ProxyState } from './context.ts';
 import type { PinnedConnection } from './pinned-connection.ts';
 
-const POLL_MS = { first: 10, most: 250 };
+const LONGEST_WAIT_MS = 250;
 /** From 0.32.4, Ollama lists its runners only once none is loading. The stall detector notices a dead server. */
 export const UNTIL_LOADED = { timeoutMs: Number.POSITIVE_INFINITY };
-/** The longest that Ollama is taken to need between expiring a runner and dating its reply. */
-const EXPIRY_SLACK_MS = 1000;
 
 /** One attempt's view of the runner on its model's weights. */
 export class SharedRunner implements RunnerUse {
@@ -60,16 +58,19 @@ export class SharedRunner implements RunnerUse {
 
   /** Has Ollama unload a runner that is wrong for this model, which it does once that runner's answers have ended. */
   async clear(timeoutMs: number): Promise<void> {
-    const until = performance.now() + timeoutMs;
-    let wait = POLL_MS.first;
-    for (; await this.#isWrong(); wait *= 2) {
+    let hasWaited = false;
+    const isClear = async (): Promise<boolean> => {
+      if (!(await this.#isWrong())) return true;
+      hasWaited = true;
       await this.#watched(this.#expire());
-      if (performance.now() > until) throw this.#error(`is still in use after ${formatDuration(timeoutMs)}`);
-      await sleep(Math.min(wait, POLL_MS.most));
+      return false;
+    };
+    if (!(await poll(isClear, { until: performance.now() + timeoutMs, longestWaitMs: LONGEST_WAIT_MS }))) {
+      throw this.#error(`is still in use after ${formatDuration(timeoutMs)}`);
     }
     this.#clearAt = performance.now();
     // The check of the pin has to be a recent one when the prompt goes.
-    if (wait > POLL_MS.first) await this.#pinned.confirm();
+    if (hasWaited) await this.#pinned.confirm();
   }
 
   /** Fails if a wrong runner has appeared since `clear`, as it may then have answered. */
@@ -123,8 +124,8 @@ export class SharedRunner implements RunnerUse {
     const left = await readLoaded(this.#connection, UNTIL_LOADED);
     return runners.some(({ digest }) => {
       const row = left.find((each) => each.digest === digest);
-      const age = expiredAt - Date.parse(row?.expires_at ?? '');
-      return !(age < 0 || age > EXPIRY_SLACK_MS);
+      // A runner that has gone, or whose expiry cannot be read, may have been that one.
+      return wasExpiredAt(row, expiredAt) ?? true;
     });
   }
 
