@@ -1,3 +1,4 @@
+import { align } from '../columns.ts';
 import { printable } from '../printable.ts';
 import type { Measurement } from './measure.ts';
 
@@ -29,15 +30,8 @@ export function formatRows(rows: readonly Row[]): string {
       String(row.tokensPerSecond ?? '-'),
     ]),
   ];
-  const width = (column: number) => Math.max(...table.map((cells) => cells[column]?.length ?? 0));
-  const lines = table.map((cells) =>
-    cells
-      .map((cell, column) => cell.padEnd(width(column)))
-      .join('   ')
-      .trimEnd(),
-  );
   const errors = rows.flatMap(({ error }) => (error ? printable(error) : []));
-  return [...lines, ...(errors.length > 0 ? ['', ...errors] : [])].join('\n');
+  return [...align(table, 3), ...(errors.length > 0 ? ['', ...errors] : [])].join('\n');
 }
 
 function median(values: number[]): number | null {

@@ -1,5 +1,5 @@
 import { isLock, type Lock, parseLock } from '../../core/llama/lock.ts';
-import { digestOf, type Manifest, parseManifest } from '../../core/registry/manifest.ts';
+import { byDigest, type Manifest, parseManifest } from '../../core/registry/manifest.ts';
 import { parseRepository, type Repository } from '../../core/registry/repository.ts';
 import { canonicalName, parseName } from '../../core/table/model-name.ts';
 import { bareDigest } from '../../core/upstream/ollama-api.ts';
@@ -36,7 +36,7 @@ export function planMirror(spec: ModelSpec, to: string, tagged: Map<string, stri
   const destination = parseRepository(`${to}/${repositoryName(spec.model)}`);
   if (!destination) throw new Error(`no repository can be named after ${spec.model}`);
   const { manifests = [], repositories = [] } = spec.delivery ?? {};
-  const texts = new Map(manifests.map((text) => [digestOf(text), text]));
+  const texts = byDigest(manifests);
   const verified = spec.backends.filter(({ unverified }) => !unverified);
   const pinned = new Set([spec, ...verified].flatMap(({ digest }) => (digest ? bareDigest(digest) : [])));
   // Ollama pulls by the model's tag, so its version comes before a lock of files.

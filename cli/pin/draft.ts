@@ -6,6 +6,7 @@ import { GATE_LABEL } from '../../core/table/gate.ts';
 import { isThisMachine } from '../../core/upstream/address-guard.ts';
 import { hostAndPort } from '../../core/upstream/dialer.ts';
 import { refusesOverflow, short } from '../../core/upstream/pin.ts';
+import { LLAMA_SERVER_PORT, OLLAMA_PORT } from '../../core/util/ports.ts';
 import { modelName, versionRange } from '../../crds/src/fields.ts';
 import type { BackendSpec } from '../../crds/src/inference-backend.ts';
 import { API_VERSION, INFERENCE_BACKEND, PINNED_MODEL } from '../../crds/src/kinds.ts';
@@ -15,7 +16,7 @@ import { KUBECTL_YAML } from '../manifests/yaml-schema.ts';
 import { printable } from '../printable.ts';
 import type { Lock } from './lock.ts';
 import { nameForModel, nameForServer, unusedName } from './names.ts';
-import { LLAMA_SERVER_PORT, OLLAMA_PORT, type ServedModel } from './server.ts';
+import type { ServedModel } from './server.ts';
 
 /** Ollama's own default on modest hardware. */
 const DEFAULT_TOKENS = 4096;

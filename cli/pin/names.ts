@@ -2,7 +2,7 @@
 import { canonicalName } from '../../core/table/model-name.ts';
 import { isThisMachine } from '../../core/upstream/address-guard.ts';
 import { hostAndPort } from '../../core/upstream/dialer.ts';
-import { OLLAMA_PORT } from './server.ts';
+import { OLLAMA_PORT } from '../../core/util/ports.ts';
 
 /** Each server gets a name of its own, so that pins from several can share a folder. */
 export function nameForServer(url: string, { stem, port: usual } = { stem: 'ollama', port: OLLAMA_PORT }): string {

@@ -1,6 +1,7 @@
 import { ROLES } from '../../core/llama/lock.ts';
 import { canonicalName } from '../../core/table/model-name.ts';
 import { messageOf } from '../../core/util/errors.ts';
+import { LLAMA_SERVER_PORT, OLLAMA_PORT } from '../../core/util/ports.ts';
 import { printable } from '../printable.ts';
 import { type RegistryFlags, registryFrom } from '../registry-flags.ts';
 import { type AccessFlags, readAccess } from './access.ts';
@@ -9,7 +10,7 @@ import { type FileFlags, lockFiles } from './files/lock-files.ts';
 import { filesAtGate, lock } from './lock.ts';
 import { observeAll, observeEach } from './models.ts';
 import { observePublished } from './published.ts';
-import { LLAMA_SERVER_PORT, OLLAMA_PORT, withPort } from './server.ts';
+import { withPort } from './server.ts';
 import { shareRepository, splitName } from './upstream.ts';
 
 export interface PrintOptions extends Omit<DraftOptions, 'url'>, AccessFlags, RegistryFlags, FileFlags {

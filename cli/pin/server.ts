@@ -11,6 +11,7 @@ import { readCard, readTags, readVersion, type Tags } from '../../core/upstream/
 import { isManifestList, judgePin, rowsOf, runnerOf } from '../../core/upstream/pin.ts';
 import { readReply } from '../../core/upstream/short-reply.ts';
 import { isObject } from '../../core/util/json.ts';
+import { OLLAMA_PORT } from '../../core/util/ports.ts';
 import { clip } from '../../core/util/text.ts';
 import { backendUrl } from '../../crds/src/inference-backend.ts';
 import { checkedBy } from '../arguments.ts';
@@ -18,8 +19,6 @@ import { printable } from '../printable.ts';
 import { closest } from '../suggest.ts';
 import { readLoadedWindow } from './window.ts';
 
-export const OLLAMA_PORT = 11434;
-export const LLAMA_SERVER_PORT = 8080;
 const MAX_LISTED = 20;
 
 /** The Ollama that a command was given, with its credential and CAs. */

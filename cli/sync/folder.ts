@@ -2,7 +2,7 @@ import { join } from 'node:path';
 import { FileHashes } from '../../core/store/file-hashes.ts';
 import { short } from '../../core/upstream/pin.ts';
 import { messageOf } from '../../core/util/errors.ts';
-import { sum } from '../../delivery/download/room.ts';
+import { sum } from '../../core/util/sum.ts';
 import { DeliveryError } from '../../delivery/error.ts';
 import { type FolderPin, type FolderSync, syncFolder } from '../../delivery/files/sync-folder.ts';
 import type { RegistryClient } from '../../delivery/registry/client.ts';

@@ -1,7 +1,7 @@
 // The locks of files that any manifests have, each with the name of its folder.
 
 import { isLock, type Lock } from '../../core/llama/lock.ts';
-import { digestOf } from '../../core/registry/manifest.ts';
+import { byDigest } from '../../core/registry/manifest.ts';
 import { short } from '../../core/upstream/pin.ts';
 import { messageOf } from '../../core/util/errors.ts';
 import { objectName } from '../../crds/src/fields.ts';
@@ -48,7 +48,7 @@ export function locksFor(
 
 function lockOf(pin: ModelManifest, backend: string | undefined, protocols: Map<string, string>): Lock | undefined {
   const { spec, metadata } = pin;
-  const texts = new Map(spec.delivery?.manifests.map((text) => [digestOf(text), text]));
+  const texts = byDigest(spec.delivery?.manifests);
   const refs = refsOn(pin, backend).filter((ref) => {
     const text = texts.get(acceptedDigests(spec, ref)[0] ?? '');
     const protocol = protocols.get(`${metadata.namespace}/${ref.name}`);

@@ -1,5 +1,5 @@
 import { isLock, parseLock } from '../../core/llama/lock.ts';
-import { digestOf, parseManifest } from '../../core/registry/manifest.ts';
+import { byDigest, digestOf, parseManifest } from '../../core/registry/manifest.ts';
 import { canonicalName } from '../../core/table/model-name.ts';
 import { reportsDigests } from '../../core/table/schema.ts';
 import { short } from '../../core/upstream/pin.ts';
@@ -62,7 +62,7 @@ export function checkLock(model: ModelManifest, protocols: ReadonlyMap<string, s
 
 /** Neither kind of server can load the other's manifest. */
 function checkKinds(model: ModelManifest, protocolOf: (backend: string) => string | undefined): Diagnostic[] {
-  const texts = new Map(model.spec.delivery?.manifests.map((text) => [digestOf(text), text]));
+  const texts = byDigest(model.spec.delivery?.manifests);
   return refsOf(model).flatMap(({ ref, name, digests, paths }) => {
     const protocol = protocolOf(ref.name) ?? '';
     const needsLock = protocol === 'LlamaServer';

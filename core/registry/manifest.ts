@@ -36,6 +36,10 @@ export function digestOf(text: string): string {
   return hash('sha256', text);
 }
 
+export function byDigest(manifests: readonly string[] = []): Map<string, string> {
+  return new Map(manifests.map((text) => [digestOf(text), text]));
+}
+
 /** An index, which names one manifest for each runner or platform. */
 export function isIndex(text: string): boolean {
   return Array.isArray(parseObject(text)?.manifests);

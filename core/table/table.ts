@@ -3,6 +3,7 @@ import { describeIssues, isObject, type JsonObject, parseObject } from '../util/
 import { isKnownFeature, requiredFeatures, tooOldFor } from './features.ts';
 import { type GatePolicy, gatePolicy } from './gate.ts';
 import type { MeshName } from './mesh.ts';
+import type { Target } from './schema.ts';
 import { type Backend, backend, headerSafe, type Model, model, type Refusal } from './schema.ts';
 
 export type { Address, Backend, Claim, Model, Refusal, Target } from './schema.ts';
@@ -50,6 +51,10 @@ const heldNames = z.object({
 });
 
 const requirements = z.array(z.string());
+
+export function allTargets({ models }: Table): Target[] {
+  return models.flatMap(({ targets }) => targets);
+}
 
 /** How a model is written: as itself only if every sidecar from release 0.2 on would honour it. */
 export function writtenEntry(

@@ -1,3 +1,4 @@
+import { sum } from '../../core/util/sum.ts';
 import { DeliveryError } from '../error.ts';
 import { installedOf } from '../ollama/installed.ts';
 import type { ManagedOllama } from '../ollama/server.ts';
@@ -8,7 +9,6 @@ import { keepBlobs } from '../steps.ts';
 import { blobsOf, type Wanted } from '../wanted.ts';
 import { SMALL_BLOB_BYTES } from './blob-fetcher.ts';
 import type { DownloadTimes } from './download.ts';
-import { sum } from './room.ts';
 
 /** Naming what has arrived costs more with each layer, so it gets no more than a tenth of the time. */
 const NAMING_SHARE = 0.1;

@@ -1,6 +1,7 @@
 import type { Descriptor } from '../../core/registry/manifest.ts';
 import { removalCommand } from '../../core/table/delivery.ts';
 import { formatBytes } from '../../core/util/bytes.ts';
+import { sum } from '../../core/util/sum.ts';
 import { DeliveryError } from '../error.ts';
 import { indexOf, ownedBy } from '../ollama/installed.ts';
 import type { OllamaParts } from '../ollama/presence.ts';
@@ -58,8 +59,4 @@ export class Room {
     ];
     return new DeliveryError('DiskFull', [error.message, ...advice].filter(Boolean).join('; '));
   }
-}
-
-export function sum(values: Iterable<number>): number {
-  return [...values].reduce((total, value) => total + value, 0);
 }

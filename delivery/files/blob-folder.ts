@@ -8,9 +8,9 @@ import type { Descriptor } from '../../core/registry/manifest.ts';
 import type { FileHashes } from '../../core/store/file-hashes.ts';
 import { type Stamp, stampOf } from '../../core/store/stamp.ts';
 import { formatBytes } from '../../core/util/bytes.ts';
+import { sum } from '../../core/util/sum.ts';
 import { Turns } from '../../core/util/turns.ts';
 import type { Downloader } from '../download/download.ts';
-import { sum } from '../download/room.ts';
 import { DeliveryError } from '../error.ts';
 
 const BLOB = new RegExp(`^sha256-(${HEX_DIGEST})(\\.[\\w-]+\\.partial)?$`);

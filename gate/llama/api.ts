@@ -26,7 +26,6 @@ const props = z.object({
   chat_template: z.string().default(''),
   chat_template_caps: z.object({ supports_tools: flag }).optional(),
   build_info: z.string().default(''),
-  is_sleeping: flag,
 });
 
 export const adapters = z.array(z.object({ id: z.int(), path: z.string().max(4096), scale: z.number() }));

@@ -2,6 +2,7 @@ import { ServerArguments } from '../../core/llama/arguments.ts';
 import type { ConnectionPool } from '../../core/upstream/connection-pool.ts';
 import type { Dialer } from '../../core/upstream/dialer.ts';
 import type { HttpClient } from '../../core/upstream/short-reply.ts';
+import { LLAMA_SERVER_PORT } from '../../core/util/ports.ts';
 import { bootedAt, findProcess, isLocal, type LocalProcess } from '../local-process.ts';
 import type { FairQueue } from '../queue/fair-queue.ts';
 import type { Work } from '../queue/next.ts';
@@ -51,7 +52,8 @@ export interface LauncherOptions {
 export function startOn(port: number, { client, view }: LauncherOptions): Start {
   if (!isLocal(client.url)) return { since: 0, args: undefined, view };
   const argsOf = ({ command, variables }: LocalProcess) => new ServerArguments(command, variables);
-  const listens = (each: LocalProcess) => Number(argsOf(each).get('port') ?? (each.variables && '8080')) === port;
+  const listens = (each: LocalProcess) =>
+    Number(argsOf(each).get('port') ?? (each.variables && LLAMA_SERVER_PORT)) === port;
   const found = findProcess('llama-server', listens);
   return {
     since: found?.startedAt ?? bootedAt(),

@@ -3,7 +3,7 @@ import type { Stamp } from '../../core/store/stamp.ts';
 import type { DeliveryReport } from '../../core/table/delivery.ts';
 import { canonicalName } from '../../core/table/model-name.ts';
 import type { Target } from '../../core/table/schema.ts';
-import type { Table } from '../../core/table/table.ts';
+import { allTargets, type Table } from '../../core/table/table.ts';
 import { ConnectionPool } from '../../core/upstream/connection-pool.ts';
 import type { LoadedModel } from '../../core/upstream/ollama-api.ts';
 import { LLAMA_SERVER } from '../../core/upstream/pin.ts';
@@ -118,7 +118,7 @@ export class GatedLlamaServer implements GatedServer {
   }
 
   load(table: Table): void {
-    this.#targets = table.models.flatMap(({ targets }) => targets);
+    this.#targets = allTargets(table);
     this.#host.load(table);
   }
 

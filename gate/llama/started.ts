@@ -3,7 +3,7 @@ import type { Stamp } from '../../core/store/stamp.ts';
 import type { PinReport } from '../../core/table/delivery.ts';
 import { canonicalName } from '../../core/table/model-name.ts';
 import type { Target } from '../../core/table/schema.ts';
-import type { Table } from '../../core/table/table.ts';
+import { allTargets, type Table } from '../../core/table/table.ts';
 import { UpstreamError } from '../../core/upstream/error.ts';
 import { short } from '../../core/upstream/pin.ts';
 import type { HttpClient } from '../../core/upstream/short-reply.ts';
@@ -42,6 +42,7 @@ export class StartedHost implements Host {
   readonly #awaited = new WeakSet<Promise<unknown>>();
   #launcher: Launcher;
   #table: Table | undefined;
+  #targets: Target[] = [];
   #locks = new Locks();
   #down: string | undefined = 'it has not answered yet';
 
@@ -129,16 +130,13 @@ export class StartedHost implements Host {
 
   load(table: Table): void {
     this.#table = table;
+    this.#targets = allTargets(table);
     this.#locks = new Locks(table, this.#locks);
     this.#review();
   }
 
   close(): void {
     this.#closed.abort();
-  }
-
-  get #targets(): Target[] {
-    return this.#table?.models.flatMap(({ targets }) => targets) ?? [];
   }
 
   #placeOf({ model }: Target): Place {

@@ -2,6 +2,7 @@
 
 import { slotsIn } from '../../core/pod/ollama-slots.ts';
 import { hostAndPort } from '../../core/upstream/dialer.ts';
+import { OLLAMA_PORT } from '../../core/util/ports.ts';
 import { findProcess, isLocal, type LocalProcess } from '../local-process.ts';
 
 /** Ollama may be restarted with another setting. */
@@ -14,7 +15,7 @@ export function localSlots(url: string): () => number | undefined {
   const listens = ({ command: [, verb], variables }: LocalProcess) =>
     (verb === 'serve' || verb === 'start') &&
     variables !== undefined &&
-    Number(/:(\d+)\W*$/.exec(variables.OLLAMA_HOST ?? '')?.[1] ?? 11434) === port;
+    Number(/:(\d+)\W*$/.exec(variables.OLLAMA_HOST ?? '')?.[1] ?? OLLAMA_PORT) === port;
   let slots: number | undefined;
   let staleAt = 0;
   return () => {

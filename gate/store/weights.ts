@@ -5,7 +5,7 @@ import type { StoredManifest } from '../../core/store/manifest-file.ts';
 import { type Lookup, lookUp, stillHolds } from '../../core/store/manifests.ts';
 import { readRemembered, writeRemembered } from '../../core/store/remembered.ts';
 import { unload } from '../../core/store/unload.ts';
-import type { Table, Target } from '../../core/table/table.ts';
+import { allTargets, type Table, type Target } from '../../core/table/table.ts';
 import { UpstreamError } from '../../core/upstream/error.ts';
 import type { OllamaClient } from '../../core/upstream/ollama-client.ts';
 import { messageOf } from '../../core/util/errors.ts';
@@ -50,9 +50,9 @@ export class Weights {
   }
 
   /** Starts on a table's pins, so that their first requests need not wait. Ollama need not be up. */
-  load({ models }: Table): void {
+  load(table: Table): void {
     this.#lookups.clear();
-    for (const target of models.flatMap(({ targets }) => targets)) this.#begin(target);
+    for (const target of allTargets(table)) this.#begin(target);
   }
 
   /** Starts to hash the model if its files have changed. */

@@ -1,6 +1,6 @@
 // How the gates of one namespace get blobs from each other, whichever backends a pin names.
 import { HEX_DIGEST } from '../../core/registry/digest.ts';
-import { digestOf } from '../../core/registry/manifest.ts';
+import { byDigest } from '../../core/registry/manifest.ts';
 import type { Peer } from '../../core/table/delivery.ts';
 import { blobKey, type GatePolicy } from '../../core/table/gate.ts';
 import { asPeer, type BlobSources } from './delivery.ts';
@@ -35,7 +35,7 @@ const known = new WeakMap<CompiledModel, Map<string, string[]>>();
 function blobsByBackend(model: CompiledModel): Map<string, string[]> {
   const cached = known.get(model);
   if (cached) return cached;
-  const manifests = new Map(model.delivery?.manifests.map((text) => [digestOf(text), text]));
+  const manifests = byDigest(model.delivery?.manifests);
   const blobs = new Map<string, string[]>();
   for (const { backend, digests } of model.value?.targets ?? []) {
     const texts = (digests ?? []).map((digest) => manifests.get(digest) ?? '');

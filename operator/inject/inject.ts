@@ -1,6 +1,7 @@
 import { INJECT_LABEL, INJECTED_LABEL } from '../../core/pod/labels.ts';
 import { GATE_LABEL } from '../../core/table/gate.ts';
 import { describeIssues } from '../../core/util/json.ts';
+import { OLLAMA_PORT } from '../../core/util/ports.ts';
 import { type Annotations, readAnnotations, unknownAnnotations } from './annotations.ts';
 import { bypassWarnings } from './bypass.ts';
 import {
@@ -16,7 +17,7 @@ import {
 } from './container.ts';
 import { injectGate } from './gated/inject.ts';
 import { meshAnnotations, meshOfPod } from './mesh.ts';
-import { DEFAULT_PORT, findOllama, listener } from './ollama.ts';
+import { findOllama, listener } from './ollama.ts';
 import {
   type Addition,
   add,
@@ -96,7 +97,7 @@ function obstacle(pod: Pod, annotations: Annotations): string | undefined {
       return `container ${app.name} uses port ${annotations[key]}: set annotation modelpin.dev/${key}, or label ${INJECT_LABEL}: disabled`;
   }
   for (const container of findOllama(pod)) {
-    const port = listener(container).port ?? DEFAULT_PORT;
+    const port = listener(container).port ?? OLLAMA_PORT;
     const key = settingOn([port]);
     if (key)
       return `container ${container.name} runs Ollama on port ${port}: label the pod ${INJECT_LABEL}: disabled, or set annotation modelpin.dev/${key}`;

@@ -1,7 +1,7 @@
+import { OLLAMA_PORT } from '../../core/util/ports.ts';
 import { COMMAND, commandLine, imageName, unquote, variable } from './command.ts';
 import { allContainers, type Container, type Pod } from './pod.ts';
 
-export const DEFAULT_PORT = 11434;
 /** Bounds the work that one pod can ask of the webhook. */
 const MAX_HOST_LENGTH = 300;
 const SCHEME_PORTS = new Map([
@@ -52,7 +52,7 @@ export function listener(container: Container): { port: number | undefined; inCo
   const assigned = [...beforeServe.matchAll(/\bOLLAMA_HOST=([^\s;&]+)/g)].at(-1)?.[1];
   const entry = variable(container, 'OLLAMA_HOST');
   if (assigned === undefined && !entry)
-    return { port: container.envFrom?.length ? undefined : DEFAULT_PORT, inCommand: false };
+    return { port: container.envFrom?.length ? undefined : OLLAMA_PORT, inCommand: false };
 
   const written = assigned ?? (entry?.valueFrom ? undefined : (entry?.value ?? ''));
   const host = written
@@ -67,5 +67,5 @@ function portOf(host: string): number | undefined {
   const [, scheme = '', authority = ''] = /^(?:(\w+):\/\/)?([^/]*)/.exec(host) ?? [];
   const digits = /^(?:\[.*\]|[^:]*):(\d+)$/.exec(authority)?.[1];
   if (digits && Number(digits) <= 65535) return Number(digits);
-  return authority.includes('$') ? undefined : (SCHEME_PORTS.get(scheme) ?? DEFAULT_PORT);
+  return authority.includes('$') ? undefined : (SCHEME_PORTS.get(scheme) ?? OLLAMA_PORT);
 }

@@ -17,7 +17,7 @@ export class DigestStats {
 const FIRST_GUESS = { bytes: 4, promptTokens: 1, ms: 1, outputTokens: 0 };
 
 /** A server counts tokens only at the end of an answer. Those of a call that ends early follow from earlier calls. */
-export class TokenRates {
+class TokenRates {
   readonly #sums = { ...FIRST_GUESS };
 
   add(call: typeof FIRST_GUESS): void {

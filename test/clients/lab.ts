@@ -17,7 +17,7 @@ import { startProxy } from '../support/sidecar.ts';
 
 export const DIRECT = 'directly';
 export const PINNED = 'through modelpin';
-export const LLAMA = 'through modelpin, on llama-server';
+const LLAMA = 'through modelpin, on llama-server';
 export const ROUTES = [DIRECT, PINNED, LLAMA];
 
 /** One generated model, as each kind of server takes it. */

@@ -40,7 +40,7 @@ export function pinOf(locks, { delivery, ...spec } = {}) {
 }
 
 /** The resources of a gate's table. */
-export function llamaResources(models, { backend, gate } = {}) {
+function llamaResources(models, { backend, gate } = {}) {
   return { backend: { ...LLAMA_BACKEND, ...backend }, gate, models: [models].flat() };
 }
 

@@ -5,7 +5,7 @@ import type { Stamp } from '../../../core/store/stamp.ts';
 import type { PinReport, UnpinnedModel } from '../../../core/table/delivery.ts';
 import { canonicalName } from '../../../core/table/model-name.ts';
 import type { Target } from '../../../core/table/schema.ts';
-import type { Table } from '../../../core/table/table.ts';
+import { allTargets, type Table } from '../../../core/table/table.ts';
 import { UpstreamError } from '../../../core/upstream/error.ts';
 import { shared } from '../../../core/util/shared.ts';
 import { FileStore } from '../../../delivery/files/file-store.ts';
@@ -47,6 +47,7 @@ export class RouterHost implements Host {
   /** Since when no pin has claimed each of the store's other names. */
   #unclaimed = new Map<string, number>();
   #table: Table | undefined;
+  #targets: Target[] = [];
   #locks = new Locks();
   #isUp = false;
   #settled = false;
@@ -171,6 +172,7 @@ export class RouterHost implements Host {
 
   load(table: Table): void {
     this.#table = table;
+    this.#targets = allTargets(table);
     const locks = new Locks(table, this.#locks);
     this.#locks = locks;
     const groups = pinsByName(table.models);
@@ -202,10 +204,6 @@ export class RouterHost implements Host {
   close(): void {
     for (const timer of this.#timers) clearInterval(timer);
     for (const model of this.#models.values()) model.stop();
-  }
-
-  get #targets(): Target[] {
-    return this.#table?.models.flatMap(({ targets }) => targets) ?? [];
   }
 
   #modelOf({ model }: Target): RouterModel | undefined {

@@ -1,5 +1,6 @@
 // Where llama-server listens, and what about that keeps a gate from standing before it.
 import type { Setting } from '../../../../core/llama/arguments.ts';
+import { LLAMA_SERVER_PORT } from '../../../../core/util/ports.ts';
 import { failed, type Resolved } from '../../../compile/resources.ts';
 import { commandLine } from '../../command.ts';
 import { runningContainers, tcpPorts } from '../../pod.ts';
@@ -8,7 +9,6 @@ import { type Launch, spellingOf } from './launch.ts';
 import { isOfficialImage } from './program.ts';
 import { isHidden } from './variables.ts';
 
-export const DEFAULT_PORT = 8080;
 export const USE_GATE_TLS = 'remove it, and name a Secret with the certificate in annotation modelpin.dev/gate-tls';
 const USE_GATE_KEYS =
   "put the keys in a Secret that annotation modelpin.dev/gate-keys names, set the backend's gate.callers to Authenticated, and only then remove it";
@@ -41,7 +41,7 @@ export function serverAddress(subject: Subject, launch: Launch): Resolved<Addres
 
   const hasSources = Boolean(container.envFrom?.length);
   const host = given.get('host');
-  const found = addressOf(subject, host, given.get('port') ?? (hasSources ? undefined : String(DEFAULT_PORT)));
+  const found = addressOf(subject, host, given.get('port') ?? (hasSources ? undefined : String(LLAMA_SERVER_PORT)));
   if (found.problem) return found;
 
   const { port, warnings } = found.value;
@@ -61,8 +61,8 @@ export function addressOf(subject: Subject, host: string | undefined, written: s
   const { container, annotations } = subject;
   const shown = /^[1-9]\d{0,4}$/.test(written ?? '') && Number(written) <= 65535 ? Number(written) : undefined;
   const ports = tcpPorts(container);
-  const isUsual = ports.includes(DEFAULT_PORT) || (ports.length === 0 && written === undefined);
-  const likely = isUsual ? DEFAULT_PORT : ports.length === 1 ? ports[0] : undefined;
+  const isUsual = ports.includes(LLAMA_SERVER_PORT) || (ports.length === 0 && written === undefined);
+  const likely = isUsual ? LLAMA_SERVER_PORT : ports.length === 1 ? ports[0] : undefined;
   const port = annotations['gate-port'] ?? shown ?? likely;
   const advice = 'set annotation modelpin.dev/gate-port';
   if (!port) return failed('Ambiguous', `the pod does not show the port of container ${container.name}: ${advice}`);

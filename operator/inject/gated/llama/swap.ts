@@ -1,7 +1,9 @@
 // llama-swap, which starts a llama-server for each model, as a file says that the pod does not show.
+
+import { LLAMA_SERVER_PORT } from '../../../../core/util/ports.ts';
 import { failed, type Resolved } from '../../../compile/resources.ts';
 import { type Subject, UPSTREAM_HOST } from '../server.ts';
-import { type Address, addressOf, DEFAULT_PORT, USE_GATE_TLS } from './address.ts';
+import { type Address, addressOf, USE_GATE_TLS } from './address.ts';
 import { type Edit, type Launch, withArguments } from './launch.ts';
 import { isUnifiedImage } from './program.ts';
 import { expand } from './variables.ts';
@@ -20,7 +22,7 @@ export function swapAddress(subject: Subject, { container, args, start, values }
   if (tls) return unsupported(`gives llama-swap ${tls}, which cannot be used behind the gate: ${USE_GATE_TLS}`);
 
   const written = args.flatMap((arg, at) => (LISTEN.test(arg) ? arg.replace(LISTEN, '') || (args[at + 1] ?? '') : []));
-  const address = expand(written.at(-1) || `:${DEFAULT_PORT}`, values);
+  const address = expand(written.at(-1) || `:${LLAMA_SERVER_PORT}`, values);
   const [, host = address, port = address] = /^(.*):([^:]*)$/.exec(address) ?? [];
   return addressOf(subject, host, port);
 }

@@ -1,6 +1,7 @@
+import { OLLAMA_PORT } from '../../../../core/util/ports.ts';
 import { failed, type Resolved } from '../../../compile/resources.ts';
 import { commandLine, variable } from '../../command.ts';
-import { DEFAULT_PORT, isOllamaImage, listener } from '../../ollama.ts';
+import { isOllamaImage, listener } from '../../ollama.ts';
 import { allContainers, type Container, type Pod, tcpPorts } from '../../pod.ts';
 import { probeWarnings, sharedClaim, unusedProxy } from '../conflicts.ts';
 import {
@@ -79,9 +80,9 @@ function findPort({ container, annotations }: Subject): Resolved<{ port: number;
 /** A guess for when OLLAMA_HOST is hidden. Most pods that use `envFrom` leave the port alone. */
 function likelyPort(container: Container): number | undefined {
   const ports = tcpPorts(container);
-  if (ports.includes(DEFAULT_PORT)) return DEFAULT_PORT;
+  if (ports.includes(OLLAMA_PORT)) return OLLAMA_PORT;
   if (ports.length === 1) return ports[0];
-  return ports.length === 0 && !variable(container, 'OLLAMA_HOST') ? DEFAULT_PORT : undefined;
+  return ports.length === 0 && !variable(container, 'OLLAMA_HOST') ? OLLAMA_PORT : undefined;
 }
 
 /** A script that lists the models and removes some, as the otwld chart's `clean` does, knows none of delivery's names. */
