@@ -47,7 +47,7 @@ export async function gatesOf(router: Router, targets: readonly RouteTarget[], p
   return [...Map.groupBy(ranked, ({ server }) => server).values()].flatMap((same) => same.slice(0, 1));
 }
 
-export function allTargets({ routes }: RouteTable): RouteTarget[] {
+export function routeTargets({ routes }: RouteTable): RouteTarget[] {
   return routes.flatMap(({ targets }) => targets);
 }
 

@@ -12,7 +12,7 @@ import type { Exchange } from '../proxy/listeners/http/exchange.ts';
 import type { Forwarded, ProxyState } from '../proxy/pipeline/context.ts';
 import type { Router } from '../router/router.ts';
 import type { GateReply } from './gates.ts';
-import { allTargets, askGate, gatesOf, noGateAnswers, refusalOf, unsuspended } from './gates.ts';
+import { routeTargets, askGate, gatesOf, noGateAnswers, refusalOf, unsuspended } from './gates.ts';
 
 const ADMITTED_MS = 5000;
 const REFUSED_MS = 1000;
@@ -81,7 +81,7 @@ export class Logins {
 
   async #ask({ table }: ProxyState, request: HttpRequest): Promise<Promise<GateReply | undefined>[]> {
     const check = { ...request, headers: { ...request.headers, [LOGIN_CHECK_HEADER]: 'true' } };
-    return (await gatesOf(this.#router, unsuspended(allTargets(table)))).map((gate) => askGate(gate, check));
+    return (await gatesOf(this.#router, unsuspended(routeTargets(table)))).map((gate) => askGate(gate, check));
   }
 
   async #decide(key: string, asking: Promise<GateReply | undefined>[]): Promise<Verdict> {

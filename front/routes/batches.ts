@@ -7,7 +7,7 @@ import type { Exchange } from '../../proxy/listeners/http/exchange.ts';
 import { BATCH_PATH, wantsAsync } from '../../proxy/services/batch/index.ts';
 import { decodeBatch } from '../../proxy/services/batch/request.ts';
 import type { Router } from '../../router/router.ts';
-import { allTargets, gatesOf, unsuspended } from '../gates.ts';
+import { routeTargets, gatesOf, unsuspended } from '../gates.ts';
 import { gather } from './lists.ts';
 import { nameOf } from './questions.ts';
 import { relay } from './relay.ts';
@@ -35,7 +35,7 @@ export function batchRoutes(router: Router): HttpApi['routes'] {
   }
 
   /** A gate that has been suspended keeps its batches. */
-  const everyGate = ({ state }: Exchange) => gatesOf(router, allTargets(state.table));
+  const everyGate = ({ state }: Exchange) => gatesOf(router, routeTargets(state.table));
 
   const byId =
     (method: 'GET' | 'DELETE'): Handler =>

@@ -12,7 +12,7 @@ import type { Exchange } from '../../proxy/listeners/http/exchange.ts';
 import type { ModelEndpoint } from '../../proxy/routing/model-endpoint.ts';
 import type { Router } from '../../router/router.ts';
 import { asCaller } from '../forwarded.ts';
-import { allTargets, askGate, gatesOf, noGateAnswers, refusalOf, unsuspended } from '../gates.ts';
+import { routeTargets, askGate, gatesOf, noGateAnswers, refusalOf, unsuspended } from '../gates.ts';
 import { askAboutModel } from './questions.ts';
 
 /** As bytes, parsed, and written out again. */
@@ -30,7 +30,7 @@ export function listRoutes(router: Router): Record<'ollama' | 'openai', HttpApi[
     // A stranger's probe.
     if (!exchange.context.caller) return [];
     const { table } = exchange.state;
-    const gates = await gatesOf(router, unsuspended(allTargets(table)));
+    const gates = await gatesOf(router, unsuspended(routeTargets(table)));
     const entries = (await gather(exchange, gates, path, field)).flatMap(({ fields, gate }) => {
       const name = String(fields[key]);
       const isServed = table.find(name)?.targets.some(({ upstreamKey }) => upstreamKey === gate.target.upstreamKey);
@@ -56,7 +56,7 @@ export function listRoutes(router: Router): Record<'ollama' | 'openai', HttpApi[
     }));
 
   const version: Handler = async ({ state, reply }) => {
-    const targets = unsuspended(allTargets(state.table));
+    const targets = unsuspended(routeTargets(state.table));
     const unknown = (await gatesOf(router, targets)).filter(({ server }) => !server.runtime && !server.breaker.reason);
     await Promise.all(unknown.map((gate) => askGate(gate, { method: 'GET', path: '/api/version' })));
     reply.json({ version: router.lowestRuntime(targets) });
