@@ -12,7 +12,7 @@ import type { Exchange } from '../proxy/listeners/http/exchange.ts';
 import type { Forwarded, ProxyState } from '../proxy/pipeline/context.ts';
 import type { Router } from '../router/router.ts';
 import type { GateReply } from './gates.ts';
-import { routeTargets, askGate, gatesOf, noGateAnswers, refusalOf, unsuspended } from './gates.ts';
+import { askGate, gatesOf, noGateAnswers, refusalOf, routeTargets, unsuspended } from './gates.ts';
 
 const ADMITTED_MS = 5000;
 const REFUSED_MS = 1000;

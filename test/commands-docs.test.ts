@@ -4,7 +4,7 @@ import { linksOf, PAGES, readPage, sectionsOf, shellLinesOf } from './support/ma
 
 const PAGE = readPage('docs/reference/commands.md');
 const SECTIONS = sectionsOf(PAGE);
-const NAMES = (await modelpin(['--help'])).stdout.match(/(?<=^ {2})(?!help)[a-z]+(?= {2})/gm);
+const NAMES = (await modelpin(['--help'])).stdout.match(/(?<=^ {2})(?!help)[a-z][a-z-]*(?= {2})/gm);
 const COMMANDS = new Map(
   await Promise.all(NAMES.map(async (name) => [name, (await import(`../cli/${name}.ts`)).command()])),
 );
@@ -23,14 +23,14 @@ function documented(name) {
 /** The words after each `modelpin COMMAND`, up to a pipe, a redirection or a comment. */
 function callsIn(text) {
   return shellLinesOf(text).flatMap((line) =>
-    [...line.replace(/(^| )#.*/, '').matchAll(/(?:^|[|&] |\w=\S+ |kubectl )modelpin ([a-z]+)([^|&>]*)/g)].map(
+    [...line.replace(/(^| )#.*/, '').matchAll(/(?:^|[|&] |\w=\S+ |kubectl )modelpin ([a-z][a-z-]*)([^|&>]*)/g)].map(
       ([, name, rest]) => ({ name, flags: flagsIn(rest) }),
     ),
   );
 }
 
 test('the page lists the commands that --help does, each with an example', () => {
-  expect([...PAGE.matchAll(/^\| \[`(\w+)`\]/gm)].map(([, name]) => name).sort()).toEqual(NAMES.toSorted());
+  expect([...PAGE.matchAll(/^\| \[`([\w-]+)`\]/gm)].map(([, name]) => name).sort()).toEqual(NAMES.toSorted());
   expect(callsIn(PAGE).map(({ name }) => name)).toEqual(expect.arrayContaining(NAMES));
 });
 

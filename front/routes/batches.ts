@@ -7,7 +7,7 @@ import type { Exchange } from '../../proxy/listeners/http/exchange.ts';
 import { BATCH_PATH, wantsAsync } from '../../proxy/services/batch/index.ts';
 import { decodeBatch } from '../../proxy/services/batch/request.ts';
 import type { Router } from '../../router/router.ts';
-import { routeTargets, gatesOf, unsuspended } from '../gates.ts';
+import { gatesOf, routeTargets, unsuspended } from '../gates.ts';
 import { gather } from './lists.ts';
 import { nameOf } from './questions.ts';
 import { relay } from './relay.ts';

@@ -12,7 +12,7 @@ import type { Exchange } from '../../proxy/listeners/http/exchange.ts';
 import type { ModelEndpoint } from '../../proxy/routing/model-endpoint.ts';
 import type { Router } from '../../router/router.ts';
 import { asCaller } from '../forwarded.ts';
-import { routeTargets, askGate, gatesOf, noGateAnswers, refusalOf, unsuspended } from '../gates.ts';
+import { askGate, gatesOf, noGateAnswers, refusalOf, routeTargets, unsuspended } from '../gates.ts';
 import { askAboutModel } from './questions.ts';
 
 /** As bytes, parsed, and written out again. */

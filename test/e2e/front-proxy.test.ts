@@ -161,7 +161,7 @@ test("a caller at its limit gets 429 after a gate's restart too, while others ar
     return code ?? status;
   };
   expect([await ask(KEYS.intern), await ask(KEYS.intern)]).toEqual([200, 'quota_exceeded']);
-  const saved = ['exec', '-n', SERVERS, 'ollama', '-c', 'modelpin-gate', '--', 'sh', '-c', 'cat STATE_FILE'];
+  const saved = ['exec', '-n', SERVERS, 'ollama', '-c', 'modelpin-gate', '--', 'cat', '/var/lib/modelpin/state/daily-use.json'];
   await expect.poll(() => kubectl(...saved)).toContain('key/intern');
   await killGate(`${SERVERS}/ollama`);
   const gate = async () =>
@@ -169,6 +169,13 @@ test("a caller at its limit gets 429 after a gate's restart too, while others ar
   await expect.poll(gate).toMatchObject({ restartCount: 1, ready: true });
   await expect.poll(() => ask(KEYS.sdk)).toBe(200);
   expect(await ask(KEYS.intern)).toBe('quota_exceeded');
+});
+
+test("top shows each gate's loaded model and each caller's use", async () => {
+  const top = [MAIN, 'top', '-n', SERVERS, '-o=json', `--kubeconfig=${settings.kubeconfig}`];
+  const { code, stdout, stderr } = await run(process.execPath, top);
+  expect(code, stderr).toBe(0);
+  TOPJSON
 });
 
 test('a replica is deleted under load, and no request fails', async () => {
