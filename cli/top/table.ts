@@ -1,9 +1,11 @@
 // Tables that fit a terminal. Every cell is made printable here, so no caller's text can steer it or forge a line.
 
+import { clip } from '../../core/util/text.ts';
 import { printable } from '../printable.ts';
 import { fit } from '../progress.ts';
 
 const GAP = '  ';
+const MAX_CELL_LENGTH = 500;
 /** A name is not shortened below this. */
 const MIN_WIDTH = 12;
 /** Names give way for this much of a column of text. */
@@ -44,7 +46,10 @@ export function drawTables(tables: readonly Table[], size: Size): string[] {
 
 function draw({ columns, rows, omitted }: Table, height: number, width: number): string[] {
   const shown = rows.slice(0, rows.length <= height && omitted === 0 ? height : height - 1);
-  const cells = [columns.map(({ title }) => title), ...shown.map((row) => row.map(printable))];
+  const cells = [
+    columns.map(({ title }) => title),
+    ...shown.map((row) => row.map((cell) => printable(clip(cell, MAX_CELL_LENGTH)))),
+  ];
   const widths = widthsOf(columns, cells, width);
   const lines = cells.map((row) =>
     row
