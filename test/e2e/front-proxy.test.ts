@@ -161,7 +161,17 @@ test("a caller at its limit gets 429 after a gate's restart too, while others ar
     return code ?? status;
   };
   expect([await ask(KEYS.intern), await ask(KEYS.intern)]).toEqual([200, 'quota_exceeded']);
-  const saved = ['exec', '-n', SERVERS, 'ollama', '-c', 'modelpin-gate', '--', 'cat', '/var/lib/modelpin/state/daily-use.json'];
+  const saved = [
+    'exec',
+    '-n',
+    SERVERS,
+    'ollama',
+    '-c',
+    'modelpin-gate',
+    '--',
+    'cat',
+    '/var/lib/modelpin/state/daily-use.json',
+  ];
   await expect.poll(() => kubectl(...saved)).toContain('key/intern');
   await killGate(`${SERVERS}/ollama`);
   const gate = async () =>
@@ -175,7 +185,13 @@ test("top shows each gate's loaded model and each caller's use", async () => {
   const top = [MAIN, 'top', '-n', SERVERS, '-o=json', `--kubeconfig=${settings.kubeconfig}`];
   const { code, stdout, stderr } = await run(process.execPath, top);
   expect(code, stderr).toBe(0);
-  TOPJSON
+  const gates = Object.fromEntries(JSON.parse(stdout).gates.map((gate) => [gate.pod, gate]));
+  expect(gates).toMatchObject({
+    ollama: { state: 'Ready', loaded: { rows: [{ model: 'tiny:latest', gpuPercent: 0 }] } },
+    llama: { state: 'Ready', loaded: { rows: [{ digest: LOCK.digest, gpuPercent: null }] } },
+  });
+  expect(gates.ollama.today.rows[0]).toMatchObject({ caller: 'key/intern', tokensPerDay: 1 });
+  expect(gates.llama.today.rows.map(({ caller }) => caller)).toEqual(expect.arrayContaining(['key/laptop', 'key/sdk']));
 });
 
 test('a replica is deleted under load, and no request fails', async () => {
