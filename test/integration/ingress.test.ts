@@ -8,8 +8,8 @@ import { waitFor } from '../../scripts/lab/wait.ts';
 import { DIALECT_TABLE } from '../support/dialect-table.ts';
 import { startGateOn } from '../support/gate.ts';
 import { done, startScripted, token } from '../support/scripted-ollama.ts';
-import { scratch } from '../support/serve.ts';
-import { clientOf, startProxy } from '../support/sidecar.ts';
+import { MAIN, scratch, startServe } from '../support/serve.ts';
+import { clientOf, startProxy, tableText } from '../support/sidecar.ts';
 
 const messages = [{ role: 'user', content: 'hello' }];
 
@@ -18,14 +18,14 @@ async function behindNginx(answer, settings = '') {
   return nginxBefore(proxy, settings);
 }
 
-async function nginxBefore(proxy, settings) {
+async function nginxBefore(proxy, settings, upstream = '') {
   const port = await freePort();
   const { path, write } = scratch();
   const temporary = ['client_body', 'proxy', 'fastcgi', 'uwsgi', 'scgi'].map((kind) => `${kind}_temp_path ${path};`);
   const config = write(
     'nginx.conf',
     `${process.getuid() === 0 ? 'user root root;' : ''} daemon off; master_process off; pid ${path}/pid; events {}
-    http { access_log off; ${temporary.join(' ')} server { listen 127.0.0.1:${port}; location / { proxy_pass ${proxy.url}; ${settings} } } }`,
+    http { access_log off; ${temporary.join(' ')} ${upstream} server { listen 127.0.0.1:${port}; location / { proxy_pass ${proxy.url}; ${settings} } } }`,
   );
   const client = clientOf(`http://127.0.0.1:${port}`);
   const nginx = await startServer(toolPath('nginx'), ['-e', 'stderr', '-c', config], {
@@ -85,4 +85,28 @@ describe('an event stream that is silent for longer than the ingress waits', () 
     const answers = await Promise.all(rows.map((row) => row.send(nginx)));
     expect(answers).toMatchObject(Array(4).fill({ completed: true, text: 'onetwo' }));
   });
+});
+
+test('when one of two front proxies is killed, only the requests that it had accepted fail', async () => {
+  const gate = await startGateOn((await startScripted()).url, {}, { parallel: 8 });
+  const table = scratch().write('table.json', tableText({ backends: { gpu: { url: gate.url, gate: {} } } }));
+  const replicas = await Promise.all([1, 2].map(() => startServe([`--table=${table}`], {}, [MAIN, 'front-proxy'])));
+  const servers = replicas.map(({ port }) => `server 127.0.0.1:${port};`).join(' ');
+  const nginx = await nginxBefore({ url: 'http://front' }, '', `upstream front { ${servers} }`);
+  const failed = [];
+  let [sent, isDead, sentSince] = [0, false, 0];
+  async function work() {
+    while (sentSince < 100) {
+      const wasDead = isDead;
+      if (wasDead) sentSince += 1;
+      const killing = ++sent === 100;
+      const answer = nginx.generate().catch(() => ({}));
+      if (killing) process.kill(replicas[0].pid, 'SIGKILL');
+      if ((await answer).status !== 200) failed.push({ wasDead });
+      if (killing) isDead = await replicas[0].exited.then(() => true);
+    }
+  }
+  await Promise.all(Array.from({ length: 6 }, work));
+  expect(replicas[0].logs().some(({ status }) => status === 200)).toBe(true);
+  expect([failed.filter(({ wasDead }) => wasDead), failed.length <= 6]).toEqual([[], true]);
 });
