@@ -3,6 +3,7 @@ import { randomBytes } from 'node:crypto';
 import OpenAI from 'openai';
 import { afterAll, beforeAll, expect, inject, test } from 'vitest';
 import { run } from '../../scripts/lab/process.ts';
+import { waitFor } from '../../scripts/lab/wait.ts';
 import { backend, object, pin, service } from '../support/operator-fixtures.ts';
 import { MAIN } from '../support/serve.ts';
 import { clientOf } from '../support/sidecar.ts';
@@ -118,7 +119,8 @@ beforeAll(async () => {
   door = clientOf(tunnel.url);
   // Each new connection may reach either replica.
   const listed = async () => (await door.call('/v1/models', undefined, as(KEYS.sdk))).body?.data?.length;
-  await expect.poll(() => Promise.all(Array.from({ length: 8 }, listed))).toEqual(Array(8).fill(2));
+  const isListed = async () => (await Promise.all(Array.from({ length: 8 }, listed))).every((count) => count === 2);
+  await waitFor('both models', isListed, 120_000);
 }, 600_000);
 
 afterAll(async () => {

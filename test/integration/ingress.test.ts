@@ -90,7 +90,9 @@ describe('an event stream that is silent for longer than the ingress waits', () 
 test('when one of two front proxies is killed, only the requests that it had accepted fail', async () => {
   const gate = await startGateOn((await startScripted()).url, {}, { parallel: 8 });
   const table = scratch().write('table.json', tableText({ backends: { gpu: { url: gate.url, gate: {} } } }));
-  const replicas = await Promise.all([1, 2].map(() => startServe([`--table=${table}`], {}, [MAIN, 'front-proxy'])));
+  const replicas = await Promise.all(
+    [1, 2].map(() => startServe([`--table=${table}`, '--allow-host=front'], {}, [MAIN, 'front-proxy'])),
+  );
   const servers = replicas.map(({ port }) => `server 127.0.0.1:${port};`).join(' ');
   const nginx = await nginxBefore({ url: 'http://front' }, '', `upstream front { ${servers} }`);
   const failed = [];
