@@ -32,7 +32,8 @@ export function crossCheck(reading: ManifestSet, destination: Destination): Diag
     ...models.flatMap((model) =>
       model.spec.backends.flatMap((ref, at) => checkPresetKeys(model, ['spec', 'backends', at], ref.presetOptions)),
     ),
-    ...backends.flatMap((backend) => checkLimits(backend, models)),
+    // These are only warnings, and any problem would keep a table from being made.
+    ...(destination.to === 'cluster' ? backends.flatMap((backend) => checkLimits(backend, models)) : []),
     ...checkClaims(models, destination),
   ];
 }

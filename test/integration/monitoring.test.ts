@@ -97,10 +97,12 @@ async function injectOnePod(kubernetes, url) {
 /** It has met one mismatch and cannot deliver a second pin, so that it has counts of failures too. */
 async function startMismatchedGate(adminPort) {
   const { url, listing } = (await startScriptedGpu(100)).ollama;
-  const gate = await startGateOn(url, { models: [{}, { model: 'lost', delivery: {} }] }, { adminPort });
+  const limits = [{ keys: ['app'], tokensPerDay: 1000 }];
+  const resources = { models: [{}, { model: 'lost', delivery: {} }], gate: { limits } };
+  const gate = await startGateOn(url, resources, { adminPort, keys: { app: 'app-key' } });
   const { digest } = listing;
   listing.digest = OTHER_DIGEST;
-  expect((await gate.generate()).status).toBe(503);
+  expect((await gate.generate({}, { headers: { 'x-api-key': 'app-key' } })).status).toBe(503);
   listing.digest = digest;
   return gate;
 }

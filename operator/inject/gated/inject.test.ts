@@ -157,6 +157,16 @@ test('a subPathExpr brings its variables along', () => {
   expect([store.subPathExpr, gate.env.at(-1)]).toEqual(['$(POD)/models', variables[0]]);
 });
 
+test("a gate with no store has a state folder too, on the pod's own volume if it has one", () => {
+  const own = { name: 'modelpin-state', persistentVolumeClaim: { claimName: 'state' } };
+  const usual = { name: own.name, emptyDir: { medium: 'Memory', sizeLimit: '8Mi' } };
+  for (const volume of [undefined, own]) {
+    const { spec, gate, flags } = gated(pod({ volumeMounts: [] }, { volumes: volume && [volume] }));
+    expect(spec.volumes.filter(({ name }) => name === own.name)).toEqual([volume ?? usual]);
+    expect(gate.volumeMounts).toContainEqual({ name: own.name, mountPath: flags['state-dir'] });
+  }
+});
+
 test('a store on no volume is not read, and the annotation has the last word', () => {
   const bare = gated(pod({ volumeMounts: at('/models') }));
   expect([bare.store, bare.flags.store, bare.warnings]).toEqual([
