@@ -11,7 +11,7 @@ test('prints its version, and suggests a command', async () => {
   expect(await modelpin(['valdate'])).toMatchObject({ code: 1, stderr: expect.stringContaining('mean validate?') });
 });
 
-test.each(['pin', 'sync', 'validate', 'status', 'top', 'inject', 'serve', 'operator'])(
+test.each(['pin', 'sync', 'validate', 'status', 'top', 'inject', 'serve', 'front-proxy', 'operator'])(
   'the help of %s has examples',
   async (name) => {
     expect((await modelpin(['help', name])).stdout).toMatch(new RegExp(`^Usage: modelpin ${name} .*Example`, 's'));
@@ -33,6 +33,11 @@ describe('validate', () => {
       stdout: 'valid: 1 InferenceBackend and 2 PinnedModels in 3 files, 1 warning\n',
       stderr: expect.stringMatching(/^<stdin>:9:15: warning: /),
     });
+  });
+
+  test('takes a short flag with an equals sign, as kubectl does', async () => {
+    const cwd = folderOf({ 'a.yaml': backendYaml('gpu') });
+    expect(await modelpin(['validate', '-f=a.yaml', '-n=ai'], { cwd })).toMatchObject({ code: 0 });
   });
 
   test('exits 1 with the problems and no stack', async () => {

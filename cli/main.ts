@@ -53,7 +53,15 @@ async function main(args: string[]): Promise<void> {
     command.name(name).summary(summary).configureOutput(program.configureOutput());
     program.addCommand(command.showHelpAfterError(`Run 'modelpin ${name} --help' for usage.`));
   }
-  await program.parseAsync(args, { from: 'user' });
+  await program.parseAsync(splitShortFlags(args), { from: 'user' });
+}
+
+/** kubectl's users write `-n=ai`, whose value commander would take to be `=ai`. Words after `--` are another program's. */
+function splitShortFlags(args: string[]): string[] {
+  const end = args.includes('--') ? args.indexOf('--') : args.length;
+  return args.flatMap((word, index) =>
+    index < end && /^-[fno]=/.test(word) ? [word.slice(0, 2), word.slice(3)] : word,
+  );
 }
 
 for (const stream of [process.stdout, process.stderr]) {
