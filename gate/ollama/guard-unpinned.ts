@@ -37,6 +37,8 @@ const FREE_FORM = /^(tools|arguments)$/i;
 /** These values stand apart in a prompt, where Ollama may join all others. */
 const LABEL = /^(role|type|model)$/i;
 
+const BYTES_PER_TOKEN = 4;
+
 /** Rewrites `body` so that this Ollama survives it, or throws. */
 export async function guardUnpinned(body: JsonObject, ollama: OllamaClient): Promise<void> {
   try {
@@ -89,7 +91,21 @@ function guardSampling(body: JsonObject): void {
   }
 }
 
+/** Goes by the body's text and token ids. The size of an image says nothing of its tokens. */
+export function estimatePromptTokens(body: JsonObject): number {
+  const { joined, apart } = textsOf(body);
+  const context = fieldOf(body, 'context');
+  const bytes = Buffer.byteLength(joined.join('') + apart.join(''));
+  return Math.ceil(bytes / BYTES_PER_TOKEN) + (Array.isArray(context) ? context.length : 0);
+}
+
 function hasLongRun(body: JsonObject): boolean {
+  const { joined, apart } = textsOf(body);
+  // A digit ends any run.
+  return LONG_RUN.test(joined.join('')) || LONG_RUN.test(apart.join('0'));
+}
+
+function textsOf(body: JsonObject): { joined: string[]; apart: string[] } {
   const [joined, apart]: [string[], string[]] = [[], []];
   function collect(value: unknown, texts: string[], isFreeForm: boolean): void {
     if (typeof value === 'string') texts.push(value);
@@ -104,6 +120,5 @@ function hasLongRun(body: JsonObject): boolean {
     }
   }
   collect(body, joined, false);
-  // A digit ends any run.
-  return LONG_RUN.test(joined.join('')) || LONG_RUN.test(apart.join('0'));
+  return { joined, apart };
 }

@@ -15,17 +15,17 @@ import { callerOf } from '../callers/caller.ts';
 import { History, type Turn } from '../queue/turn.ts';
 import { isConsumer, isPinned, passes } from '../resolve.ts';
 import { decide, leavesServer, type Passage, type RouteRule, RULES } from './decide.ts';
-import { checkTokenIds, guardUnpinned } from './guard-unpinned.ts';
+import { checkTokenIds, estimatePromptTokens, guardUnpinned } from './guard-unpinned.ts';
 import type { OllamaParts } from './parts.ts';
 import { relay, relayPrompt, UNPINNED_TIMEOUT_MS, upload } from './relay.ts';
 import { unpinnedRunner } from './runner-terms.ts';
 import { unpinnedUse } from './runner-use.ts';
+import { askForUsage } from './stream-usage.ts';
 import { TokenCount } from './token-count.ts';
 
 const BLOB_DIGEST = /^sha256[:-][0-9a-f]{64}$/;
 /** A turn that came this soon was not waited for, and the list from before it is still new. */
 const AT_ONCE_MS = 5;
-const BYTES_PER_TOKEN = 4;
 
 /** Takes what concerns no pin off a route, and leaves the rest to its `ordinary` handler. */
 export function passUnpinned(parts: OllamaParts): Middleware {
@@ -66,7 +66,10 @@ function passNamed(
     const { state, context } = exchange;
     const [caller, model] = [callerOf(context), canonicalName(passage.subject)];
     await guardUnpinned(passage.body, ollama);
-    const request = requestOf(passage);
+    // A copy, since a pin may yet take the name and get the client's own body.
+    const body = { ...passage.body };
+    const hidesUsage = askForUsage(path, body);
+    const request = requestOf({ ...passage, body });
     const follow = (): string => {
       caller.checkLogin();
       checkAllowed(exchange, passage.subject);
@@ -108,14 +111,17 @@ function passNamed(
         if (!stillPasses()) return false;
         checkConsumer(exchange);
         follow();
-        await relayPrompt(exchange, ollama, request, unpinnedRunner(ollama, path, passage, tags), count);
+        await relayPrompt(exchange, ollama, request, unpinnedRunner(ollama, path, passage, tags), {
+          count,
+          hidesUsage,
+        });
         return true;
       } finally {
         const { promptTokens, outputTokens } = count.ending;
         // Ollama counts the prompt only at the end of an answer, and on /api/embeddings not at all.
         const wasRead =
           signal.aborted || count.pieces > 0 || (path === '/api/embeddings' && exchange.reply.status === 200);
-        context.spent(promptTokens ?? (wasRead ? Math.ceil(request.body.length / BYTES_PER_TOKEN) : 0), outputTokens);
+        context.spent(promptTokens ?? (wasRead ? estimatePromptTokens(body) : 0), outputTokens);
         // Nothing runs such a request again, so the second crash under a suspect stops it.
         const again = crashes.isSuspect(caller.name, model);
         if (count.crashed) crashes.suspect(caller.name, model);

@@ -11,11 +11,19 @@ import type { Exchange } from '../../proxy/listeners/http/exchange.ts';
 import { JSON_TYPE } from '../../proxy/listeners/http/reply.ts';
 import { waitForReader } from '../../proxy/listeners/http/slow-reader.ts';
 import type { UnpinnedRunner } from './runner-terms.ts';
+import { usageRemover } from './stream-usage.ts';
 import type { TokenCount } from './token-count.ts';
 
 const MAX_ERROR_BYTES = 1024 * 1024;
 export const UNPINNED_TIMEOUT_MS = 20 * 60_000;
 const WATCH_MS = 500;
+
+/** What is done with the answer to a prompt on its way to the client. */
+interface Counting {
+  count: TokenCount;
+  /** The gate asked for the counts, and the client did not. */
+  hidesUsage: boolean;
+}
 
 /** Sends one request to Ollama, and its answer to the client as it comes. */
 export function relay(exchange: Exchange, ollama: OllamaClient, request: HttpRequest): Promise<void> {
@@ -28,9 +36,10 @@ export async function relayPrompt(
   ollama: OllamaClient,
   request: HttpRequest,
   { terms, streams }: UnpinnedRunner,
-  count: TokenCount,
+  counting: Counting,
 ): Promise<void> {
   const { state, context, reply } = exchange;
+  const { count } = counting;
   const signal = context.slot?.signal ?? context.signal;
   function send(connection: Connection): Promise<void> {
     const call = { connection, streams, terms: () => terms };
@@ -38,7 +47,7 @@ export async function relayPrompt(
     const isAnswer = () => Boolean(count.pieces || count.ending.promptTokens);
     return state.runners
       .of(ollama.url, terms.model)
-      .run(call, signal, () => forward(exchange, connection, request, count), isAnswer)
+      .run(call, signal, () => forward(exchange, connection, request, counting), isAnswer)
       .finally(() => clearInterval(deadlines));
   }
 
@@ -53,13 +62,13 @@ export async function relayPrompt(
   }
 }
 
-async function forward(exchange: Exchange, connection: Connection, request: HttpRequest, count?: TokenCount) {
+async function forward(exchange: Exchange, connection: Connection, request: HttpRequest, counting?: Counting) {
   const { context, reply } = exchange;
   try {
     const response = await connection.send(request);
     context.slot?.commit?.();
     if (response.status === 200) context.slot?.output?.();
-    await (response.status === 200 ? stream(exchange, response, count) : sendWhole(exchange, response, count));
+    await (response.status === 200 ? stream(exchange, response, counting) : sendWhole(exchange, response, counting));
   } catch (error) {
     // A stream that ended in good order would pass for a whole answer.
     if (reply.status) reply.destroy();
@@ -101,24 +110,25 @@ export async function* upload({ request, context }: Exchange): AsyncGenerator<Bu
   }
 }
 
-async function stream(exchange: Exchange, response: UpstreamResponse, count?: TokenCount): Promise<void> {
+async function stream(exchange: Exchange, response: UpstreamResponse, counting?: Counting): Promise<void> {
   const { context, reply } = exchange;
   const type = typeOf(response);
   const decoder = new StringDecoder();
+  const shown = counting?.hidesUsage ? usageRemover() : (text: string) => text;
   for (let chunk = await response.read(); chunk; chunk = await response.read()) {
     const text = decoder.write(chunk);
-    count?.add(text);
-    if (!reply.write(type, text)) await waitForReader(reply, context);
+    counting?.count.add(text);
+    if (!reply.write(type, shown(text))) await waitForReader(reply, context);
   }
-  context.ending = count?.ending;
-  if (reply.status) reply.end(decoder.end());
+  context.ending = counting?.count.ending;
+  if (reply.status) reply.end(shown(decoder.end(), true));
   else reply.send(type, '');
 }
 
-async function sendWhole({ reply }: Exchange, response: UpstreamResponse, count?: TokenCount): Promise<void> {
+async function sendWhole({ reply }: Exchange, response: UpstreamResponse, counting?: Counting): Promise<void> {
   const text = (await readBody(response, MAX_ERROR_BYTES))?.toString();
   if (text === undefined) throw new UpstreamError('error', `its error is over ${MAX_ERROR_BYTES} bytes`);
-  count?.add(text);
+  counting?.count.add(text);
   reply.send(typeOf(response), text, response.status);
 }
 

@@ -36,16 +36,20 @@ export class TokenCount {
     const text = this.#tail + more;
     for (const { 0: match, index, groups: { prompt, output, reason } = {} } of text.matchAll(FIELDS)) {
       if (index + match.length <= this.#tail.length) continue;
-      if (prompt) this.#prompt = Number(prompt);
+      if (prompt) this.#prompt = Number(prompt) || undefined;
       else if (output) this.#output = Number(output);
       else if (reason) this.#finish = FINISHES.get(reason) ?? 'stop';
-      else this.pieces += 1;
+      else {
+        this.pieces += 1;
+        // The true counts follow the last piece. Earlier ones may be the client's own, as /v1/responses repeats its schemas.
+        this.#prompt = this.#output = undefined;
+      }
     }
     this.crashed ||= more.includes('"error":') && RUNNER_DIED.test(ERROR.exec(more)?.[1] ?? '');
     this.#tail = text.slice(-OVERLAP);
   }
 
-  /** OpenAI's streams give counts only when asked to. */
+  /** An answer that broke off has no counts. */
   get ending(): Ending {
     return { finish: this.#finish, promptTokens: this.#prompt, outputTokens: this.#output || this.pieces, timings: {} };
   }

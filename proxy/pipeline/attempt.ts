@@ -77,6 +77,11 @@ export class Attempt {
   /** Counts the tokens of a call that has ended. A request may make several, as for a forced tool call. */
   ended(ending: Ending, request: Inference, plan: Plan, ms: number): void {
     if (isCount(request)) return;
+    // Ollama's /api/embeddings gives no count.
+    if (request.kind === 'embedding' && ending.promptTokens === undefined) {
+      this.#spend(this.#estimatePrompt(request, plan), 0);
+      return;
+    }
     const { prompt: promptTokens, output: outputTokens } = this.#spend(ending.promptTokens, ending.outputTokens);
     if (promptTokens > 0)
       this.connection.endpoint.target.stats.rates.add({
@@ -94,13 +99,9 @@ export class Attempt {
     if ((server.queues && pieces === 0) || this.serverMs === 0) return;
     const { rates } = target.stats;
     const isEmbedding = request.kind === 'embedding';
-    const prompt = Math.min(
-      rates.promptTokens(totalBytes(request, plan)),
-      plan.window * (isEmbedding ? request.inputs.length : 1),
-    );
     const unseen =
       isEmbedding || request.stream ? 0 : Math.min(rates.outputTokens(Math.min(ms, this.serverMs)), plan.outputTokens);
-    this.#spend(prompt, pieces || unseen);
+    this.#spend(this.#estimatePrompt(request, plan), pieces || unseen);
   }
 
   /** Ends the try. With no `failure`, it gave the answer. */
@@ -124,6 +125,12 @@ export class Attempt {
     if (slot) context.serverMs += this.serverMs;
     context.slot = undefined;
     slot?.release();
+  }
+
+  #estimatePrompt(request: Inference, plan: Plan): number {
+    const { rates } = this.connection.endpoint.target.stats;
+    const most = plan.window * (request.kind === 'embedding' ? request.inputs.length : 1);
+    return Math.min(rates.promptTokens(totalBytes(request, plan)), most);
   }
 
   #spend(promptTokens: number | undefined, outputTokens: number | undefined): { prompt: number; output: number } {

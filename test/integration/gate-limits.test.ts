@@ -287,6 +287,28 @@ describe('tokensPerDay', () => {
     expect(await gate.generate({ model }, app)).toMatchObject(exceeded);
   });
 
+  test("an abandoned prompt is estimated from its text, and an image's bytes use up no quota", async () => {
+    const listing = ['tiny:latest', 'loose:latest'].map((name) => ({ name, digest: DIGEST }));
+    const answer = ({ write }) => write(token('word'));
+    const { gate } = await start(quota(50, { unpinned: 'Pass' }), {}, { listing, answer });
+    const { body } = await gate.open('/api/generate', { model: 'loose', prompt: 'hi', images: ['A'.repeat(1e4)] }, app);
+    for await (const _ of body) break;
+    await waitFor('the request to end', () => gate.logs.some(({ outcome }) => outcome === 'client_gone'));
+    expect((await scrape(gate.adminPort))['modelpin_gate_tokens_total{caller="key/app",kind="prompt"}']).toBe(6);
+  });
+
+  test("a pin's /api/embeddings, whose answer has no count, is charged at a gate and through a sidecar", async () => {
+    const script = {
+      card: { capabilities: ['embedding'], model_info: {} },
+      answer: ({ end }) => end({ embedding: [1] }),
+    };
+    const { gate } = await start(quota(20), {}, script);
+    const sidecar = await sidecarFor([gate]);
+    const request = { model: 'tiny', prompt: 'word'.repeat(10) };
+    for (const proxy of [gate, sidecar]) expect((await proxy.call('/api/embeddings', request, app)).status).toBe(200);
+    expect(await gate.call('/api/embeddings', request, app)).toMatchObject(exceeded);
+  });
+
   test('a batch at a gate or a sidecar reports it for each item that is left', async () => {
     for (const viaSidecar of [false, true]) {
       const { gate } = await start({ gate: forApp({ tokensPerDay: 14, maxRunning: 1 }) });
@@ -346,10 +368,29 @@ describe('tokensPerDay', () => {
     expect(series.map(([name, tokens]) => [/{.*/.exec(name)[0], tokens])).toEqual([
       ['{caller="key/app",model="tiny",kind="prompt"}', body.prompt_eval_count],
       ['{caller="key/app",model="tiny",kind="output"}', body.eval_count],
-      ['{caller="key/app",model="(unpinned)",kind="prompt"}', 9],
+      ['{caller="key/app",model="(unpinned)",kind="prompt"}', 6],
       ['{caller="key/app",model="(unpinned)",kind="output"}', 0],
     ]);
     expect(metrics['modelpin_gate_quota_used_ratio{caller="key/app"}']).toBe(used / 1000);
+
+    // A stream that asks for no counts is charged as one that does, and shows none.
+    await ollama.copy('tiny', 'copy');
+    const messages = [{ role: 'user', content: 'hello' }];
+    const charged = async () =>
+      (await scrape(gate.adminPort))['modelpin_gate_tokens_total{caller="key/chat",kind="prompt"}'] ?? 0;
+    for (const [path, prompt] of Object.entries({
+      'chat/completions': { messages },
+      completions: { prompt: 'hello' },
+    })) {
+      const request = { model: 'copy', ...prompt, max_tokens: 2, stream: true };
+      const asked = await gate.call(`/v1/${path}`, { ...request, stream_options: { include_usage: true } });
+      const promptTokens = Number(/"prompt_tokens":([1-9]\d*)/.exec(asked.text)[1]);
+      const before = await charged();
+      const { text } = await gate.call(`/v1/${path}`, request, chat);
+      expect(text).toMatch(/^(data: \{.*"choices":\[\{.*\n\n)+data: \[DONE\]\n\n$/);
+      expect(text).not.toContain('usage');
+      await vi.waitFor(async () => expect(await charged()).toBe(before + promptTokens));
+    }
     gate.load({ model, ...quota(used, { unpinned: 'Pass' }) });
     expect(await gate.generate({}, app)).toMatchObject(exceeded);
     expect(await gate.call('/v1/embeddings', { model: 'loose', input: 'hello' }, app)).toMatchObject(exceeded);
