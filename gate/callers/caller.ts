@@ -17,7 +17,7 @@ export class GateCaller implements Caller, Identity, Asker {
   readonly asked: Asked;
   /** Throws if the gate would no longer let it in, as when its key has been removed. */
   checkLogin: () => void = () => {};
-  /** False for a check of a login that has passed. */
+  /** False for a check of a login. */
   counted = true;
   readonly #usage: Usage;
 

@@ -1,79 +1,29 @@
 // Who asks. Nobody is trusted for coming from loopback: a mesh or a proxy in the pod arrives that way.
 
-import type { IncomingHttpHeaders, IncomingMessage } from 'node:http';
+import type { IncomingHttpHeaders } from 'node:http';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { DELIVERY_PATH } from '../../core/table/delivery.ts';
 import { DEFAULT_CALLER_PRIORITY, type GatePolicy, NO_TABLE_HEADER } from '../../core/table/gate.ts';
 import { ipMatcher } from '../../core/upstream/address-guard.ts';
 import { ACCEPT_HEADER, NAMES_HEADER, readTerms, TERMS_HEADER } from '../../core/upstream/gate-terms.ts';
 import { CALLER_HEADER, isLoginCheck } from '../../core/upstream/login-check.ts';
-import { messageOf } from '../../core/util/errors.ts';
 import { invalid, ProxyError } from '../../proxy/errors.ts';
-import { keyNeeded, mayBeProbe, offeredTokens } from '../../proxy/listeners/http/access.ts';
-import type { Middleware, Params } from '../../proxy/listeners/http/api.ts';
+import { mayBeProbe } from '../../proxy/listeners/http/access.ts';
+import type { Middleware } from '../../proxy/listeners/http/api.ts';
 import { anonymousAt } from '../../proxy/listeners/http/connections.ts';
 import type { Exchange } from '../../proxy/listeners/http/exchange.ts';
-import { isOllamaCommand, offeredSignature } from '../../proxy/listeners/http/ollama-command.ts';
 import type { Asked } from '../resolve.ts';
 import { clientAddress } from './address.ts';
 import { callerOf, GateCaller } from './caller.ts';
-import type { KeyKind, Keys } from './keys.ts';
-import { type SignedCall, UsedSignatures, verifyCall } from './signatures.ts';
-import { type TokenHolder, TokenVerifier } from './tokens.ts';
+import type { Keys } from './keys.ts';
+import { type Login, logins } from './login.ts';
+import { type SignedCall, UsedSignatures } from './signatures.ts';
 import { OPERATOR, type Usage } from './usage.ts';
 
-const JWT = /^eyJ[\w-]+\.[\w-]+\.[\w-]*$/;
-const IN_A_POD = 'in a pod, a sidecar sends its own token to a backend that has a gate field';
-const UNKNOWN_SIGNER =
-  'the gate does not know your public key: have its administrator add your ~/.ollama/id_ed25519.pub as a key';
-
-interface KeyHolder {
-  kind: 'key';
-  name: string;
-  /** False once its file has gone. */
-  isValid(): boolean;
-  signed?: SignedCall;
-}
-
-/** Whose credential it is, or why it is nobody's. */
-type Login = KeyHolder | TokenHolder | { problem: string };
-
 export function identify(keys: Keys, usage: Usage): Middleware {
-  const verifiers = new WeakMap<GatePolicy, TokenVerifier>();
   const proxies = new WeakMap<string[], (ip: string) => boolean>();
   const used = new UsedSignatures();
-
-  function holderOf(key: string, kind: KeyKind): KeyHolder | undefined {
-    const name = keys(key, kind);
-    return name ? { kind: 'key', name, isValid: () => keys(key, kind) === name } : undefined;
-  }
-
-  function logIn(request: IncomingMessage, query: Params, policy: GatePolicy): Login | Promise<Login> {
-    const { headers } = request;
-    const offers = offeredTokens(headers);
-    const holder = offers.map((offer) => holderOf(offer, 'secret')).find(Boolean);
-    if (holder) return holder;
-    const signature = offeredSignature(headers);
-    if (signature) {
-      const signer = holderOf(signature.publicKey, 'public');
-      if (!signer) return { problem: UNKNOWN_SIGNER };
-      const signed = verifyCall(request, query.ts, signature);
-      if ('problem' in signed) return signed;
-      const problem = used.problemOf(signed);
-      return problem ? { problem } : { ...signer, signed };
-    }
-    if (offers.length === 0)
-      return { problem: isOllamaCommand(headers) ? keyNeeded(headers) : `${keyNeeded(headers)}; ${IN_A_POD}` };
-    const token = offers.find((offer) => JWT.test(offer));
-    if (!token) return { problem: 'the key is wrong' };
-    const { issuer, jwks, operator } = policy;
-    if (!issuer || !jwks)
-      return { problem: "the token cannot be verified: this gate's table has no keys of a cluster" };
-    const verifier = verifiers.get(policy) ?? new TokenVerifier(issuer, jwks, operator);
-    verifiers.set(policy, verifier);
-    const refused = (error: unknown) => ({ problem: `the service-account token is refused: ${messageOf(error)}` });
-    return verifier.recall(token) ?? verifier.verify(token).catch(refused);
-  }
+  const logIn = logins(keys, used);
 
   function addressOf({ request: { socket, headers }, state }: Exchange): string | undefined {
     const ranges = state.loaded ? state.table.spec.gate?.trustedProxies : undefined;
