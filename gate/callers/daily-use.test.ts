@@ -50,6 +50,20 @@ test('a count is saved soon after a change, at a stop and after it, and holds fo
   expect([saved(), saved({ now: NOON + 12 * HOUR }), logs]).toEqual([21, 0, []]);
 });
 
+test('a gate that still drains and its successor lose no count of each other', () => {
+  stopTimers();
+  const { path: folder } = scratch();
+  const call = (use) => {
+    use.add('key/k', 'a', CALL);
+    vi.advanceTimersByTime(1000);
+  };
+  const old = open(folder).use;
+  call(old);
+  const next = open(folder).use;
+  for (const use of [old, next, next, old, next]) call(use);
+  expect([next.tokensOf('key/k'), open(folder).use.tokensOf('key/k')]).toEqual([42, 42]);
+});
+
 test('the file of version 1 is read', () => {
   const { path: folder, write } = scratch();
   const row = '{"caller":"key/k","model":"a","requests":1,"promptTokens":5,"outputTokens":2}';

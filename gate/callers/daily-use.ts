@@ -42,6 +42,8 @@ export class DailyUse {
   readonly #log: Logger;
   readonly #now: () => number;
   readonly #accounts = new Map<string, Account>();
+  /** Each row as the file last had it. Anything more that is found there was counted by another gate. */
+  readonly #saved = new Map<string, UseRow>();
   #sizes = { named: 0, anonymous: 0, modelRows: 0 };
   /** Days since 1970. */
   #day = 0;
@@ -54,7 +56,8 @@ export class DailyUse {
     this.#log = log;
     this.#now = now;
     this.#turnDay();
-    this.#read();
+    const problem = this.#read();
+    if (problem) log.warn({ file: this.#file, error: problem }, "cannot read today's use; counting from 0");
   }
 
   /** `caller` is a name such as `key/NAME` or `anonymous/ADDRESS`. */
@@ -114,6 +117,7 @@ export class DailyUse {
     if (day === this.#day) return;
     this.#day = day;
     this.#accounts.clear();
+    this.#saved.clear();
     this.#sizes = { named: 0, anonymous: 0, modelRows: 0 };
   }
 
@@ -121,15 +125,17 @@ export class DailyUse {
     return new Date(this.#day * DAY_MS).toISOString().slice(0, 10);
   }
 
-  #read(): void {
-    const file = this.#file;
-    if (file === undefined) return;
+  /** Adds what is new in the file. Returns why it cannot be read, if it cannot. */
+  #read(): string | undefined {
     try {
-      const last = readStateFile(file, stored);
-      if (last?.day === this.#date()) for (const each of last.rows) this.#count(each.caller, each.model, each);
+      const last = this.#file === undefined ? undefined : readStateFile(this.#file, stored);
+      for (const each of last?.day === this.#date() ? last.rows : []) {
+        this.#count(each.caller, each.model, growth(this.#saved.get(keyOf(each)), each));
+        this.#saved.set(keyOf(each), each);
+      }
+      return undefined;
     } catch (error) {
-      const cause = error instanceof z.ZodError ? `it is no file of version ${FILE_VERSION}` : messageOf(error);
-      this.#log.warn({ file, error: cause }, "cannot read today's use; counting from 0");
+      return error instanceof z.ZodError ? `it is no file of version ${FILE_VERSION}` : messageOf(error);
     }
   }
 
@@ -138,9 +144,12 @@ export class DailyUse {
     this.#timer = undefined;
     const file = this.#file;
     if (file === undefined) return;
+    // A gate that is being replaced still counts while it drains, and may have written since.
+    this.#read();
     try {
       const rows = this.today();
       writeStateFile(file, { version: FILE_VERSION, day: this.#date(), rows });
+      for (const each of rows) this.#saved.set(keyOf(each), each);
       this.#lastWriteFailed = false;
     } catch (error) {
       if (!this.#lastWriteFailed)
@@ -148,6 +157,15 @@ export class DailyUse {
       this.#lastWriteFailed = true;
     }
   }
+}
+
+function keyOf({ caller, model }: UseRow): string {
+  return JSON.stringify([caller, model]);
+}
+
+function growth(before: UseRow | undefined, after: UseRow): Amounts {
+  const of = (field: keyof Amounts) => Math.max(0, after[field] - (before?.[field] ?? 0));
+  return { requests: of('requests'), promptTokens: of('promptTokens'), outputTokens: of('outputTokens') };
 }
 
 function kindOf(caller: string): keyof typeof MAX_CALLERS {

@@ -48,6 +48,8 @@ export class Usage {
     this.quotas = quotas;
     this.#serverRoutes = serverRoutes;
     this.#of('anonymous').requests.add('unauthorized', 0);
+    // After a restart, a caller's quota shows before its next request.
+    for (const { caller } of quotas.daily.today()) if (!caller.startsWith('anonymous/')) this.#of(caller);
   }
 
   isProbe(route: string): boolean {

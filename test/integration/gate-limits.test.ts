@@ -250,6 +250,7 @@ describe('tokensPerDay', () => {
     for (const status of [200, 200, 429]) expect((await first.gate.generate({}, app)).status).toBe(status);
     await first.gate.stop(0);
     const { gate } = await start(quota(14), { stateDir });
+    expect((await scrape(gate.adminPort))['modelpin_gate_quota_used_ratio{caller="key/app"}']).toBe(1);
     expect(await gate.generate({}, app)).toMatchObject(exceeded);
     expect((await gate.generate({}, chat)).status).toBe(200);
     expect((await gate.call('/api/show', { model: 'tiny' }, app)).status).toBe(200);
