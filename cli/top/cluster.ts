@@ -20,7 +20,10 @@ const TOO_OLD = 'the gate has no socket for top: restart its pod with release 0.
  */
 const RELAY = [
   'const folder = process.argv[1];',
-  'const [name] = fs.existsSync(folder) ? fs.readdirSync(folder) : [];',
+  'const names = fs.existsSync(folder) ? fs.readdirSync(folder) : [];',
+  // In a roll, two pods may have one volume. The kernel lists only the sockets that were bound in this pod.
+  "const bound = fs.existsSync('/proc/net/unix') ? fs.readFileSync('/proc/net/unix', 'utf8') : '';",
+  'const name = names.find((each) => bound.includes(path.join(folder, each) + os.EOL)) ?? names[0];',
   `if (!name) process.exit(${NO_SOCKET_EXIT});`,
   'const socket = net.connect(path.join(folder, name));',
   "socket.on('error', (error) => console.error(error.message));",

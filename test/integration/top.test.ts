@@ -1,7 +1,7 @@
 // `modelpin top` before real gates and servers: on one machine, in a terminal, and through a real API server.
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { chmodSync, mkdirSync, readdirSync, readFileSync, statSync } from 'node:fs';
+import { chmodSync, mkdirSync, readdirSync, readFileSync, statSync, symlinkSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
 import { tinyGguf } from '../../scripts/lab/gguf.ts';
@@ -286,6 +286,16 @@ describe('in a cluster', () => {
     // It leaves no process in the pod.
     const { container, exited } = kubelet.execs.find(({ pod }) => pod === 'a-ready');
     expect([container, await exited]).toEqual(['modelpin-gate', 0]);
+  });
+
+  test("shows a pod's own gate, when its state folder also has the socket of another pod", async () => {
+    const gate = await start();
+    // A link is a socket that answers, and that is not bound under this name.
+    const other = join((await start()).stateDir, 'top');
+    symlinkSync(join(other, readdirSync(other)[0]), join(gate.stateDir, 'top/0'));
+    await kubernetes.apply(namespace('rolled'));
+    await addPod('rolled/new', [`--state-dir=${gate.stateDir}`], 'gpu');
+    expect(await report('--kubeconfig', kubernetes.kubeconfig, '-n', 'rolled')).toMatchObject([{ port: gate.port }]);
   });
 
   test('names the verbs that are missing', async () => {
