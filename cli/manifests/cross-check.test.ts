@@ -74,6 +74,7 @@ test.each([
   ['{callers: Authenticated, limits: [{keys: [a], tokensPerDay: 9}, {keys: [a, b]}]}', []],
   ['{limits: [{keys: [a]}, {keys: [a]}, {}, {namespaces: [b]}]}', [/limits\[1\]: never holds/, /limits\[3\]: never/]],
   ['{limits: [{models: [qwem]}]}', [/warning: spec.gate.limits\[0\].models\[0\]: .*did you mean qwen\?/]],
+  ['{callers: Authenticated, limits: [{keys: [key/a], maxRunning: 1}]}', [/keys\[0\]: matches no caller.* write a$/]],
   ['{unpinned: Pass, limits: [{models: [other]}]}', []],
 ])('the gate %s draws the warnings %s', async (gate, warnings) => {
   const lines = await check([backendYaml('gpu', { gate }), modelYaml('a')]);

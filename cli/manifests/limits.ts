@@ -17,7 +17,10 @@ export function limitWarnings({ limits = [], callers, unpinned }: GateSpec, pinn
   return limits.flatMap((limit, index) => {
     if (isShadowed(limit, limits.slice(0, index)))
       return { path: [index], message: 'never holds, since the first match wins: move it above the earlier entries' };
-    const unknown = unpinned === 'Refuse' && pinned.length > 0 ? unknownModels(limit, index, pinned) : [];
+    const unknown = [
+      ...prefixedNames(limit, index),
+      ...(unpinned === 'Refuse' && pinned.length > 0 ? unknownModels(limit, index, pinned) : []),
+    ];
     if (callers !== 'Anyone' || !isStricter(limit, anonymous)) return unknown;
     const message =
       'a caller escapes this limit by showing no key: set callers: Authenticated, ' +
@@ -38,6 +41,16 @@ function isStricter(limit: CallerLimit, other: CallerLimit | undefined): boolean
   const own = limit.models?.map(canonicalName);
   const hasFewerModels = own !== undefined && !other?.models?.every((name) => own.includes(canonicalName(name)));
   return isLower('maxRunning') || isLower('tokensPerDay') || hasFewerModels;
+}
+
+/** The log and `modelpin top` show `key/NAME`. A limit that is written so would hold for nobody. */
+function prefixedNames(limit: CallerLimit, index: number): Finding[] {
+  return (['keys', 'namespaces'] as const).flatMap((field) =>
+    limit[field].flatMap((name, at) => {
+      const message = `matches no caller, since no name has a slash: write ${name.split('/').at(-1)}`;
+      return name.includes('/') ? { path: [index, field, at], message } : [];
+    }),
+  );
 }
 
 function unknownModels({ models = [] }: CallerLimit, index: number, pinned: readonly string[]): Finding[] {
