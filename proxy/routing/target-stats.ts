@@ -15,6 +15,8 @@ export class DigestStats {
 
 /** Until a model has answered, a token is taken to be four bytes, as in English. */
 const FIRST_GUESS = { bytes: 4, promptTokens: 1, ms: 1, outputTokens: 0 };
+/** One long input that the server cut short would otherwise make every later estimate 0. */
+const MAX_BYTES_PER_TOKEN = 8;
 
 /** A server counts tokens only at the end of an answer. Those of a call that ends early follow from earlier calls. */
 class TokenRates {
@@ -29,7 +31,7 @@ class TokenRates {
   }
 
   promptTokens(bytes: number): number {
-    return Math.ceil((bytes * this.#sums.promptTokens) / this.#sums.bytes);
+    return Math.ceil(Math.max((bytes * this.#sums.promptTokens) / this.#sums.bytes, bytes / MAX_BYTES_PER_TOKEN));
   }
 
   outputTokens(ms: number): number {
