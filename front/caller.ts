@@ -1,6 +1,9 @@
+import type { IncomingMessage } from 'node:http';
+import type { ProxyError } from '../proxy/errors.ts';
 import { mayBeProbe } from '../proxy/listeners/http/access.ts';
 import type { Middleware } from '../proxy/listeners/http/api.ts';
 import type { Connections } from '../proxy/listeners/http/connections.ts';
+import { isHeartbeat, isOllamaCommand } from '../proxy/listeners/http/ollama-command.ts';
 import type { Caller } from '../proxy/pipeline/context.ts';
 import type { Route, RouteTable } from '../proxy/routing/route-table.ts';
 import { forwardedOf } from './forwarded.ts';
@@ -48,9 +51,16 @@ export function admitCallers(logins: Logins, connections: Connections): Middlewa
       context.caller = caller;
       context.options.forwarded = forwarded;
       void reply.closed().then(connections.use(request.socket, caller));
-    } else if (!PROBE_ROUTES.has(route) || !mayBeProbe(route, request.headers)) throw verdict;
+    } else if (!passesAsProbe(route, request, verdict)) throw verdict;
     else if (verdict.code === 'unauthorized') reply.headers['WWW-Authenticate'] = 'Bearer';
-    else if (route !== 'GET /') throw verdict;
     return next(exchange, params, query);
   };
+}
+
+function passesAsProbe(route: string, request: IncomingMessage, refusal: ProxyError): boolean {
+  // A refusal of this call has no body for Ollama's command to print. Its next call gets the message.
+  if (isHeartbeat(request) && isOllamaCommand(request.headers)) return true;
+  if (!PROBE_ROUTES.has(route) || !mayBeProbe(route, request.headers)) return false;
+  // With no gate to ask, only `GET /` has a true answer.
+  return refusal.code === 'unauthorized' || route === 'GET /';
 }

@@ -6,36 +6,37 @@ import type { HttpRequest, ReplyLimits } from '../core/upstream/short-reply.ts';
 import { readReply } from '../core/upstream/short-reply.ts';
 import type { Signal } from '../core/util/abort.ts';
 import { RequestSignal } from '../core/util/abort.ts';
-import { isObject, parseObject } from '../core/util/json.ts';
-import { clip } from '../core/util/text.ts';
 import { settledWithin } from '../core/util/wait.ts';
-import type { AttemptFailure, ErrorCode } from '../proxy/errors.ts';
-import { ProxyError, STATUSES } from '../proxy/errors.ts';
-import type { Verifier } from '../proxy/pipeline/pinned-connection.ts';
+import { ProxyError } from '../proxy/errors.ts';
 import { PinnedConnection } from '../proxy/pipeline/pinned-connection.ts';
 import { OllamaSession } from '../proxy/protocols/ollama/session.ts';
+import type { Session } from '../proxy/protocols/protocol.ts';
 import type { ModelEndpoint } from '../proxy/routing/model-endpoint.ts';
 import type { RouteTable } from '../proxy/routing/route-table.ts';
 import type { RouteTarget } from '../proxy/routing/route-target.ts';
-import { retryAfterIn, verifyUnlessGate } from '../router/gate-client.ts';
 import type { Router } from '../router/router.ts';
+import { isSuccess, noGateAnswers, refusalOf } from './refusals.ts';
 
 /** How long a caller waits for a gate whose last call failed. */
 const DOWN_WAIT_MS = 250;
 
 export type GateReply = Awaited<ReturnType<typeof readReply>> & { endpoint: ModelEndpoint };
 
-const checkGate = verifyUnlessGate(0);
-
 /** Passes a connection only once a gate has answered on it, to a question that carried no credential. */
-export const requireGate: Verifier = (session, target) => {
-  if (session instanceof OllamaSession && !session.runtime)
-    return session.readRuntime().then(() => requireGate(session, target));
-  if (session instanceof OllamaSession && session.transport.isGate) return checkGate(session, target);
+export function requireGate(session: Session): Promise<undefined> | undefined {
+  if (!(session instanceof OllamaSession)) throw new Error('no gate speaks this protocol');
+  return session.transport.isGate ? undefined : findGate(session);
+}
+
+async function findGate(session: OllamaSession): Promise<undefined> {
+  const { transport } = session;
+  // A gate whose server is down answers with an error, and still knows its callers and their batches.
+  await session.readRuntime().catch((error: unknown) => (transport.closed ? Promise.reject(error) : undefined));
+  if (transport.isGate) return;
   // Behind a balancer, the next connection may reach a replica that has one.
-  session.transport.close();
+  transport.close();
   throw new UpstreamError('drift', 'no gate stands before this server, and a front proxy serves only gates');
-};
+}
 
 /** Each address of these targets once, in the order in which to try them. */
 export async function gatesOf(router: Router, targets: readonly RouteTarget[], prefer?: string) {
@@ -71,7 +72,7 @@ export async function atGate<T>(
       requireGate,
       ({ session }) => {
         if (!(session instanceof OllamaSession)) throw new Error('the server has not shown itself to be a gate');
-        server.runtime = session.runtime?.version;
+        server.runtime = session.runtime?.version ?? server.runtime;
         return work(session.transport);
       },
       options,
@@ -91,32 +92,28 @@ export async function atGate<T>(
   }
 }
 
-/** One gate's whole reply. Undefined if it gives none, or if it is known to be down and gives none at once. */
+/** One gate's whole reply, or the error that it makes for the caller. A gate that is known to be down has little time. */
 export async function askGate(
   endpoint: ModelEndpoint,
   request: HttpRequest,
   limits?: ReplyLimits,
-): Promise<GateReply | undefined> {
-  const isDown = endpoint.server.breaker.reason !== undefined;
+): Promise<GateReply | ProxyError> {
+  const { reason } = endpoint.server.breaker;
   const asking = atGate(endpoint, new RequestSignal(), (gate) => readReply(gate, request, limits)).then(
-    (reply) => ({ ...reply, endpoint }),
-    (error: unknown) => (error instanceof UpstreamError ? undefined : Promise.reject(error)),
+    (reply) => (isSuccess(reply) ? { ...reply, endpoint } : refusalOf(reply, reply.body)),
+    (error: unknown) => unanswered(endpoint, error),
   );
   // The call goes on, so that a gate which is merely slow is found to be up again.
-  const late = isDown && !(await settledWithin(Promise.allSettled([asking]), DOWN_WAIT_MS));
-  return late ? undefined : asking;
+  const late = reason !== undefined && !(await settledWithin(Promise.allSettled([asking]), DOWN_WAIT_MS));
+  return late ? noGateAnswers([endpoint.describe(reason)]) : asking;
 }
 
-/** A gate's refusal, to be said again in the caller's own API. */
-export function refusalOf({ status, headers, body }: Omit<GateReply, 'endpoint'>): ProxyError {
-  const code = String(headers['modelpin-error']);
-  const { error } = parseObject(body.toString()) ?? {};
-  const message = isObject(error) ? error.message : error;
-  if (!Object.hasOwn(STATUSES, code)) return new ProxyError('backend_error', `a gate answered ${status}`);
-  const text = typeof message === 'string' ? clip(message, 1000) : `a gate answered ${code}`;
-  return new ProxyError(code as ErrorCode, text, [], retryAfterIn(headers));
+/** Throws an error that is not the gate's. */
+export function unanswered(endpoint: ModelEndpoint, error: unknown): ProxyError {
+  if (error instanceof UpstreamError) return noGateAnswers([endpoint.describe(error.message)]);
+  throw error;
 }
 
-export function noGateAnswers(failures: readonly AttemptFailure[] = []): ProxyError {
-  return new ProxyError('backend_unavailable', 'no gate answers', failures);
+export function isReply(answer: GateReply | ProxyError): answer is GateReply {
+  return !(answer instanceof ProxyError);
 }

@@ -3,8 +3,7 @@
 
 import { hash } from 'node:crypto';
 import { LruMap } from 'toad-cache';
-import { GATE_HEADER } from '../core/table/gate.ts';
-import { CALLER_HEADER, LOGIN_CHECK_HEADER } from '../core/upstream/login-check.ts';
+import { CALLER_HEADER, LOGIN_CHECK_HEADER, SIGNATURE_USED } from '../core/upstream/login-check.ts';
 import type { HttpRequest } from '../core/upstream/short-reply.ts';
 import { Turns } from '../core/util/turns.ts';
 import { ProxyError } from '../proxy/errors.ts';
@@ -12,7 +11,8 @@ import type { Exchange } from '../proxy/listeners/http/exchange.ts';
 import type { Forwarded, ProxyState } from '../proxy/pipeline/context.ts';
 import type { Router } from '../router/router.ts';
 import type { GateReply } from './gates.ts';
-import { askGate, gatesOf, noGateAnswers, refusalOf, routeTargets, unsuspended } from './gates.ts';
+import { askGate, gatesOf, isReply, routeTargets } from './gates.ts';
+import { mostTelling } from './refusals.ts';
 
 const ADMITTED_MS = 5000;
 const REFUSED_MS = 1000;
@@ -20,12 +20,14 @@ const REMEMBERED = 4096;
 const CHECKS_AT_ONCE = 8;
 /** A check that waits for a slow gate gives up its turn. */
 const CHECK_HOLD_MS = 50;
+const NO_MODELS = 'this front proxy serves no model: its table has no pin on a backend with a gate field';
 /** A gate of release 0.2 ignores the header, and refuses this route to a stranger too. */
 const CHECKED = { method: 'GET', path: '/api/ps' } as const;
 
 /** The caller's name at a gate that admits it, or else the error that the caller gets. */
 export type Verdict = string | ProxyError;
 
+type Answer = GateReply | ProxyError;
 type Verdicts = LruMap<{ verdict: Verdict; staleAt: number }>;
 
 export class Logins {
@@ -43,6 +45,7 @@ export class Logins {
 
   check(exchange: Exchange, { headers, query }: Forwarded): Verdict | Promise<Verdict> {
     const { request, state } = exchange;
+    if (state.table.routes.length === 0) return new ProxyError('backend_unavailable', NO_MODELS);
     if (query) {
       // A signature holds for one request line, so its verdict serves no other request. Every gate is waited for,
       // since the one that has seen this signer last may delay its answer until the next signature will differ.
@@ -79,20 +82,19 @@ export class Logins {
     return open;
   }
 
-  async #ask({ table }: ProxyState, request: HttpRequest): Promise<Promise<GateReply | undefined>[]> {
+  /** Suspended gates too, since they keep their callers' batches. */
+  async #ask({ table }: ProxyState, request: HttpRequest): Promise<Promise<Answer>[]> {
     const check = { ...request, headers: { ...request.headers, [LOGIN_CHECK_HEADER]: 'true' } };
-    return (await gatesOf(this.#router, unsuspended(routeTargets(table)))).map((gate) => askGate(gate, check));
+    return (await gatesOf(this.#router, routeTargets(table))).map((gate) => askGate(gate, check));
   }
 
-  async #decide(key: string, asking: Promise<GateReply | undefined>[]): Promise<Verdict> {
-    const admitting = Promise.any(
-      asking.map(async (reply) => (admits(await reply) ? [await reply] : Promise.reject())),
-    );
-    const replies = await admitting.catch(() => Promise.all(asking));
-    const found = verdictOf(replies);
+  async #decide(key: string, asking: Promise<Answer>[]): Promise<Verdict> {
+    // The first gate to admit the caller settles it.
+    const admissions = asking.map((each) => each.then((answer) => (isReply(answer) ? [answer] : Promise.reject())));
+    const answers = await Promise.any(admissions).catch(() => Promise.all(asking));
     // The gate that has this caller's key may be the one that is down, and that is not the caller's fault.
-    const earlier = replies.includes(undefined) ? this.#admitted.get(key)?.verdict : undefined;
-    const verdict = typeof found === 'string' ? found : (earlier ?? found);
+    const earlier = answers.some(isUnheard) ? this.#admitted.get(key)?.verdict : undefined;
+    const verdict = earlier ?? verdictOf(answers);
     const isAdmitted = typeof verdict === 'string';
     this.#admitted.delete(key);
     const staleAt = performance.now() + (isAdmitted ? ADMITTED_MS : REFUSED_MS);
@@ -101,16 +103,20 @@ export class Logins {
   }
 }
 
-function admits(reply: GateReply | undefined): reply is GateReply {
-  return reply !== undefined && reply.status < 300 && GATE_HEADER in reply.headers;
+function isUnheard(answer: Answer): boolean {
+  return !isReply(answer) && answer.status >= 500;
 }
 
-function verdictOf(replies: readonly (GateReply | undefined)[]): Verdict {
-  const admitting = replies.find(admits);
+function verdictOf(answers: readonly Answer[]): Verdict {
+  const refusals = answers.filter((answer) => answer instanceof ProxyError);
+  // Only the gate that ran a signed request knows of it, and the others would run it again.
+  const replayed = refusals.find(({ message }) => message.startsWith(SIGNATURE_USED));
+  if (replayed) return replayed;
+  const admitting = answers.find(isReply);
   if (admitting) return String(admitting.headers[CALLER_HEADER] ?? 'unnamed');
-  const refusing = replies.find((reply) => reply?.status === 401 || reply?.status === 403);
-  if (!refusing) return noGateAnswers();
-  const { code, message } = refusalOf(refusing);
-  const unheard = replies.some((reply) => !reply || reply.status >= 500);
-  return new ProxyError(code, unheard ? `${message}; some gates could not be asked` : message);
+  const refusing = refusals.find(({ status }) => status === 401 || status === 403);
+  if (!refusing) return mostTelling(refusals);
+  if (!answers.some(isUnheard)) return refusing;
+  const { failures } = mostTelling(refusals);
+  return new ProxyError(refusing.code, `${refusing.message}; some gates could not be asked`, failures);
 }

@@ -9,6 +9,9 @@ export const LOGIN_CHECK_HEADER = 'modelpin-check-login';
 /** On the 204: the name that the gate gives to the caller. */
 export const CALLER_HEADER = 'modelpin-caller';
 
+/** How the refusal of a signature that the gate has seen before begins. */
+export const SIGNATURE_USED = 'this signature has been used';
+
 export function isLoginCheck(headers: IncomingHttpHeaders): boolean {
   return headers[LOGIN_CHECK_HEADER] !== undefined;
 }

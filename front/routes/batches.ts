@@ -4,12 +4,14 @@ import { quoted } from '../../core/util/text.ts';
 import { invalid, ProxyError } from '../../proxy/errors.ts';
 import type { Handler, HttpApi } from '../../proxy/listeners/http/api.ts';
 import type { Exchange } from '../../proxy/listeners/http/exchange.ts';
+import type { Route } from '../../proxy/routing/route-table.ts';
 import { BATCH_PATH, wantsAsync } from '../../proxy/services/batch/index.ts';
 import { decodeBatch } from '../../proxy/services/batch/request.ts';
+import { chooseEndpoint } from '../../router/load-balancer.ts';
 import type { Router } from '../../router/router.ts';
 import { gatesOf, routeTargets, unsuspended } from '../gates.ts';
 import { gather } from './lists.ts';
-import { nameOf } from './questions.ts';
+import { nameOf } from './pins.ts';
 import { relay } from './relay.ts';
 
 const BATCH_ID = /^[\w-]{1,64}$/;
@@ -18,20 +20,31 @@ export function batchRoutes(router: Router): HttpApi['routes'] {
   async function submit(exchange: Exchange): Promise<void> {
     const { context, request, state } = exchange;
     const json = await exchange.json();
-    const { items } = decodeBatch(json, state.limits.batchItems);
-    const routes = new Map([...new Set(items.map(({ model }) => model))].map((name) => [name, context.resolve(name)]));
-    const [first, ...others] = routes.values();
-    const targets = (first?.targets ?? []).filter(({ upstreamKey }) =>
-      others.every((route) => route.targets.some((target) => target.upstreamKey === upstreamKey)),
-    );
-    if (targets.length === 0)
-      throw invalid("a batch runs at one gate, and none has all of its items' models: send a batch for each model");
-    const byDefault = routes.get(undefined);
+    const { items, dryRun } = decodeBatch(json, state.limits.batchItems);
+    const byName = new Map([...new Set(items.map(({ model }) => model))].map((name) => [name, context.resolve(name)]));
+    const routes = [...new Map([...byName.values()].map((route) => [route.model, route])).values()];
+    const byDefault = byName.get(undefined);
     const body = JSON.stringify({ ...json, model: byDefault ? nameOf(byDefault) : json.model });
     const headers = wantsAsync(request.headers) ? { prefer: 'respond-async' } : undefined;
-    const gates = await gatesOf(router, unsuspended(targets), context.prefer);
-    // A 404 is for a batch that its owner has cancelled.
-    await relay(exchange, gates, { method: 'POST', path: BATCH_PATH, body, headers }, { final: [404] });
+    // A gate would take a batch whose every item it then fails. `not_found` means that its owner has cancelled it.
+    const options = { needs: dryRun ? [] : routes, final: 'not_found' } as const;
+    const gates = await gatesWithAll(routes, context.prefer);
+    await relay(exchange, gates, { method: 'POST', path: BATCH_PATH, body, headers }, options);
+  }
+
+  /** The gate that would get a prompt for the first model goes first, so that batches keep to the weights. */
+  async function gatesWithAll([first, ...others]: Route[], prefer: string | undefined) {
+    const shared = first?.targets.filter(({ upstreamKey }) =>
+      others.every((route) => route.targets.some((target) => target.upstreamKey === upstreamKey)),
+    );
+    if (!first || !shared?.length)
+      throw invalid("a batch runs at one gate, and none has all of its items' models: send a batch for each model");
+    const targets = unsuspended(shared);
+    const gates = await gatesOf(router, targets, prefer);
+    const candidates = () => ({ model: first.model, endpoints: router.modelEndpoints(targets) });
+    const chosen = chooseEndpoint({ candidates, prefer, conversation: () => undefined });
+    const server = chosen === 'full' ? undefined : chosen?.server;
+    return gates.toSorted((a, b) => Number(b.server === server) - Number(a.server === server));
   }
 
   /** A gate that has been suspended keeps its batches. */

@@ -1,22 +1,25 @@
 // Lists are merged from what each gate shows to the caller, so they hold nothing that the caller may not use.
 
-import { GATE_HEADER } from '../../core/table/gate.ts';
 import { canonicalName } from '../../core/table/model-name.ts';
+import { readVersion } from '../../core/upstream/ollama-api.ts';
 import type { HttpRequest } from '../../core/upstream/short-reply.ts';
 import type { JsonObject } from '../../core/util/json.ts';
 import { isObject, parseObject } from '../../core/util/json.ts';
 import { running } from '../../proxy/dialects/ollama/models.ts';
-import { ClientGone } from '../../proxy/errors.ts';
+import { ClientGone, ProxyError } from '../../proxy/errors.ts';
 import type { Handler, HttpApi } from '../../proxy/listeners/http/api.ts';
 import type { Exchange } from '../../proxy/listeners/http/exchange.ts';
 import type { ModelEndpoint } from '../../proxy/routing/model-endpoint.ts';
 import type { Router } from '../../router/router.ts';
 import { asCaller } from '../forwarded.ts';
-import { askGate, gatesOf, noGateAnswers, refusalOf, routeTargets, unsuspended } from '../gates.ts';
-import { askAboutModel } from './questions.ts';
+import { askGate, atGate, gatesOf, isReply, routeTargets, unsuspended } from '../gates.ts';
+import { mostTelling } from '../refusals.ts';
+import { relay } from './relay.ts';
 
 /** As bytes, parsed, and written out again. */
 const COPIES = 3;
+/** A gate holds a signed call for up to 5 s, until its own clock has caught up with the signer's. */
+const SIGNED_TIMEOUT_MS = 10_000;
 
 interface Entry {
   fields: JsonObject;
@@ -48,17 +51,21 @@ export function listRoutes(router: Router): Record<'ollama' | 'openai', HttpApi[
   const openAiList: Handler = async (exchange) =>
     exchange.sendWithinBudget({ object: 'list', data: await models(exchange, '/v1/models', 'data', 'id') });
 
-  const openAiEntry: Handler = (exchange, params) =>
-    askAboutModel(router, exchange, String(params['*']), (name) => ({
-      method: 'GET',
-      path: `/v1/models/${encodeURIComponent(name)}`,
-      headers: dialectHeaders(exchange),
-    }));
+  const openAiEntry: Handler = async (exchange, params) => {
+    const { context } = exchange;
+    const name = String(params['*']);
+    const gates = await gatesOf(router, unsuspended(context.resolve(name).targets), context.prefer);
+    const path = `/v1/models/${encodeURIComponent(name)}`;
+    await relay(exchange, gates, { method: 'GET', path, headers: dialectHeaders(exchange) });
+  };
 
-  const version: Handler = async ({ state, reply }) => {
+  const version: Handler = async ({ state, reply, context }) => {
     const targets = unsuspended(routeTargets(state.table));
     const unknown = (await gatesOf(router, targets)).filter(({ server }) => !server.runtime && !server.breaker.reason);
-    await Promise.all(unknown.map((gate) => askGate(gate, { method: 'GET', path: '/api/version' })));
+    const learn = async (gate: ModelEndpoint) => {
+      gate.server.runtime = await atGate(gate, context.signal, readVersion);
+    };
+    await Promise.allSettled(unknown.map(learn));
     reply.json({ version: router.lowestRuntime(targets) });
   };
 
@@ -88,13 +95,13 @@ export async function gather(
     if (isOver) throw new ClientGone();
     context.memory.take(COPIES * bytes, 'answer');
   };
-  const asking = gates.map((gate) => askGate(gate, request, { charge }));
+  const limits = context.options.forwarded?.query ? { charge, timeoutMs: SIGNED_TIMEOUT_MS } : { charge };
+  const asking = gates.map((gate) => askGate(gate, request, limits));
   const all = await Promise.all(asking).finally(() => {
     isOver = true;
   });
-  const replies = all.filter((reply) => reply !== undefined);
-  const lists = replies.filter(({ status, headers }) => status === 200 && headers[GATE_HEADER]);
-  if (lists.length === 0) throw replies[0] ? refusalOf(replies[0]) : noGateAnswers();
+  const lists = all.filter(isReply);
+  if (lists.length === 0) throw mostTelling(all.filter((answer) => answer instanceof ProxyError));
   return lists.flatMap(({ body, endpoint }) => {
     const entries = parseObject(body.toString())?.[field];
     return (Array.isArray(entries) ? entries : []).filter(isObject).map((fields) => ({ fields, gate: endpoint }));

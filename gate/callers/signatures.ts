@@ -2,6 +2,7 @@
 // second look like a replay. The gate refuses the second, and delays some answers so that a command never makes one.
 import { createPublicKey, hash, verify } from 'node:crypto';
 import type { IncomingMessage } from 'node:http';
+import { SIGNATURE_USED } from '../../core/upstream/login-check.ts';
 import { isHeartbeat } from '../../proxy/listeners/http/ollama-command.ts';
 
 const MAX_AGE_SECONDS = 60;
@@ -17,8 +18,7 @@ const MADE_IN_A_ROW = new Set(['POST,/api/chat', 'DELETE,/api/delete']);
 /** Timers may fire a little early. */
 const MARGIN_MS = 5;
 
-const USED =
-  'this signature has been used: two equal calls in one second have the same one, so run the command again, and give commands that run at once a key each';
+const USED = `${SIGNATURE_USED}: two equal calls in one second have the same one, so run the command again, and give commands that run at once a key each`;
 const BEFORE_MEMORY =
   'the gate cannot tell whether this signature has been used, since it has just started or this key made too many calls: run the command again';
 

@@ -204,7 +204,10 @@ export class Attempts {
 
 /** Where every server gave one and the same of modelpin's own error codes, the client gets that code. */
 function refusalOf(entries: readonly Entry[]): ProxyError {
-  const counted = entries.filter(({ kind }) => kind);
+  const tried = entries.filter(({ kind }) => kind);
+  // A gate that does not know the caller's key has a say only if no other might know it.
+  const known = tried.filter(({ kind, details }) => kind !== 'denied' || details?.code !== 'unauthorized');
+  const counted = known.length > 0 ? known : tried;
   const error = refusal(counted.flatMap(({ kind }) => kind ?? []));
   if (error.code === 'forbidden') return mildestDenial(counted, error);
   const [code, ...others] = new Set(counted.map(({ details }) => details?.code as ErrorCode | undefined));

@@ -19,8 +19,8 @@ import { LLAMA_BACKEND, pinOf, startGated } from '../support/llama.ts';
 import { folderOf } from '../support/manifests.ts';
 import { hold, startScripted } from '../support/scripted-ollama.ts';
 import { MAIN, startServe } from '../support/serve.ts';
-import { clientOf, DIGEST, inParallel, tally } from '../support/sidecar.ts';
-import { sshKey } from '../support/ssh-keys.ts';
+import { clientOf, DIGEST, inParallel, OTHER_DIGEST, tally } from '../support/sidecar.ts';
+import { nowSeconds, sshKey } from '../support/ssh-keys.ts';
 
 const CLOSED = { callers: 'Authenticated' };
 const KEYS = { ana: 'key-of-ana', ben: 'key-of-ben' };
@@ -278,15 +278,96 @@ describe('a credential', () => {
     });
   });
 
-  test('that is a signature works once', async () => {
+  test('is not called wrong by a gate that lacks it, while the gate that has it cannot serve', async () => {
+    const { front, b } = await fleet({ keys: {} });
+    expect((await front.generate({}, ANA)).backend).toBe('b');
+    await b.stop(0);
+    const statuses = async () =>
+      (await Promise.all([front.generate({}, ANA), front.call('/api/tags', undefined, ANA)])).map(
+        ({ status }) => status,
+      );
+    expect(await statuses()).toEqual([503, 503]);
+    await startGateOn(b.ollama.url, undefined, { port: b.port });
+    const later = vi.spyOn(performance, 'now').mockImplementation(() => process.uptime() * 1000 + 60_000);
+    onTestFinished(() => later.mockRestore());
+    expect(await statuses()).toEqual([503, 503]);
+  });
+});
+
+describe('a signature', () => {
+  /** Its gates started a while ago, or they could not tell that a signature is new. */
+  async function signedFleet() {
     const laptop = sshKey();
     const keys = await followKeys(folderOf({ laptop: laptop.line }), { info() {}, error() {} });
     vi.setSystemTime(Date.now() - 120_000);
-    const gate = await gateWith(['tiny'], { keys }).finally(vi.useRealTimers);
-    const [front, replica] = await Promise.all([1, 2].map(() => startFront({ backends: { gpu: { url: gate.url } } })));
-    const [send, body] = [laptop.signed('POST', '/api/generate'), { model: 'tiny', prompt: 'Hi' }];
-    expect([(await send(front, body)).status, (await send(replica, body)).status]).toEqual([200, 401]);
+    return { laptop, ...(await fleet({ keys }, { keys }).finally(vi.useRealTimers)) };
+  }
+
+  test('works once, at whichever replica and gate', async () => {
+    const { laptop, front, resources } = await signedFleet();
+    const [send, replica] = [laptop.signed('POST', '/api/generate'), await startFront(resources)];
+    expect((await send(front, { model: 'left', prompt: 'Hi' })).status).toBe(200);
+    for (const model of ['left', 'right', 'tiny'])
+      expect(await send(replica, { model, prompt: 'Hi' })).toMatchObject({
+        status: 401,
+        text: expect.stringContaining('has been used'),
+      });
   });
+
+  test('from a clock that is ahead gets its list, and takes no gate out of use', async () => {
+    const { laptop, front } = await signedFleet();
+    const { status, body } = await laptop.signed('GET', '/api/tags', nowSeconds() + 5)(front);
+    expect([status, body.models?.length]).toEqual([200, 3]);
+  });
+
+  test("does not keep Ollama's command from printing that no gate answers", async () => {
+    const { laptop, front, a, b } = await signedFleet();
+    await Promise.all([a.stop(0), b.stop(0)]);
+    const agent = { 'user-agent': 'ollama/0.13.5 (amd64 linux) Go/go1.24' };
+    expect((await laptop.signed('HEAD', '/')(front, undefined, agent)).status).toBe(200);
+    expect((await laptop.signed('GET', '/api/tags')(front, undefined, agent)).text).toContain('no gate answers');
+  });
+});
+
+describe('an error names its cause', () => {
+  test('in the log, when no gate answers', async () => {
+    const front = await startFront({ backends: { bare: { url: (await startScripted()).url } } });
+    expect(await front.generate({}, ANA)).toMatchObject({ status: 503, text: expect.not.stringContaining('bare') });
+    await vi.waitFor(() => expect(JSON.stringify(front.logs)).toMatch(/bare.*no gate stands before/));
+  });
+
+  test('when no backend has a gate field', async () => {
+    const front = await startFront({ backends: { gpu: { url: (await gateWith(['tiny'])).url, gate: undefined } } });
+    expect(await front.generate({}, ANA)).toMatchObject({ status: 503, text: expect.stringContaining('gate field') });
+  });
+
+  test('when the only server has the wrong version', async () => {
+    const { url } = await gateWith(['tiny']);
+    const front = await startFront({ backends: { gpu: { url, runtimeVersion: '0.12.0' } } });
+    for (const answer of [await front.generate({}, ANA), await front.call('/health?model=tiny', undefined, ANA)])
+      expect(answer).toMatchObject({ code: 'pin_mismatch', text: expect.stringContaining('0.13.5') });
+  });
+
+  test('as at a gate, for a model that is not pinned', async () => {
+    const { front } = await fleet();
+    expect((await front.call('/api/pull', { model: 'mine' }, ANA)).status).toBe(403);
+    const strict = await front.call('/strict/mine/health', undefined, ANA);
+    expect(strict).toMatchObject({ status: 404, text: expect.not.stringContaining('mine') });
+  });
+});
+
+test("a gate whose table has another digest answers neither a question nor a batch for the front proxy's pin", async () => {
+  const gate = await gateWith(['tiny']);
+  const front = await startFront({ backends: { gpu: { url: gate.url } }, model: { digest: OTHER_DIGEST } });
+  const answers = await Promise.all([
+    front.generate({}, ANA),
+    front.call('/health?model=tiny', undefined, ANA),
+    front.call('/strict/tiny/health', undefined, ANA),
+    front.call('/api/show', { model: 'tiny' }, ANA),
+    front.call('/api/pull', { model: 'tiny' }, ANA),
+    front.call(BATCH, { model: 'tiny', items: [{ id: 1, messages }] }, ANA),
+  ]);
+  expect([answers.map(({ code }) => code), gate.ollama.prompts()]).toEqual([Array(6).fill('pin_mismatch'), []]);
 });
 
 test('an anonymous caller is known by its own address, which the caller cannot choose', async () => {
@@ -408,6 +489,36 @@ describe('a batch', () => {
       const { headers } = await gate.call(BATCH, batchOf('tiny'), LATER);
       expect((await front.call(headers.location, undefined, ANA)).status).toBe(200);
     }
+  });
+
+  test('goes to a gate that can run it for this caller', async () => {
+    const backendOf = async (front, key) => (await front.call(BATCH, batchOf('tiny'), key)).backend;
+    const { front, a } = await fleet({ gate: { limits: [{ keys: ['ben'], models: ['left'] }] } });
+    expect([await backendOf(front, ANA), await backendOf(front, BEN)]).toEqual(['a', 'b']);
+    a.ollama.stop();
+    expect(await backendOf(front, ANA)).toBe('b');
+  });
+
+  test('goes to a gate by weight, so that a canary does not get them all', async () => {
+    const backends = [
+      { name: 'a', weight: 1 },
+      { name: 'b', weight: 4 },
+    ];
+    const { front } = await fleet({}, {}, { backends });
+    const answers = await inParallel(10, 1, () => front.call(BATCH, batchOf('tiny'), ANA));
+    expect(tally(answers.map(({ backend }) => backend))).toEqual({ a: 2, b: 8 });
+  });
+
+  test('can be fetched while its backend is suspended, or its server is down', async () => {
+    const gate = await gateWith(['tiny']);
+    const { headers } = await gate.call(BATCH, batchOf('tiny'), ANA);
+    const fetched = async (spec) => {
+      const front = await startFront({ backends: { gpu: { url: gate.url, ...spec } } });
+      return (await front.call(headers.location, undefined, ANA)).status;
+    };
+    const suspended = await fetched({ suspend: true });
+    gate.ollama.stop();
+    expect([suspended, await fetched()]).toEqual([200, 200]);
   });
 
   test('is not called lost while its gate cannot be reached', async () => {

@@ -7,6 +7,7 @@ import { ProxyError } from '../../errors.ts';
 import type { Handler } from '../../listeners/http/api.ts';
 import type { Exchange } from '../../listeners/http/exchange.ts';
 import { inspect } from '../../pipeline/inspect.ts';
+import type { Route } from '../../routing/route-table.ts';
 import { decode, modelName } from '../schema.ts';
 import { line, NDJSON } from './encode.ts';
 import { goStruct } from './go-json.ts';
@@ -86,19 +87,21 @@ async function sendCard({ context, reply }: Exchange, verbose: boolean): Promise
 /** Apps pull at start-up to make sure of their model. That is answered by checking the pin. */
 export const pull: Handler = async (exchange) => {
   const { model, stream } = decode(namedBody, await exchange.json());
-  try {
-    exchange.context.resolve(model);
-  } catch (error) {
-    if (!(error instanceof ProxyError && error.code === 'model_not_pinned')) throw error;
-    throw new ProxyError(
-      'forbidden',
-      `model ${quoted(model)} is not pinned, and is not pulled; ${exchange.context.describeNames()}`,
-    );
-  }
+  resolveToPull(exchange, model);
   await inspect(exchange.context, () => {});
   if (stream) exchange.reply.send(NDJSON, line({ status: 'success' }));
   else exchange.reply.json({ status: 'success' });
 };
+
+export function resolveToPull({ context }: Exchange, model: string): Route {
+  try {
+    return context.resolve(model);
+  } catch (error) {
+    if (!(error instanceof ProxyError && error.code === 'model_not_pinned')) throw error;
+    const message = `model ${quoted(model)} is not pinned, and is not pulled; ${context.describeNames()}`;
+    throw new ProxyError('forbidden', message);
+  }
+}
 
 /** Clients size their prompts by these figures, so each gives the pinned window and not the trained one. */
 function withWindow(card: JsonObject, window: number): JsonObject {

@@ -24,13 +24,14 @@ const CODES: Partial<Record<ErrorCode, ErrorCode>> = {
   answer_too_large: 'backend_unavailable',
 };
 
+const POLICY: RoutePolicy = { narrow: strictRouter(), check: checkAnswer };
+
 /** Reproducible one-shot generation: nothing is adjusted for the caller, and only a finished answer is a 200. */
 export function strict(): HttpApi {
   const decode = strictDecoder();
-  const policy = { narrow: strictRouter(), check: checkAnswer };
 
   async function generate(exchange: Exchange, params: Params): Promise<void> {
-    const route = resolve(exchange, params, policy);
+    const route = resolveStrict(exchange, params);
     const request = decode(await readBody(exchange), route.model);
     const result = await infer(exchange.context, request).catch(reword);
     checkOutput(request, result);
@@ -50,7 +51,7 @@ export function strict(): HttpApi {
     routes: {
       'POST /strict/:name/api/generate': generate,
       'GET /strict/:name/health': (exchange, params) => {
-        resolve(exchange, params, policy);
+        resolveStrict(exchange, params);
         return reportHealth(exchange);
       },
     },
@@ -60,8 +61,8 @@ export function strict(): HttpApi {
 
 // An error here may hold neither the caller's values nor a backend's words, so those that could are said again.
 
-function resolve(exchange: Exchange, { name }: Params, policy: RoutePolicy): Route {
-  exchange.context.policy = policy;
+export function resolveStrict(exchange: Exchange, { name }: Params): Route {
+  exchange.context.policy = POLICY;
   try {
     return exchange.context.resolve(String(name));
   } catch (error) {
