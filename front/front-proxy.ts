@@ -17,6 +17,7 @@ import { Router } from '../router/router.ts';
 import { admitCallers } from './caller.ts';
 import { GATE_CHECKS } from './checks.ts';
 import { FrontDrain } from './drain.ts';
+import { hideNames } from './hide-names.ts';
 import { Logins } from './logins.ts';
 import { frontApis } from './routes/index.ts';
 import { gatedPart } from './table.ts';
@@ -40,7 +41,12 @@ export async function startFrontProxy(options: FrontProxyOptions): Promise<Runni
   if (options.table) load(options.table);
 
   const [connections, drain] = [new Connections(MAX_CONNECTIONS.app), new FrontDrain()];
-  const middlewares = [drain.middleware, checkBrowsers(options), admitCallers(new Logins(router), connections)];
+  const middlewares = [
+    drain.middleware,
+    checkBrowsers(options),
+    admitCallers(new Logins(router), connections),
+    hideNames,
+  ];
   const running = await listeners.open(state, options, {
     app: await createApp(state, frontApis(state, router), middlewares),
     admin: createAdmin(drain.withReadiness(adminRoutes(state))),

@@ -205,7 +205,7 @@ export class Attempts {
 /** Where every server gave one and the same of modelpin's own error codes, the client gets that code. */
 function refusalOf(entries: readonly Entry[]): ProxyError {
   const tried = entries.filter(({ kind }) => kind);
-  // A gate that does not know the caller's key has a say only if no other might know it.
+  // A server that does not know the caller's key has a say only if no other might know it.
   const known = tried.filter(({ kind, details }) => kind !== 'denied' || details?.code !== 'unauthorized');
   const counted = known.length > 0 ? known : tried;
   const error = refusal(counted.flatMap(({ kind }) => kind ?? []));
@@ -216,7 +216,7 @@ function refusalOf(entries: readonly Entry[]): ProxyError {
     : error;
 }
 
-/** Gates may refuse a caller for different reasons. The client hears the one that is nearest to being served. */
+/** Servers may refuse a caller for different reasons. The client hears the one that is nearest to being served. */
 function mildestDenial(entries: readonly Entry[], { message }: ProxyError): ProxyError {
   const denials = entries.flatMap(({ kind, details }) => (kind === 'denied' && details) || []);
   const code = DENIALS.find((each) => denials.some((denial) => denial.code === each)) ?? 'forbidden';

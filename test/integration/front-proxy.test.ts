@@ -138,6 +138,7 @@ describe('a stranger', () => {
     ['POST', 'strict/left/api/generate'],
     ['DELETE', 'api/v1/batch/x'],
     ['DELETE', 'api/delete'],
+    ['QUERY', 'api/tags'],
   ];
 
   test('gets a 401 on every route, and learns of no model', async () => {
@@ -177,7 +178,9 @@ describe('a stranger', () => {
   test('with ever new keys keeps out no other client of the same Ingress', async () => {
     const gate = await gateWith(['tiny']);
     const [opened, waiting] = [Promise.withResolvers(), []];
+    let ahead;
     const slow = await startRelay(gate, async ({ headers }) => {
+      if (headers.authorization?.includes(KEYS.ana)) ahead ??= waiting.length;
       if (headers.authorization?.includes('guess')) await (waiting.push(headers) && opened.promise);
     });
     const front = await startFront({ backends: { gpu: { url: slow.url } } });
@@ -186,10 +189,7 @@ describe('a stranger', () => {
       front.generate({}, as(`guess-${index}`, from('10.0.0.1'))),
     );
     await waitFor('the checks to queue', () => waiting.length > 8);
-    expect([(await front.generate({}, as(KEYS.ana, from('10.0.0.2')))).status, waiting.length < 300]).toEqual([
-      200,
-      true,
-    ]);
+    expect([(await front.generate({}, as(KEYS.ana, from('10.0.0.2')))).status, ahead < 300]).toEqual([200, true]);
     opened.resolve();
     await Promise.all(guesses);
     expect(gate.ollama.prompts()).toHaveLength(1);
@@ -425,6 +425,28 @@ describe('routing', () => {
     expect((await front.generate({}, BEN)).backend).toBe('b');
     held.open();
     expect((await first).backend).toBe('a');
+  });
+
+  test('does not tell a refused caller which model an alias or the default is', async () => {
+    const ollama = await startScripted({ listing: { name: 'secret-v2:latest', digest: DIGEST } });
+    const model = {
+      model: 'secret',
+      aliases: ['chat'],
+      default: true,
+      backends: [{ name: 'gpu', model: 'secret-v2' }],
+    };
+    const limits = [{ keys: ['ben'], models: ['other'] }];
+    const { url } = await startGateOn(ollama.url, { model, gate: { ...CLOSED, limits } }, { keys: KEYS });
+    const front = await startFront({ backends: { gpu: { url } }, model });
+    for (const { status, text, headers } of [
+      await front.chat({ model: 'chat' }, BEN),
+      await front.call('/api/show', { model: 'chat' }, BEN),
+      await front.call('/health', undefined, BEN),
+      await front.call(BATCH, { items: [{ id: 1, messages }] }, BEN),
+    ]) {
+      expect([status, text]).toEqual([403, expect.stringMatching(/may not use (."chat."|the default model)/)]);
+      expect(text + JSON.stringify(headers)).not.toContain('secret');
+    }
   });
 
   test("keeps to a caller's limits", async () => {

@@ -31,7 +31,7 @@ export async function createApp(
     frameworkErrors: (_error, request, reply) => malformed(request, reply),
   });
   // Handlers read their own bodies: as JSON whatever the Content-Type, and only once the caller is let in.
-  for (const method of ['POST', 'PUT', 'PATCH', 'DELETE', 'OPTIONS']) {
+  for (const method of ['POST', 'PUT', 'PATCH', 'DELETE', 'OPTIONS', 'QUERY']) {
     app.addHttpMethod(method, { hasBody: false, overrideExisting: true });
   }
   for (const api of apis) {
