@@ -67,6 +67,11 @@ export class Connection implements HttpClient {
     return this.#closedBy !== undefined;
   }
 
+  /** Its lists leave out the models that this caller may not use. */
+  get hidesModels(): boolean {
+    return this.isGate;
+  }
+
   /** A reply has not been read to its end. */
   get busy(): boolean {
     return this.#response !== undefined;

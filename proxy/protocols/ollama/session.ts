@@ -76,7 +76,7 @@ export class OllamaSession implements Session {
     const sentAt = performance.now();
     const list = await readTagList(this.transport.about(target.digests), this.#listed?.list);
     this.#listed = { runtime, list, sentAt, answeredAt: performance.now() };
-    if (this.transport.isGate && !list.tags.has(canonicalName(target.model))) await this.#checkNotHidden(target);
+    if (this.transport.hidesModels && !list.tags.has(canonicalName(target.model))) await this.#checkNotHidden(target);
     const check = this.#judge(target, backend, { runtime, list });
     if (target.digests && since?.listing && check.listing && !sameListing(since.listing, check.listing)) {
       throw new UpstreamError('drift', `${target.model} was re-pointed while it answered`);
@@ -140,13 +140,13 @@ export class OllamaSession implements Session {
     }
   }
 
-  /** A gate lists no model that its caller may not use, which must not pass for drift. */
+  /** A server that checks callers lists no model that they may not use, which must not pass for drift. */
   async #checkNotHidden({ model }: Target): Promise<void> {
     const { status, body } = await readReply(this.transport, { method: 'GET', path: `/v1/models/${model}` });
     if (status !== 403) return;
     const { error } = parseObject(body.toString()) ?? {};
     const quote = isObject(error) && typeof error.message === 'string' ? clip(error.message, 1000) : undefined;
-    throw new UpstreamError('denied', 'its gate answered forbidden', { quote, code: 'forbidden' });
+    throw new UpstreamError('denied', 'it answered forbidden', { quote, code: 'forbidden' });
   }
 
   #nameOf(check: PinCheck): string {
