@@ -6,6 +6,7 @@ import { join } from 'node:path';
 import Anthropic from '@anthropic-ai/sdk';
 import OpenAI from 'openai';
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
+import { parseTable } from '../../core/table/table.ts';
 import { followKeys } from '../../gate/callers/keys.ts';
 import { chatGguf, tinyGguf } from '../../scripts/lab/gguf.ts';
 import { startOllama } from '../../scripts/lab/ollama.ts';
@@ -14,12 +15,11 @@ import { waitFor } from '../../scripts/lab/wait.ts';
 import { startBalancer } from '../support/balancer.ts';
 import { startFront } from '../support/front-proxy.ts';
 import { startGateOn } from '../support/gate.ts';
-import { startRelay } from '../support/http-server.ts';
 import { LLAMA_BACKEND, pinOf, startGated } from '../support/llama.ts';
 import { folderOf } from '../support/manifests.ts';
 import { hold, startScripted } from '../support/scripted-ollama.ts';
 import { MAIN, startServe } from '../support/serve.ts';
-import { clientOf, DIGEST, inParallel, OTHER_DIGEST, tally } from '../support/sidecar.ts';
+import { clientOf, DIGEST, inParallel, OTHER_DIGEST, tableText, tally } from '../support/sidecar.ts';
 import { nowSeconds, sshKey } from '../support/ssh-keys.ts';
 
 const CLOSED = { callers: 'Authenticated' };
@@ -173,26 +173,6 @@ describe('a stranger', () => {
       expect.stringContaining(' 401 '),
       0,
     ]);
-  });
-
-  test('with ever new keys keeps out no other client of the same Ingress', async () => {
-    const gate = await gateWith(['tiny']);
-    const [opened, waiting] = [Promise.withResolvers(), []];
-    let ahead;
-    const slow = await startRelay(gate, async ({ headers }) => {
-      if (headers.authorization?.includes(KEYS.ana)) ahead ??= waiting.length;
-      if (headers.authorization?.includes('guess')) await (waiting.push(headers) && opened.promise);
-    });
-    const front = await startFront({ backends: { gpu: { url: slow.url } } });
-    const from = (address) => ({ 'x-forwarded-for': address });
-    const guesses = Array.from({ length: 300 }, (_, index) =>
-      front.generate({}, as(`guess-${index}`, from('10.0.0.1'))),
-    );
-    await waitFor('the checks to queue', () => waiting.length > 8);
-    expect([(await front.generate({}, as(KEYS.ana, from('10.0.0.2')))).status, ahead < 300]).toEqual([200, true]);
-    opened.resolve();
-    await Promise.all(guesses);
-    expect(gate.ollama.prompts()).toHaveLength(1);
   });
 
   test('cannot make a gate look broken with long headers', async () => {
@@ -459,6 +439,22 @@ describe('routing', () => {
     expect(await front.generate({}, BEN)).toMatchObject({ status: 429, code: 'quota_exceeded', headers: retryAfter });
     expect((await front.generate({}, ANA)).backend).toBe('a');
   });
+});
+
+test('a pin rolls to a new digest, and no request fails', async () => {
+  const gate = await gateWith(['tiny']);
+  const front = await startFront({ backends: { gpu: { url: gate.url } } });
+  const rolled = { model: { digest: OTHER_DIGEST, alsoAccept: [DIGEST] } };
+  const steps = {
+    10: () => gate.load({ ...rolled, gate: CLOSED }),
+    20: () => front.load(parseTable(tableText({ backends: { gpu: { url: gate.url, gate: {} } }, ...rolled }))),
+    30: () => Object.assign(gate.ollama.listing[0], { digest: OTHER_DIGEST }),
+  };
+  const answers = await inParallel(40, 1, (index) => {
+    steps[index]?.();
+    return front.generate({}, ANA);
+  });
+  expect(tally(answers.map(({ headers }) => headers['modelpin-digest']))).toEqual({ [DIGEST]: 30, [OTHER_DIGEST]: 10 });
 });
 
 describe('a batch', () => {

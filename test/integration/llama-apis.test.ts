@@ -10,6 +10,7 @@ import { startLlamaServer } from '../../scripts/lab/llama-server.ts';
 import { startOllama } from '../../scripts/lab/ollama.ts';
 import { ANSWER, toolGguf } from '../../scripts/lab/tool-model.ts';
 import { waitFor } from '../../scripts/lab/wait.ts';
+import { startFront } from '../support/front-proxy.ts';
 import { GREEDY, LLAMA_BACKEND, lockOf, pinOf, startGated, startSidecarBefore } from '../support/llama.ts';
 import { clientOf, startProxy } from '../support/sidecar.ts';
 
@@ -382,7 +383,9 @@ describe('reranking', () => {
 
   test("gives the bare server's scores in both forms", async () => {
     const { sidecar, gate, bare, lock } = await startAll(RERANKER, { default: true, context: { tokens: 512 } });
-    for (const proxy of [sidecar, gate]) {
+    const model = pinOf(lock, { default: true, context: { tokens: 512 } });
+    const front = await startFront({ backends: { gpu: { url: gate.url, ...LLAMA_BACKEND } }, model });
+    for (const proxy of [sidecar, gate, front]) {
       const asked = { model: 'tiny', query: 'b', documents, top_n: 2 };
       const { results, usage } = (await bare.call('/v1/rerank', asked)).body;
       expect((await proxy.call('/v1/rerank', asked)).body).toMatchObject({
