@@ -3,11 +3,12 @@ import type { ProxyError } from '../proxy/errors.ts';
 import { mayBeProbe } from '../proxy/listeners/http/access.ts';
 import type { Middleware } from '../proxy/listeners/http/api.ts';
 import type { Connections } from '../proxy/listeners/http/connections.ts';
+import type { Exchange } from '../proxy/listeners/http/exchange.ts';
 import { isHeartbeat, isOllamaCommand } from '../proxy/listeners/http/ollama-command.ts';
-import type { Caller } from '../proxy/pipeline/context.ts';
+import type { Caller, Forwarded } from '../proxy/pipeline/context.ts';
 import type { Route, RouteTable } from '../proxy/routing/route-table.ts';
 import { forwardedOf } from './forwarded.ts';
-import type { Logins } from './logins.ts';
+import type { Logins, Verdict } from './logins.ts';
 
 /** Which models a caller may use is for the gates to say, so no error here lists any. */
 const WHERE_TO_LOOK = '/v1/models and /api/tags list those that you may use';
@@ -42,10 +43,8 @@ class FrontCaller implements Caller {
 
 /** Lets a request through only if a gate admits its sender. A stranger's probe goes on with no caller. */
 export function admitCallers(logins: Logins, connections: Connections): Middleware {
-  return (next, route) => async (exchange, params, query) => {
+  function admit(exchange: Exchange, route: string, forwarded: Forwarded, verdict: Verdict): void {
     const { request, reply, context } = exchange;
-    const forwarded = forwardedOf(request);
-    const verdict = await logins.check(exchange, forwarded);
     if (typeof verdict === 'string') {
       const caller = new FrontCaller(verdict);
       context.caller = caller;
@@ -53,7 +52,17 @@ export function admitCallers(logins: Logins, connections: Connections): Middlewa
       void reply.closed().then(connections.use(request.socket, caller));
     } else if (!passesAsProbe(route, request, verdict)) throw verdict;
     else if (verdict.code === 'unauthorized') reply.headers['WWW-Authenticate'] = 'Bearer';
-    return next(exchange, params, query);
+  }
+
+  return (next, route) => (exchange, params, query) => {
+    const forwarded = forwardedOf(exchange.request);
+    const proceed = (verdict: Verdict) => {
+      admit(exchange, route, forwarded, verdict);
+      return next(exchange, params, query);
+    };
+    // Nearly every verdict is remembered, and needs no promise.
+    const verdict = logins.check(exchange, forwarded);
+    return verdict instanceof Promise ? verdict.then(proceed) : proceed(verdict);
   };
 }
 

@@ -52,7 +52,7 @@ export class Logins {
       const line = { method: request.method as HttpRequest['method'], path: request.url ?? '/', headers };
       return this.#inTurn(exchange, false, async () => verdictOf(await Promise.all(await this.#ask(state, line))));
     }
-    const key = hash('sha256', JSON.stringify(headers));
+    const key = hash('sha256', JSON.stringify(headers), 'base64');
     const decide = async () => this.#recall(key) ?? this.#decide(key, await this.#ask(state, { ...CHECKED, headers }));
     return this.#recall(key) ?? this.#inTurn(exchange, this.#admitted.get(key) !== undefined, decide);
   }

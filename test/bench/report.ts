@@ -29,6 +29,12 @@ function measures({
       ratio(proxies, base, 'perSecond', 'modelpin, to a gate'),
     ]);
   }
+  if (proxies) {
+    rows.push([
+      "The front proxy's requests/s, over a sidecar's before a gate",
+      ratio(proxies, 'modelpin, to a gate', 'perSecond', 'front proxy, to a gate'),
+    ]);
+  }
   for (const peer of ['Portkey', 'LiteLLM'].filter((name) => proxies?.[name])) {
     rows.push([
       `Requests/s on the OpenAI API, over ${peer}'s`,

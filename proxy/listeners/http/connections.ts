@@ -16,6 +16,8 @@ export class Connections {
   readonly #limit: number;
   /** Oldest first. They go by address and port, which a TLS socket shares with the one beneath it. */
   readonly #entries = new Map<string, Entry>();
+  /** Spares each further request of a connection the making of that key. */
+  readonly #bySocket = new WeakMap<Socket, Entry | undefined>();
 
   constructor(limit: number) {
     this.#limit = limit;
@@ -34,7 +36,8 @@ export class Connections {
 
   /** Charges a connection to the sender of a request. Returns what to call when that request has ended. */
   use(socket: Socket, owner: Entry['owner']): () => void {
-    const entry = this.#entries.get(keyOf(socket));
+    if (!this.#bySocket.has(socket)) this.#bySocket.set(socket, this.#entries.get(keyOf(socket)));
+    const entry = this.#bySocket.get(socket);
     if (entry) Object.assign(entry, { owner, busy: true });
     return () => entry && Object.assign(entry, { busy: false });
   }
