@@ -1,8 +1,8 @@
 import { expect, test } from 'vitest';
 import { addressRange } from '../../core/table/gate.ts';
 import { ipMatcher } from '../../core/upstream/address-guard.ts';
+import { anonymousAt } from '../../proxy/listeners/http/connections.ts';
 import { clientAddress } from './address.ts';
-import { anonymousAt } from './connections.ts';
 
 const isTrusted = ipMatcher(['10.42.0.0/16', 'fd00::/64']);
 

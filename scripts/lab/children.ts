@@ -1,6 +1,8 @@
 import { execFileSync } from 'node:child_process';
 import { existsSync, readdirSync, readFileSync } from 'node:fs';
 
+const STOP_WAIT_MS = 5000;
+
 /** The processes that this one has started, such as Ollama's runners or a router's models. */
 export function childrenOf(pid: number): number[] {
   const tasks = `/proc/${pid}/task`;
@@ -19,10 +21,20 @@ function readOfThread(path: string): string {
   }
 }
 
+/** SIGSTOP takes effect only when one of the threads is next scheduled. Until then, the others may still answer. */
+export function awaitStop(pid: number): void {
+  const tasks = `/proc/${pid}/task`;
+  const isAwake = (task: string) => /\) [RS] [^)]*$/.test(readOfThread(`${tasks}/${task}/stat`));
+  const giveUpAt = performance.now() + STOP_WAIT_MS;
+  while (existsSync(tasks) && readdirSync(tasks).some(isAwake) && performance.now() < giveUpAt)
+    Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 1);
+}
+
 export function signalEach(pids: number[], signal: NodeJS.Signals): void {
   for (const pid of pids) {
     try {
       process.kill(pid, signal);
+      if (signal === 'SIGSTOP') awaitStop(pid);
     } catch {
       // It has just exited.
     }

@@ -3,6 +3,7 @@ import { once } from 'node:events';
 import { constants } from 'node:os';
 import type { Readable } from 'node:stream';
 import { text } from 'node:stream/consumers';
+import { awaitStop } from './children.ts';
 import { afterExit } from './cleanup.ts';
 
 export interface ProcessOptions {
@@ -96,7 +97,9 @@ function spawnGroup(command: string, args: string[], { env, cwd }: ProcessOption
   let gone = false;
   const signal = (name: NodeJS.Signals): void => {
     try {
-      if (!gone) process.kill(-pid, name);
+      if (gone) return;
+      process.kill(-pid, name);
+      if (name === 'SIGSTOP') awaitStop(pid);
     } catch {
       // The group's last member has just exited.
     }

@@ -1,7 +1,8 @@
 // A lost slot or a frozen runner is cleared with no setting, and a slow server that works is left alone.
+
 import { once } from 'node:events';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
-import { childrenOf, freezeChildren } from '../../scripts/lab/children.ts';
+import { childrenOf, freezeChildren, signalEach } from '../../scripts/lab/children.ts';
 import { chatGguf, tinyGguf } from '../../scripts/lab/gguf.ts';
 import { startOllama } from '../../scripts/lab/ollama.ts';
 import { waitFor } from '../../scripts/lab/wait.ts';
@@ -49,7 +50,7 @@ describe('on a real Ollama with one slot', () => {
     const { body } = await proxy.open('/api/generate', endless);
     const waiting = beside?.();
     const left = proxy.logs.filter(({ outcome }) => outcome === 'client_gone').length;
-    process.kill(ollama.pid(), 'SIGSTOP');
+    signalEach([ollama.pid()], 'SIGSTOP');
     try {
       body.on('error', () => {}).destroy();
       await waitFor('the close', () => proxy.logs.filter(({ outcome }) => outcome === 'client_gone').length > left);

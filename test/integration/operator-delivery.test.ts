@@ -48,7 +48,7 @@ test("keeps a tenant's model to its own namespace, where it shadows the shared o
   await eventually(() => read.models('tenant')).toEqual(['tenant/qwen']);
   await eventually(async () => conditions(await read.modelStatus('tenant/qwen')).Ready).toBe('True NotProbed');
   expect(await read.models('apps')).toEqual(['ai/qwen']);
-  expect(conditions(await read.modelStatus('ai/qwen'))).toMatchObject({ Ready: 'True NotProbed' });
+  await eventually(async () => conditions(await read.modelStatus('ai/qwen')).Ready).toBe('True NotProbed');
 });
 
 test("follows a namespace's labels into and out of a selector", async () => {

@@ -1,10 +1,12 @@
 // Gates before real llama-servers.
+
 import { hash } from 'node:crypto';
 import { renameSync, writeFileSync } from 'node:fs';
 import { basename } from 'node:path';
 import { onTestFinished } from 'vitest';
 import { writeLock } from '../../core/llama/lock.ts';
 import { RegistryClient } from '../../delivery/registry/client.ts';
+import { awaitStop } from '../../scripts/lab/children.ts';
 import { createLlamaServer } from '../../scripts/lab/llama-server.ts';
 import { waitFor } from '../../scripts/lab/wait.ts';
 import { startGateOn } from './gate.ts';
@@ -129,6 +131,7 @@ export async function openStream(client, body) {
 /** Runs `work` while the process is stopped, so that it falls within an answer however fast that is. */
 export async function whileStopped(pid, work) {
   process.kill(-pid, 'SIGSTOP');
+  awaitStop(pid);
   try {
     return await work();
   } finally {
