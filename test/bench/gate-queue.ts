@@ -101,10 +101,10 @@ async function shareOfTime({ url }, slowdown) {
   return { percent };
 }
 
-/** Eight clients send four requests each. In a round, both subjects get the same ones. */
+/** Eight clients send four requests each. In a round, both subjects get the same ones. The number of swaps varies widely. */
 function measureSwaps(rounds, subjects, choose) {
   const plan = () => Array.from({ length: 8 }, (_, client) => [0, 1, 2, 3].map((turn) => MODELS[choose(client, turn)]));
-  const plans = Array.from({ length: Math.ceil(rounds / 2) }, plan);
+  const plans = Array.from({ length: 2 * rounds }, plan);
   async function follow(url, models) {
     for (const model of models) await generate(url, model);
   }

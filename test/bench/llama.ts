@@ -57,7 +57,8 @@ async function measureAnswers({ rounds }) {
   const results = {
     cachedPrompt: await inRounds(6 * rounds, subjects, cached),
     newPrompt: await inRounds(2 * rounds, subjects, ({ url }) => chat(url, words(PROMPT_WORDS), 1)),
-    throughput: await inRounds(Math.ceil(rounds / 2), subjects, (subject) => throughput(subject, ANSWER_TOKENS)),
+    // How the eight prompts fall into batches varies, so this takes many rounds.
+    throughput: await inRounds(3 * rounds, subjects, (subject) => throughput(subject, ANSWER_TOKENS)),
   };
   await stop();
   return results;
