@@ -14,6 +14,7 @@ import type { Session } from '../proxy/protocols/protocol.ts';
 import type { ModelEndpoint } from '../proxy/routing/model-endpoint.ts';
 import type { RouteTable } from '../proxy/routing/route-table.ts';
 import type { RouteTarget } from '../proxy/routing/route-target.ts';
+import { bestFirst } from '../router/load-balancer.ts';
 import type { Router } from '../router/router.ts';
 import { isSuccess, noGateAnswers, refusalOf } from './refusals.ts';
 
@@ -41,10 +42,7 @@ async function findGate(session: OllamaSession): Promise<undefined> {
 /** Each address of these targets once, in the order in which to try them. */
 export async function gatesOf(router: Router, targets: readonly RouteTarget[], prefer?: string) {
   await router.refresh(targets);
-  const now = performance.now();
-  const ranked = router
-    .modelEndpoints(targets)
-    .sort((a, b) => Number(b.isUp(now)) - Number(a.isUp(now)) || a.target.rank(prefer) - b.target.rank(prefer));
+  const ranked = bestFirst(router.modelEndpoints(targets), prefer);
   return [...Map.groupBy(ranked, ({ server }) => server).values()].flatMap((same) => same.slice(0, 1));
 }
 

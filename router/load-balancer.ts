@@ -22,6 +22,14 @@ export function isFull(endpoint: ModelEndpoint): boolean {
   return endpoint.server.inFlight >= slotsOf(endpoint);
 }
 
+/** For a question, which needs no slot: the endpoints that are up come first, and then by rank. */
+export function bestFirst(endpoints: readonly ModelEndpoint[], prefer: string | undefined): ModelEndpoint[] {
+  const now = performance.now();
+  return endpoints.toSorted(
+    (a, b) => Number(b.isUp(now)) - Number(a.isUp(now)) || a.target.rank(prefer) - b.target.rank(prefer),
+  );
+}
+
 /** The endpoint that takes a request now, `full` if it has to wait, or undefined if it has none left to try. */
 export function chooseEndpoint({ candidates, prefer, conversation }: Choice): ModelEndpoint | 'full' | undefined {
   const { model, endpoints } = candidates();

@@ -14,7 +14,7 @@ import { ModelEndpoint } from '../proxy/routing/model-endpoint.ts';
 import type { RouteTable } from '../proxy/routing/route-table.ts';
 import type { RouteTarget } from '../proxy/routing/route-target.ts';
 import { GateLease } from './gate-client.ts';
-import { surveyLoad } from './load-balancer.ts';
+import { bestFirst, surveyLoad } from './load-balancer.ts';
 import { type Placement, Scheduler, type SlotRequest } from './scheduler.ts';
 import { notFull } from './spillover.ts';
 import { Upstream } from './upstream.ts';
@@ -107,10 +107,7 @@ export class Router implements Backends<RequestContext> {
     for (;;) {
       await this.refresh(attempts.targets());
       if (attempts.follow()) continue;
-      const [now, { prefer }] = [performance.now(), context];
-      const [endpoint] = attempts
-        .endpoints()
-        .sort((a, b) => Number(b.isUp(now)) - Number(a.isUp(now)) || a.target.rank(prefer) - b.target.rank(prefer));
+      const [endpoint] = bestFirst(attempts.endpoints(), context.prefer);
       if (!endpoint) throw attempts.exhausted();
       const attempt = new Attempt(context, attempts, endpoint);
       try {

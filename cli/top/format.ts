@@ -1,6 +1,7 @@
 import { basename } from 'node:path';
 import type { CallerUse, RequestGroup } from '../../core/pod/activity.ts';
 import { formatBytes } from '../../core/util/bytes.ts';
+import { sum } from '../../core/util/sum.ts';
 import { count } from '../manifests/problem.ts';
 import { printable } from '../printable.ts';
 import { fit } from '../progress.ts';
@@ -15,9 +16,9 @@ const text = (title: string): Column => ({ title, kind: 'text' });
 
 /** The report's lines, at most as many and as long as `size` has room for. `note` ends the first. */
 export function formatTables(gates: readonly GateReport[], finder: GateFinder, size: Size, note = ''): string[] {
-  const sum = (key: 'running' | 'waiting') => gates.reduce((total, gate) => total + (gate[key]?.requests ?? 0), 0);
+  const total = (key: 'running' | 'waiting') => sum(gates.map((gate) => gate[key]?.requests ?? 0));
   const unread = gates.filter(({ running }) => !running).length;
-  const totals = `${sum('running')} running, ${sum('waiting')} waiting${unread > 0 ? `, ${count(unread, 'gate')} not read` : ''}`;
+  const totals = `${total('running')} running, ${total('waiting')} waiting${unread > 0 ? `, ${count(unread, 'gate')} not read` : ''}`;
   const title = gates.length > 0 ? `${count(gates.length, 'gate')}: ${totals}` : noGate(finder);
   const tables = tablesOf(gates).filter(({ rows }) => rows.length > 0);
   return [fit(printable(title + note), size.columns), ...drawTables(tables, { ...size, rows: size.rows - 1 })];
@@ -35,7 +36,7 @@ function tablesOf(gates: readonly GateReport[]): Table[] {
     return {
       columns: several ? [name('GATE'), ...columns] : columns,
       rows: parts.flatMap(({ lead, rows = [] }) => rows.map((row) => [...lead, ...row])),
-      omitted: parts.reduce((total, { omitted = 0 }) => total + omitted, 0),
+      omitted: sum(parts.map(({ omitted = 0 }) => omitted)),
     };
   }
   function requests(key: 'running' | 'waiting'): Table {

@@ -2,8 +2,6 @@
 import * as z from 'zod';
 import { parseObject } from '../util/json.ts';
 
-export { LOGIN_CHECK_HEADER } from './login-check.ts';
-
 export const TERMS_HEADER = 'modelpin-pin';
 /** On a question about a model: the digests that the sidecar accepts, with commas. A gate may hold several. */
 export const ACCEPT_HEADER = 'modelpin-accept';

@@ -4,6 +4,7 @@ import type { Activity, CallerUse, RequestGroup } from '../../core/pod/activity.
 import { type GatePolicy, limitOf } from '../../core/table/gate.ts';
 import { gpuPercentOf } from '../../core/upstream/placement.ts';
 import { messageOf } from '../../core/util/errors.ts';
+import { sum } from '../../core/util/sum.ts';
 import { clip } from '../../core/util/text.ts';
 import { settledWithin } from '../../core/util/wait.ts';
 import type { ProxyState } from '../../proxy/pipeline/context.ts';
@@ -85,7 +86,7 @@ function grouped(policy: Policy, parts: readonly { work: Work; requests: number;
   }
   const rank = ({ priority }: RequestGroup) => priority ?? Number.MAX_SAFE_INTEGER;
   const rows = [...groups.values()].sort((a, b) => rank(a) - rank(b) || b.longestSeconds - a.longestSeconds);
-  return { requests: parts.reduce((sum, { requests }) => sum + requests, 0), ...bounded(rows) };
+  return { requests: sum(parts.map(({ requests }) => requests)), ...bounded(rows) };
 }
 
 /** Callers that have reached their limit come first, and then those that have used the most. */
@@ -95,7 +96,7 @@ function byCaller(policy: Policy, use: readonly UseRow[]): Activity['today'] {
     const models = rows.sort((a, b) => tokensOf(b) - tokensOf(a)).map(({ caller: _, ...row }) => row);
     return {
       caller: clip(caller),
-      tokens: rows.reduce((sum, row) => sum + tokensOf(row), 0),
+      tokens: sum(rows.map(tokensOf)),
       tokensPerDay: limitOf(policy, caller)?.tokensPerDay ?? null,
       models: bounded(models, MAX_MODELS_PER_CALLER),
     };

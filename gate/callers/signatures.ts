@@ -1,8 +1,10 @@
 // The signatures of Ollama's command, over `METHOD,PATH?ts=SECONDS`. They have no nonce, so two equal calls in one
 // second look like a replay. The gate refuses the second, and delays some answers so that a command never makes one.
+
 import { createPublicKey, hash, verify } from 'node:crypto';
 import type { IncomingMessage } from 'node:http';
 import { SIGNATURE_USED } from '../../core/upstream/login-check.ts';
+import { sum } from '../../core/util/sum.ts';
 import { isHeartbeat } from '../../proxy/listeners/http/ollama-command.ts';
 
 const MAX_AGE_SECONDS = 60;
@@ -120,7 +122,7 @@ export class UsedSignatures {
 }
 
 function forgetOldest(memory: Memory): void {
-  let remembered = [...memory.seconds.values()].reduce((sum, { calls }) => sum + calls.size, 0);
+  let remembered = sum([...memory.seconds.values()].map(({ calls }) => calls.size));
   for (const [ts, { calls }] of [...memory.seconds].sort(([a], [b]) => a - b)) {
     if (remembered <= MAX_REMEMBERED && nowSeconds() - ts <= MAX_AGE_SECONDS) return;
     remembered -= calls.size;

@@ -8,7 +8,8 @@ import { decodeChat, decodeEmbed, decodeGenerate } from '../../proxy/dialects/ol
 import { embeddingEncoder, generationEncoder } from '../../proxy/dialects/ollama/encode.ts';
 import { ProxyError } from '../../proxy/errors.ts';
 import type { Chat, Completion, Embedding } from '../../proxy/inference.ts';
-import type { Handler, HttpApi, HttpApis, Middleware } from '../../proxy/listeners/http/api.ts';
+import type { Handler, HttpApis, Middleware } from '../../proxy/listeners/http/api.ts';
+import { wrapRoutes } from '../../proxy/listeners/http/api.ts';
 import type { ProxyState, RequestContext } from '../../proxy/pipeline/context.ts';
 import { httpApis } from '../../proxy/services/apis.ts';
 import { callerOf } from '../callers/caller.ts';
@@ -25,13 +26,8 @@ export function gateApis(state: ProxyState, server: GatedServer): HttpApis {
     'POST /api/embed': inference(decodeWithQuery, embeddingEncoder),
   };
   const ollama = { ...lists.ollama, ...prompts, ...deliveryRoutes(server), ...server.routes };
-  const [first, ...rest] = httpApis(state, { ollama, openai: lists.openai });
-  const { middleware = (handle) => handle } = server;
-  const wrapped = (api: HttpApi): HttpApi => ({
-    ...api,
-    routes: Object.fromEntries(Object.entries(api.routes).map(([route, handle]) => [route, middleware(handle, route)])),
-  });
-  return [wrapped(first), ...rest.map(wrapped)];
+  const apis = httpApis(state, { ollama, openai: lists.openai });
+  return server.middleware ? wrapRoutes(apis, server.middleware) : apis;
 }
 
 /** Lets a sidecar know a gate by any response, and tells it what it needs to route around an error. */

@@ -19,3 +19,12 @@ export type HttpApis = readonly [HttpApi, ...HttpApi[]];
 
 /** Wraps the handler of one route, such as `POST /api/chat`. A path that has no route is `unknown`. */
 export type Middleware = (next: Handler, route: string) => Handler;
+
+/** The same APIs, with `wrap` around the handler of each of their routes. */
+export function wrapRoutes([first, ...rest]: HttpApis, wrap: Middleware): HttpApis {
+  const wrapped = (api: HttpApi): HttpApi => ({
+    ...api,
+    routes: Object.fromEntries(Object.entries(api.routes).map(([route, handle]) => [route, wrap(handle, route)])),
+  });
+  return [wrapped(first), ...rest.map(wrapped)];
+}
